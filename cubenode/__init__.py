@@ -1,0 +1,1 @@
+"""The node worker: runs the sandboxes bound to one machine. No Django, no database."""
