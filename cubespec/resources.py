@@ -17,6 +17,9 @@ MAX_RESOURCES = 64
 # Millicores for CPU, bytes for memory and disk, counts for the rest.
 Resources = dict[str, int]
 
+# What Kubernetes' scores assume of a container that does not say.
+ASSUMED_REQUESTS = {CPU: 100, MEMORY: 200 * 2**20}
+
 _HUGE_PAGES = "hugepages-"
 _COMMON_SLIPS = {"mem": MEMORY, "ram": MEMORY, "cores": CPU, "storage": DISK, "gpu": "nvidia.com/gpu"}
 

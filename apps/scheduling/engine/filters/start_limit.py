@@ -1,0 +1,32 @@
+"""A cap on concurrent starts keeps a burst from piling onto the best node."""
+
+from collections.abc import Iterator
+
+from apps.scheduling.engine.arrays import Ints
+from apps.scheduling.engine.rejection import Rejection
+from apps.scheduling.engine.scene import Scene
+from apps.scheduling.engine.view.nodes import (
+    NodeTable,
+    derived,
+    limits,
+)
+from apps.scheduling.engine.view.tallies import (
+    HEADCOUNT,
+    Starting,
+)
+
+_STARTING = Starting(HEADCOUNT)
+
+
+def start_limit(scene: Scene) -> Iterator[Rejection]:
+    caps, starting = scene.of(_caps(scene.nodes)), scene.placed(_STARTING)
+    yield Rejection(
+        "node(s) were busy starting other sandboxes",
+        starting >= caps,
+        detail=lambda at: f"{starting[at]} starting, at most {caps[at]} at once",
+    )
+
+
+@derived("max_starting")
+def _caps(nodes: NodeTable) -> Ints:
+    return limits(node.max_starting for node in nodes.all)

@@ -1,0 +1,106 @@
+"""The plain data that the engine is given. It keeps the mappings in them: do not change those later."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from apps.scheduling.engine.arrays import UNLIMITED
+from apps.scheduling.engine.terms import Labels, Term, resolve_terms
+from cubespec.placement import (
+    Affinity,
+    FrozenMap,
+    HostPort,
+    LabelSelector,
+    NodeSelector,
+    Taint,
+    Toleration,
+    TopologySpreadConstraint,
+)
+from cubespec.profiles import DEFAULT_PROFILE
+
+_EMPTY: FrozenMap[Any] = FrozenMap()
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    name: str
+    labels: Labels = _EMPTY
+    taints: tuple[Taint, ...] = ()
+    # A resource that is not listed is 0, except `pods`, which is then unlimited.
+    allocatable: Mapping[str, int] = _EMPTY
+    ready: bool = True
+    cordoned: bool = False
+    architecture: str = ""
+    accelerator: str = ""
+    # The size in bytes of each template that the node has cached.
+    templates: Mapping[str, int] = _EMPTY
+    usage: Mapping[str, int] = _EMPTY
+    max_starting: int | None = None
+    max_vm_memory: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Volume:
+    """Where a workload's volume can be reached from."""
+
+    name: str
+    node: str | None = None
+    zone: str | None = None
+    affinity: NodeSelector | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class Workload:
+    key: str
+    name: str
+    namespace: str = "default"
+    labels: Labels = _EMPTY
+    requests: Mapping[str, int] = _EMPTY
+    # What scores count, where that differs from `requests`: pods with several containers.
+    scored_requests: Mapping[str, int] = _EMPTY
+    vm_memory: int = 0
+    priority: int = 0
+    preemption_policy: str = "PreemptLowerPriority"
+    scheduler_name: str = DEFAULT_PROFILE
+
+    required_node: str | None = None
+    node_selector: Labels = _EMPTY
+    affinity: Affinity | None = None
+    tolerations: tuple[Toleration, ...] = ()
+    spread: tuple[TopologySpreadConstraint, ...] = ()
+    # Selects the other replicas of its set, which spread by default when `spread` is empty.
+    siblings: LabelSelector | None = None
+    host_ports: tuple[HostPort, ...] = ()
+    volumes: tuple[Volume, ...] = ()
+    template: str = ""
+    # The images of a pod's further containers.
+    other_templates: tuple[str, ...] = ()
+    # Empty means that any will do.
+    architecture: str = ""
+    accelerators: Collection[str] = ()
+    avoid_nodes: Collection[str] = ()
+
+    node: str | None = None
+    nominated_node: str | None = None
+    starting: bool = False
+    terminating: bool = False
+    # Seconds since the epoch; None until it has started.
+    start_time: float | None = None
+
+    terms: tuple[Term, ...] = field(init=False, repr=False, compare=False)
+
+    def __post_init__(self) -> None:
+        terms = resolve_terms(self.affinity, self.namespace, self.labels) if self.affinity else ()
+        object.__setattr__(self, "terms", terms)
+
+    def request(self, resource: str) -> int:
+        return bounded(self.requests.get(resource, 0))
+
+    @property
+    def may_preempt(self) -> bool:
+        return self.preemption_policy != "Never"
+
+
+def bounded(amount: int) -> int:
+    """The amount, cut down to something that arrays can add up but that still fits no node."""
+    return amount if amount <= UNLIMITED else UNLIMITED + 1
