@@ -4,7 +4,6 @@ import re
 from collections.abc import Callable, Collection, Iterator
 from contextlib import contextmanager
 from datetime import UTC, datetime
-from difflib import get_close_matches
 from functools import cache
 from typing import Any, TypeVar
 
@@ -14,13 +13,15 @@ from pydantic_core import ErrorDetails
 from cubespec.labels import MAX_LABELS, validate_key, validate_value
 from cubespec.manifests.errors import ManifestError
 from cubespec.manifests.tree import Item
-from cubespec.placement.base import advise
+from cubespec.placement.base import advise, resembling
 
 T = TypeVar("T")
 
 _TRUE, _FALSE = ("true", "yes", "on", "y"), ("false", "no", "off", "n")
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9](?:_?[0-9]){0,18}))(?:\.0*)?(?:[eE]\+?([0-9]{1,2}))?")
 _INT32 = 2**31 - 1
+# Comparing spellings is slow, and a file may hold a million unknown fields.
+_MAX_SPELL_CHECKS = 1000
 
 
 class Field:
@@ -147,7 +148,7 @@ class Field:
         """Refuse what looks like a slip. Anything else may be from a newer Kubernetes, and gets a warning."""
         for key in self._mapping():
             if key not in known:
-                if get_close_matches(key[:100].lower(), [name.lower() for name in known], n=1, cutoff=0.8):
+                if len(self.warnings) < _MAX_SPELL_CHECKS and resembling(key, known, 0.8):
                     raise self[key].error(f"unknown field; {advise(key, known)}")
                 self[key].warn("unknown field, ignored")
         return self

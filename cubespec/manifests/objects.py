@@ -77,6 +77,8 @@ def _flatten(field: Field, implied_kind: str) -> Iterator[Manifest]:
     if not kind:
         field.expect_keys(known_fields.OBJECT)
         raise field["kind"].error("is required")
+    if not (kind.isascii() and kind.isalnum()):
+        raise field["kind"].error(f"{kind[:80]!r} is not a kind: use only ASCII letters and digits")
     if kind.endswith("List") and "spec" not in field.entries():
         items = field.expect_keys(known_fields.LIST)["items"]
         for item in filter(None, items):

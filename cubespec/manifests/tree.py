@@ -18,6 +18,14 @@ _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp|binary|merge)")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
 _SPACE = re.compile(r"\s*")
+_TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
+_INVALID = "not valid YAML or JSON"
+_USUAL_CAUSES = {
+    r" *\t\s*(-|[\w./-]+:)": "it is indented with a tab; use spaces",
+    r"\s*```": "remove the Markdown fence",
+    r"[\s{\[]*(//|/\*)": "JSON has no comments, and YAML's begin with #",
+    r"[^#\"']*\xa0": "it has a no-break space, as text copied from a web page does; retype it",
+}
 
 
 @dataclass(slots=True)
@@ -96,7 +104,7 @@ class _Builder:
 
     def _check_depth(self, more: int, line: int) -> None:
         if len(self._open) + more > MAX_DEPTH:
-            raise ManifestError(f"nested more than {MAX_DEPTH} levels deep", self._file, line)
+            raise ManifestError(_TOO_DEEP, self._file, line)
 
     def _attach(self, item: Item, depth: int) -> None:
         if not self._open:
@@ -193,11 +201,21 @@ def _read_yaml(text: str, file: str, builder: _Builder) -> None:
     except yaml.MarkedYAMLError as error:
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         problem = " ".join(filter(None, (error.problem, error.context)))
-        if re.match(r" *\t", "".join(text.split("\n", line)[line - 1 : line])):
-            problem = "it is indented with a tab; use spaces"
-        raise ManifestError(f"not valid YAML or JSON: {problem}", file, line) from None
+        if "nesting depth" in problem:
+            raise ManifestError(_TOO_DEEP, file, line) from None
+        raise _usual_cause(text, file, line) or ManifestError(f"{_INVALID}: {problem}", file, line) from None
     except yaml.reader.ReaderError as error:
         line = text.count("\n", 0, max(text.find(chr(max(error.character, 0))), 0)) + 1
         raise ManifestError(
             f"the control character U+{error.character:04X} is not allowed", file, line
         ) from None
+
+
+def _usual_cause(text: str, file: str, line: int) -> ManifestError | None:
+    """Parsers describe these badly, and often only notice them a line later."""
+    lines = text.split("\n", line)[:line]
+    for number in range(len(lines), max(len(lines) - 2, 0), -1):
+        for pattern, cause in _USUAL_CAUSES.items():
+            if re.match(pattern, lines[number - 1]):
+                return ManifestError(f"{_INVALID}: {cause}", file, number)
+    return None

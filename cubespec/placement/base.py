@@ -1,6 +1,6 @@
 """What the placement structures share."""
 
-from collections.abc import Hashable, Iterable, Mapping
+from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, NoReturn, TypeVar
 
@@ -56,12 +56,18 @@ class Spec(BaseModel):
         return {key: value for key, value in data.items() if value is not None}
 
 
-def advise(word: str, choices: Iterable[str]) -> str:
-    """What to say after refusing `word`: the nearest choice, or all of them."""
+def resembling(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
+    """The choice that `word` is most likely a misspelling of."""
     by_lower_case = {choice.lower(): choice for choice in choices}
-    if close := get_close_matches(word[:100].lower(), by_lower_case, n=1):
-        return f"did you mean {by_lower_case[close[0]]}?"
-    return f"expected one of {', '.join(sorted(by_lower_case.values()))}"
+    close = get_close_matches(word[:100].lower(), by_lower_case, n=1, cutoff=likeness)
+    return by_lower_case[close[0]] if close else None
+
+
+def advise(word: str, choices: Collection[str]) -> str:
+    """What to say after refusing `word`: the nearest choice, or all of them."""
+    if meant := resembling(word, choices):
+        return f"did you mean {meant}?"
+    return f"expected one of {', '.join(sorted(choices))}"
 
 
 def has_duplicates(items: Iterable[Hashable]) -> bool:

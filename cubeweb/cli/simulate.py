@@ -1,9 +1,11 @@
 """`cubeweb simulate`: where the pending pods of some manifests would go."""
 
 import argparse
+import gc
 import json
 import sys
 from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 from apps.scheduling.engine import Decision, Workload
@@ -37,7 +39,8 @@ def run(args: argparse.Namespace) -> int:
     refused = False
     for file in args.files:
         try:
-            scenario = _load(file)
+            with _collector_paused():
+                scenario = _load(file)
         except ManifestError as error:
             print(f"error: {_printable(str(error))}", file=sys.stderr)
             refused = True
@@ -51,6 +54,16 @@ def run(args: argparse.Namespace) -> int:
                 print(f"==> {_printable(file)} <==")
             print("\n".join(map(_printable, _table(scenario, args.seed, args.explain))))
     return int(refused)
+
+
+@contextmanager
+def _collector_paused() -> Iterator[None]:
+    """A large dump makes millions of lasting objects, which the collector would scan again and again."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.enable()
 
 
 def _load(file: str) -> Scenario:
@@ -131,8 +144,8 @@ def _notes(decision: Decision, explain: bool) -> Iterator[str]:
             scores = ", ".join(f"{plugin} {points}" for plugin, points in leader["scores"].items())
             yield f"{leader['node']} scores {leader['total']}: {scores}"
         for rejected in facts["rejected"]:
-            reasons = (f"{it['filter']}: {it['detail'] or it['reason']}" for it in rejected["objections"])
-            yield f"{rejected['node']} fails {'; '.join(reasons)}"
+            for objection in rejected["objections"]:
+                yield ": ".join(filter(None, (rejected["node"], objection["reason"], objection["detail"])))
 
 
 def _short_name(workload: Workload) -> str:

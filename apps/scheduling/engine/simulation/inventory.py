@@ -1,11 +1,11 @@
 """The objects of a scenario, sorted by kind."""
 
 from dataclasses import dataclass, field
-from difflib import get_close_matches
 
 from apps.scheduling.engine.profiles import Profile, build_profile, load_profiles
 from cubespec import manifests
 from cubespec.manifests import Manifest
+from cubespec.placement.base import resembling
 from cubespec.profiles import ProfileSpec
 from cubespec.resources import Resources
 
@@ -21,6 +21,16 @@ _KINDS = (
     "SchedulerProfile",
 )
 _MAKERS_OF_PODS = ("DaemonSet", "Job", "CronJob", "ReplicationController")
+_NO_BEARING = (
+    "ConfigMap",
+    "Secret",
+    "Service",
+    "ServiceAccount",
+    "Ingress",
+    "Role",
+    "RoleBinding",
+    "PodMetrics",
+)
 
 
 @dataclass
@@ -43,6 +53,8 @@ def take_inventory(objects: list[Manifest]) -> Inventory:
     inventory = Inventory()
     lines: dict[tuple[str, str, str], int] = {}
     for manifest in objects:
+        if manifest.kind in _NO_BEARING:
+            continue
         if manifest.kind not in _KINDS:
             _pass_over(manifest)
             continue
@@ -89,8 +101,9 @@ def _add(inventory: Inventory, manifest: Manifest) -> None:
 
 def _pass_over(manifest: Manifest) -> None:
     kind = manifest.root["kind"]
-    by_lower_case = {known.lower(): known for known in _KINDS}
-    if close := get_close_matches(manifest.kind[:100].lower(), by_lower_case, n=1, cutoff=0.85):
-        raise kind.error(f"unknown kind {manifest.kind[:80]}; did you mean {by_lower_case[close[0]]}?")
+    if meant := resembling(manifest.kind, _KINDS, 0.85):
+        raise kind.error(f"unknown kind {manifest.kind[:80]}; did you mean {meant}?")
     if manifest.kind in _MAKERS_OF_PODS:
         kind.warn(f"a {manifest.kind} makes no pods here; only those in the file count")
+    else:
+        kind.warn(f"{manifest.kind[:80]} is not simulated")
