@@ -60,7 +60,7 @@ class Scene:
 
     def of(self, values: NDArray[S]) -> NDArray[S]:
         """This scene's entries of an array that covers the whole cluster."""
-        return values if self.rows is None else values[self.rows]
+        return values if self.rows is None else values.take(self.rows)
 
     def row(self, position: int) -> int:
         return int(position if self.rows is None else self.rows[position])

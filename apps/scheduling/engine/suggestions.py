@@ -86,7 +86,12 @@ def _remedies(cluster: Cluster, workload: Workload, profile: Profile, row: int) 
 
 def _outrank(cluster: Cluster, workload: Workload, profile: Profile, row: int) -> str | None:
     """The least standing with which the workload could preempt its way onto the node."""
-    residents = cluster.workloads_on(cluster.nodes.all[row].name)
+    # A replica shares its priority with its siblings, so it can never outrank them.
+    residents = [
+        other
+        for other in cluster.workloads_on(cluster.nodes.all[row].name)
+        if not (workload.labels and (other.namespace, other.labels) == (workload.namespace, workload.labels))
+    ]
     higher = sorted({other.priority + 1 for other in residents if other.priority >= workload.priority})
     for priority in ([] if workload.may_preempt else [workload.priority]) + higher[:_MAX_PRIORITIES_TRIED]:
         lower = [other for other in residents if other.priority < priority]

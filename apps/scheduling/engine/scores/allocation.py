@@ -6,7 +6,7 @@ import numpy as np
 
 from apps.scheduling.engine.arrays import Floats, Ints, Mask
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.scores.scale import MAX_SCORE, Points
+from apps.scheduling.engine.scores.scale import MAX_SCORE, Points, absolute
 from apps.scheduling.engine.view.nodes import (
     NodeTable,
     allocatable,
@@ -22,6 +22,7 @@ from cubespec.profiles import ProfileSpec
 from cubespec.resources import CPU, MEMORY, STANDARD
 
 
+@absolute
 def node_resources_fit(scene: Scene, spec: ProfileSpec) -> Points:
     def used(resource: str) -> Ints:
         return scene.placed(Scored(resource))
@@ -29,6 +30,7 @@ def node_resources_fit(scene: Scene, spec: ProfileSpec) -> Points:
     return _mean_share(scene, spec, used, prefer_full=spec.strategy == "MostAllocated")
 
 
+@absolute
 def measured_load(scene: Scene, spec: ProfileSpec) -> Points:
     def used(resource: str) -> Ints:
         usage = scene.of(_usage(scene.nodes, resource))
@@ -39,6 +41,7 @@ def measured_load(scene: Scene, spec: ProfileSpec) -> Points:
     return _mean_share(scene, spec, used, prefer_full=False)
 
 
+@absolute
 def balanced_allocation(scene: Scene, spec: ProfileSpec) -> Points:
     if not (scene.workload.request(CPU) or scene.workload.request(MEMORY)):
         return None
@@ -46,7 +49,7 @@ def balanced_allocation(scene: Scene, spec: ProfileSpec) -> Points:
     for resource in (CPU, MEMORY):
         if (offered := _offered(scene.nodes, resource)) is not None:
             gap *= scene.of(offered)
-    return np.floor((1 - gap / 2) * MAX_SCORE)
+    return np.floor((1 - gap * 0.5) * MAX_SCORE)
 
 
 def resource_ratio(scene: Scene, spec: ProfileSpec) -> Points:

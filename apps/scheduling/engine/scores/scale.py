@@ -5,6 +5,7 @@ divides integers.
 """
 
 from collections.abc import Callable
+from functools import wraps
 
 import numpy as np
 
@@ -17,6 +18,22 @@ MAX_SCORE = 100.0
 # One number stands for every node; None means that the score has nothing to say.
 Points = Floats | float | None
 Score = Callable[[Scene, ProfileSpec], Points]
+
+
+def absolute(score: Score) -> Score:
+    """For a score that does not compare nodes with each other.
+
+    When most are feasible, it is cheaper to score all and pick from the result than from every input.
+    """
+
+    @wraps(score)
+    def over_all(scene: Scene, spec: ProfileSpec) -> Points:
+        if scene.rows is None or scene.size * 2 < len(scene.nodes):
+            return score(scene, spec)
+        points = score(Scene(scene.cluster, scene.workload), spec)
+        return scene.of(points) if isinstance(points, np.ndarray) else points
+
+    return over_all
 
 
 def relative_to_best(raw: Floats | Ints) -> Floats | float:

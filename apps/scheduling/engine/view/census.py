@@ -14,13 +14,17 @@ from apps.scheduling.engine.view.watchlist import Watchlist
 
 # 80 MB at 5,000 nodes. One that was dropped is counted again, from the workloads it concerns only.
 MAX_TALLIES = 2048
+# An unread tally is dropped once its upkeep has cost as much as counting it again, but no sooner than this.
+MIN_UNREAD_UPDATES = 1000
 
 
 class _Sums:
-    __slots__ = ("read_only", "tally", "values")
+    __slots__ = ("max_unread_updates", "read_only", "tally", "unread_updates", "values")
 
-    def __init__(self, tally: Tally, values: Ints) -> None:
+    def __init__(self, tally: Tally, values: Ints, workloads_counted: int) -> None:
         self.tally = tally
+        self.unread_updates = 0
+        self.max_unread_updates = max(workloads_counted, MIN_UNREAD_UPDATES)
         self.reset(values)
 
     def reset(self, values: Ints) -> None:
@@ -93,9 +97,10 @@ class Census:
         """The tally for every node, as a live, read-only array."""
         if sums := self._sums.get(tally):
             self._sums.move_to_end(sums.tally)
+            sums.unread_updates = 0
             return sums.read_only
         anchor = self.narrowest(tally.anchors())
-        sums = self._sums[tally] = _Sums(tally, self._count(tally, anchor))
+        sums = self._sums[tally] = _Sums(tally, self._count(tally, anchor), self._carriers(anchor))
         self._watchers.add(tally, sums, anchor)
         if len(self._sums) > MAX_TALLIES:
             self._drop(next(iter(self._sums)))
@@ -110,7 +115,10 @@ class Census:
         return [term for term in candidates if term.selector.selects(namespace, labels, self.namespaces)]
 
     def narrowest(self, anchors: Iterable[Anchor]) -> Anchor:
-        return min(anchors, key=lambda anchor: sum(len(self._by_tag.get(tag, ())) for tag in anchor))
+        return min(anchors, key=self._carriers)
+
+    def _carriers(self, anchor: Anchor) -> int:
+        return sum(len(self._by_tag.get(tag, ())) for tag in anchor)
 
     def _count(self, tally: Tally, anchor: Anchor) -> Ints:
         rows, weights = [], []
@@ -128,7 +136,10 @@ class Census:
         if workload.node in self.nodes.row_of:
             row = self.nodes.row_of[workload.node]
             for sums in self._watchers.watching(tags):
-                if weight := sums.tally.weigh(workload, self.namespaces):
+                sums.unread_updates += 1
+                if sums.unread_updates > sums.max_unread_updates:
+                    self._drop(sums.tally)
+                elif weight := sums.tally.weigh(workload, self.namespaces):
                     sums.values[row] += sign * weight
 
     def _drop(self, tally: Tally) -> None:
