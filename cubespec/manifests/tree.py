@@ -212,9 +212,9 @@ def _read_yaml(text: str, file: str, builder: _Builder) -> None:
 
 
 def _usual_cause(text: str, file: str, line: int) -> ManifestError | None:
-    """Parsers describe these badly, and often only notice them a line later."""
+    """Parsers describe these badly, and often only notice them a line or two later."""
     lines = text.split("\n", line)[:line]
-    for number in range(len(lines), max(len(lines) - 2, 0), -1):
+    for number in range(len(lines), max(len(lines) - 3, 0), -1):
         for pattern, cause in _USUAL_CAUSES.items():
             if re.match(pattern, lines[number - 1]):
                 return ManifestError(f"{_INVALID}: {cause}", file, number)

@@ -89,6 +89,7 @@ def test_an_unquoted_value_stays_as_typed(value):
         (f"```yaml\n{POD}```", "f.yaml:1: not valid YAML or JSON: remove the Markdown fence"),
         (POD.replace("kind: ", "kind:\xa0"), "f.yaml:2: not valid YAML or JSON: it has a no-break space"),
         ('{"kind": " Pod "}', "f.yaml:1: kind: ' Pod ' is not a kind"),
+        ('// note\n{\n "kind": "Pod"}', "f.yaml:1: not valid YAML or JSON: JSON has no comments"),
         ("metadata: {}", "f.yaml:1: kind: is required"),
         ("just words", "f.yaml:1: expected a mapping"),
     ],
