@@ -7,9 +7,24 @@ import signal
 import sys
 
 from cubeweb.cli.errors import CommandError
+from cubeweb.cli.text import printable
 
 # Only the chosen module is imported, which keeps the clients quick and free of Django.
 COMMANDS = {
+    "up": "Start a whole cluster on this machine",
+    "doctor": "Check that this machine can run a cluster",
+    "run": "Run a command in a new sandbox, or create a sandbox that stays",
+    "get": "List sandboxes, nodes, templates, events and more",
+    "describe": "Show one object in full, with its events",
+    "exec": "Run a command in a sandbox",
+    "logs": "Print the output of a sandbox's main command, or its console",
+    "cp": "Copy files and folders to or from a sandbox",
+    "extend": "Set what is left of a sandbox's lifetime",
+    "delete": "Delete sandboxes or other objects",
+    "label": "Set or remove labels on a sandbox or a node",
+    "taint": "Add or remove taints on a node",
+    "cordon": "Keep new sandboxes off a node",
+    "uncordon": "Let a node take new sandboxes again",
     "simulate": "Place the pods of Kubernetes manifests, with no cluster",
 }
 
@@ -25,11 +40,15 @@ def main() -> int:
     module = importlib.import_module(f"cubeweb.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"cubeweb {name}", description=COMMANDS[name])
     module.configure(parser)
+    args = argparse.Namespace()
+    # argparse would take the flags of a command after `--` for its own.
+    if parser.get_default("trailing") is not None and "--" in words:
+        words, args.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
     try:
-        return int(module.run(parser.parse_intermixed_args(words[1:])))
+        return int(module.run(parser.parse_intermixed_args(words[1:], args)))
     except CommandError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return 1
+        print(f"error: {printable(str(error))}", file=sys.stderr)
+        return error.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT
     except BrokenPipeError:

@@ -1,2 +1,7 @@
 class CommandError(Exception):
-    """Ends the command with this message on standard error, and status 1."""
+    """Ends the command with this message on standard error."""
+
+    def __init__(self, message: str, *, status: int = 1, code: str = "") -> None:
+        super().__init__(message)
+        self.status = status
+        self.code = code  # The API's word for it, if it came from there.

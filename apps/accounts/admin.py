@@ -1,0 +1,60 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest, HttpResponse
+from django.template.response import TemplateResponse
+
+from apps.accounts import actions
+from apps.accounts.actors import Actor
+from apps.accounts.admin_base import ActionAdmin
+from apps.accounts.models import AuditEntry, Membership, Project, Token
+
+
+@admin.register(Project)
+class ProjectAdmin(ActionAdmin):
+    save_with = actions.save_project
+    delete_with = actions.delete_project
+    fixed_fields = ["name"]
+    list_display = ["name", "created_at"]
+    search_fields = ["name"]
+
+
+@admin.register(Membership)
+class MembershipAdmin(ActionAdmin):
+    save_with = actions.save_membership
+    delete_with = actions.delete_membership
+    fixed_fields = ["project", "user"]
+    list_display = ["user", "project", "role"]
+    list_filter = ["role", "project"]
+    search_fields = ["user__username"]
+
+
+@admin.register(Token)
+class TokenAdmin(ActionAdmin):
+    delete_with = actions.revoke_token
+    list_display = ["name", "prefix", "user", "project", "scope", "expires_at", "last_used_at"]
+    list_filter = ["scope", "project"]
+    search_fields = ["name", "prefix", "user__username"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return self.has_view_permission(request)
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        obj.secret = actions.issue_token(Actor.of(request), obj)
+
+    def response_add(self, request: HttpRequest, obj: Any, post_url_continue: Any = None) -> HttpResponse:
+        # A page of its own: Django would keep a message in a cookie or in the database.
+        context = {
+            **self.admin_site.each_context(request),
+            "title": f"Token {obj.name}",
+            "secret": obj.secret,
+        }
+        return TemplateResponse(request, "admin/token_issued.html", context)
+
+
+@admin.register(AuditEntry)
+class AuditEntryAdmin(ActionAdmin):
+    list_display = ["at", "actor", "action", "target", "project"]
+    list_filter = ["action", "project"]
+    list_select_related = ["project"]
+    search_fields = ["actor", "target"]

@@ -1,0 +1,169 @@
+from typing import Annotated, Any, TypeVar
+
+from django.db.models import Model, QuerySet
+from drf_spectacular.extensions import OpenApiAuthenticationExtension
+from drf_spectacular.utils import extend_schema
+from pydantic import AwareDatetime, BaseModel, Field
+from rest_framework import mixins, serializers, viewsets
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.accounts import actions
+from apps.accounts.actors import Actor
+from apps.accounts.models import Project, Scope, Token
+from apps.common.errors import Missing, parse
+from apps.common.rest import query
+from cubespec.requests import Input, Line
+
+Row = TypeVar("Row", bound=Model)
+
+
+class InProject(BaseModel):
+    project: Line | None = Field(
+        default=None, description="Where to look a name up. By default, the token's."
+    )
+
+
+class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-call]
+    target_class = "apps.accounts.authentication.TokenAuthentication"
+    name = "token"
+
+    def get_security_definition(self, auto_schema: object) -> dict[str, str]:
+        return {"type": "http", "scheme": "bearer"}
+
+
+class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Row]):
+    """Lists and finds only what the caller may see. Whether they may change it is for actions to say."""
+
+    lookup_field = "name"
+    lookup_value_regex = r"[^/\x00]+"
+    project_path: str | None = None  # From a row to its project; None for what the whole cluster shares.
+
+    @property
+    def actor(self) -> Actor:
+        return Actor.of(self.request)
+
+    def get_queryset(self) -> QuerySet[Row]:
+        rows = super().get_queryset()
+        if self.project_path is None or self.actor.is_operator:
+            return rows
+        return rows.filter(**{f"{self.project_path}__in": self.actor.projects()})
+
+    def get_object(self) -> Row:
+        rows, key = self.get_queryset(), self.kwargs[self.lookup_field]
+        if self.project_path == "project" and self.lookup_field == "name":
+            rows = rows.filter(project=self.actor.project(query(InProject, self.request).project))
+        if (row := rows.filter(**{self.lookup_field: key}).first()) is None:
+            raise Missing(f"There is no {rows.model._meta.verbose_name} {key[:253]!r}.")
+        return row
+
+    def replaced(self, model: type[BaseModel]) -> Row:
+        """The row, not yet saved, with the fields of the request's body. The path has the say on its name."""
+        row, body = self.get_object(), self.request.data
+        given = parse(model, {**body, "name": self.kwargs["name"]} if isinstance(body, dict) else body)
+        for name, value in given.model_dump(mode="json", exclude={"project"}).items():
+            setattr(row, name, value)
+        return row
+
+    def answer(self, row: Row, status: int = 200) -> Response:
+        return Response(self.get_serializer(row).data, status)
+
+
+class NewProject(Input):
+    name: Line
+
+
+class ProjectSerializer(serializers.ModelSerializer[Project]):
+    class Meta:
+        model = Project
+        fields = read_only_fields = ["name", "created_at"]
+
+
+class ProjectViewSet(ActorViewSet[Project]):
+    queryset = Project.objects.all()
+    serializer_class = ProjectSerializer
+    project_path = "pk"
+
+    @extend_schema(request=NewProject)
+    def create(self, request: Request) -> Response:
+        project = Project(name=parse(NewProject, request.data).name)
+        actions.save_project(self.actor, project)
+        return self.answer(project, 201)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        actions.delete_project(self.actor, self.get_object())
+        return Response(status=204)
+
+
+class NewToken(Input):
+    name: Line
+    project: Line | None = None
+    scope: Annotated[Scope, Field(strict=False)] = Scope.WRITE
+    expires_at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+
+
+class TokenSerializer(serializers.ModelSerializer[Token]):
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+
+    class Meta:
+        model = Token
+        fields = [
+            "id",
+            "name",
+            "prefix",
+            "user",
+            "project",
+            "scope",
+            "created_at",
+            "expires_at",
+            "last_used_at",
+        ]
+
+
+class IssuedTokenSerializer(TokenSerializer):
+    token = serializers.CharField(source="secret", help_text="Shown only this once.")
+
+    class Meta(TokenSerializer.Meta):
+        fields = [*TokenSerializer.Meta.fields, "token"]
+
+
+class TokenViewSet(ActorViewSet[Token]):
+    queryset = Token.objects.select_related("user", "project")
+    serializer_class = TokenSerializer
+    project_path = "project"
+    lookup_field = "id"
+    lookup_value_regex = "[0-9]{1,18}"
+
+    def get_queryset(self) -> QuerySet[Token]:
+        tokens = super().get_queryset()
+        return tokens if self.actor.is_operator else tokens.filter(user=self.actor.user)
+
+    @extend_schema(request=NewToken, responses={201: IssuedTokenSerializer})
+    def create(self, request: Request) -> Response:
+        new = parse(NewToken, request.data)
+        project = self.actor.project(new.project)
+        token: Any = Token(
+            name=new.name, user=self.actor.user, project=project, scope=new.scope, expires_at=new.expires_at
+        )
+        token.secret = actions.issue_token(self.actor, token)
+        return Response(IssuedTokenSerializer(token).data, 201)
+
+    def destroy(self, request: Request, id: str) -> Response:
+        actions.revoke_token(self.actor, self.get_object())
+        return Response(status=204)
+
+
+class Identity(BaseModel):
+    user: str
+    operator: bool
+    project: str = Field(description="Where a request goes that names no project.")
+
+
+class WhoAmI(APIView):
+    @extend_schema(responses=Identity)
+    def get(self, request: Request) -> Response:
+        actor = Actor.of(request)
+        identity = Identity(user=str(actor.user), operator=actor.is_operator, project=actor.project().name)
+        return Response(identity.model_dump())

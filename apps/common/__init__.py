@@ -1,0 +1,1 @@
+"""What every app uses. It has no models and imports no other app."""

@@ -1,0 +1,80 @@
+"""Bounds request bodies before Django sees them: it would spool any amount, from anyone."""
+
+import asyncio
+import json
+import re
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any
+
+from django.conf import settings
+
+from apps.common.errors import Refusal
+
+Message = dict[str, Any]
+Receive = Callable[[], Awaitable[Message]]
+Send = Callable[[Message], Awaitable[None]]
+
+
+class Upload:
+    """A body that is left on the wire until a view, having checked the caller, reads it."""
+
+    def __init__(self, receive: Receive) -> None:
+        self._receive = receive
+        self.read_to_end = asyncio.Event()
+
+    async def chunks(self) -> AsyncIterator[bytes]:
+        while (message := await self._receive())["type"] == "http.request":
+            yield message.get("body", b"")
+            if not message.get("more_body"):
+                self.read_to_end.set()
+                return
+        raise Refusal("The upload ended early.")
+
+
+class BoundedBodies:
+    def __init__(self, application: Callable[..., Awaitable[None]], *, streamed_puts: str) -> None:
+        self._application = application
+        self._streamed = re.compile(streamed_puts)
+
+    async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
+        upload = Upload(receive)
+        body = bytearray()
+        if scope["method"] == "PUT" and self._streamed.fullmatch(scope["path"]):
+            scope = {**scope, "upload": upload}
+        else:
+            try:
+                _check_length(int(dict(scope["headers"]).get(b"content-length", 0)))
+                async for chunk in upload.chunks():
+                    body += chunk
+                    _check_length(len(body))
+            except Refusal as refusal:
+                return await _refuse(refusal, send)
+        # DRF takes a body with no length, as a chunked one has, for empty.
+        headers = [
+            pair for pair in scope["headers"] if pair[0] not in (b"content-length", b"transfer-encoding")
+        ]
+        headers.append((b"content-length", b"%d" % len(body)))
+        unread = [{"type": "http.request", "body": bytes(body)}]
+
+        async def replay() -> Message:
+            if unread:
+                return unread.pop()
+            await upload.read_to_end.wait()
+            return await receive()
+
+        return await self._application({**scope, "headers": headers}, replay, send)
+
+
+def _check_length(length: int) -> None:
+    if length > settings.MAX_BODY_BYTES:
+        limit = f"{settings.MAX_BODY_BYTES >> 20} MiB"
+        raise Refusal(
+            f"The request's body is larger than the limit of {limit}.", code="too_large", status=413
+        )
+
+
+async def _refuse(refusal: Refusal, send: Send) -> None:
+    body = json.dumps(refusal.as_json()).encode()
+    headers = [(b"content-type", b"application/json"), (b"content-length", b"%d" % len(body))]
+    await send({"type": "http.response.start", "status": refusal.status, "headers": headers})
+    await send({"type": "http.response.body", "body": body})

@@ -1,0 +1,60 @@
+"""Why an action refuses. Each surface turns these into its own kind of answer."""
+
+from typing import TypeVar
+
+from pydantic import BaseModel, ValidationError
+
+Model = TypeVar("Model", bound=BaseModel)
+
+
+class Refusal(Exception):
+    status = 400
+    code = "invalid"
+
+    def __init__(self, message: str, *, code: str = "", status: int = 0) -> None:
+        super().__init__(message)
+        self.message = message
+        self.code = code or self.code
+        self.status = status or self.status
+        self.fields: dict[str, str] = {}
+
+    def as_json(self) -> dict[str, object]:
+        return {"code": self.code, "message": self.message, "fields": self.fields}
+
+
+class Invalid(Refusal):
+    def __init__(self, fields: dict[str, str]) -> None:
+        super().__init__("; ".join(f"{name}: {text}" if name else text for name, text in fields.items()))
+        self.fields = fields
+
+
+class Forbidden(Refusal):
+    status, code = 403, "forbidden"
+
+
+class Missing(Refusal):
+    status, code = 404, "not_found"
+
+
+class Conflict(Refusal):
+    status, code = 409, "conflict"
+
+
+class Unavailable(Refusal):
+    status, code = 503, "unavailable"
+
+
+def parse(model: type[Model], data: object) -> Model:
+    """Validate a caller's data, naming each field that is wrong."""
+    if not isinstance(data, dict):
+        raise Invalid({"": "The body must be a JSON object."})
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        problems = error.errors(include_url=False, include_input=False)[:10]
+    fields: dict[str, str] = {}
+    for problem in problems:
+        text = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        path = ".".join(str(part)[:80] for part in problem["loc"])
+        fields.setdefault(path, text.removeprefix("Value error, "))
+    raise Invalid(fields)

@@ -1,0 +1,53 @@
+"""Label selectors as database queries."""
+
+from typing import Any
+
+import django_filters
+from django.db.models import BigIntegerField, Case, F, Func, Q, QuerySet, TextField, When
+from django.db.models.functions import Cast
+
+from apps.common.errors import Invalid
+from cubespec.labels import parse_selector
+
+MAX_REQUIREMENTS = 64
+
+
+class LabelValue(Func):
+    """A label's text, or NULL. Django's own key lookups take "1" for an index and "true" for a boolean."""
+
+    output_field = TextField()
+
+    def __init__(self, key: str) -> None:
+        super().__init__(F("labels"))
+        self.key = key
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        column, parameters = compiler.compile(self.source_expressions[0])
+        if connection.vendor == "sqlite":
+            return f"JSON_EXTRACT({column}, %s)", (*parameters, f'$."{self.key}"')
+        return f"({column} ->> %s::text)", (*parameters, self.key)
+
+
+class SelectorFilter(django_filters.CharFilter):  # type: ignore[misc]
+    def __init__(self) -> None:
+        super().__init__(label="A label selector, as in `app=web,tier in (a,b),!canary`.")
+
+    def filter(self, rows: QuerySet[Any], value: str) -> QuerySet[Any]:
+        try:
+            requirements = parse_selector(value or "")
+        except ValueError as error:
+            raise Invalid({"selector": str(error)}) from None
+        if len(requirements) > MAX_REQUIREMENTS:
+            raise Invalid({"selector": f"at most {MAX_REQUIREMENTS} conditions are allowed"})
+        for number, (key, operator, values) in enumerate(requirements):
+            label = f"label_{number}"
+            rows = rows.alias(**{label: LabelValue(key)})
+            absent, listed = Q(**{f"{label}__isnull": True}), Q(**{f"{label}__in": values})
+            if operator in ("Gt", "Lt"):
+                numeric = When(Q(**{f"{label}__regex": r"^[0-9]{1,18}$"}), Cast(label, BigIntegerField()))
+                rows = rows.alias(**{f"{label}_number": Case(numeric)})
+                rows = rows.filter(**{f"{label}_number__{operator.lower()}": int(values[0])})
+            else:
+                choices = {"In": listed, "NotIn": absent | ~listed, "Exists": ~absent, "DoesNotExist": absent}
+                rows = rows.filter(choices[operator])
+        return rows

@@ -1,0 +1,19 @@
+"""Celery messages. The periodic sweep and the nodes' heartbeats make up for any that is lost."""
+
+import logging
+
+from celery import current_app
+from django.db import transaction
+from kombu.exceptions import OperationalError
+
+log = logging.getLogger(__name__)
+
+
+def send_on_commit(task: str, *arguments: object, queue: str | None = None) -> None:
+    def send() -> None:
+        try:
+            current_app.send_task(task, arguments, queue=queue, ignore_result=True)
+        except OperationalError as error:
+            log.warning("The broker did not take %s: %s", task, error)
+
+    transaction.on_commit(send, robust=True)

@@ -1,0 +1,140 @@
+from collections.abc import Iterable
+from typing import Any
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import F
+from django.utils import timezone
+
+from apps.accounts import secrets
+from apps.accounts.actions import audit, discard
+from apps.accounts.actors import Actor
+from apps.common import live
+from apps.common.errors import Conflict, Invalid, Missing
+from apps.nodes.models import Node, Taint
+from apps.nodes.serializers import NodeSerializer
+from apps.nodes.signals import placement_changed
+from cubespec import labels, placement
+from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration
+from cubespec.requests import NodeChange, merge_labels
+from cubespec.resources import CPU, DISK, MEMORY
+
+
+def _locked(node: Node) -> Node:
+    if not (current := Node.objects.select_for_update().filter(pk=node.pk).first()):
+        raise Missing(f"There is no node {node.name!r}.")
+    return current
+
+
+def _update(node: Node, *, affects_placement: bool = True, **fields: Any) -> Node:
+    """Write to a locked node, and tell whoever listens."""
+    fields |= {"version": node.version + 1, "revision": node.revision + affects_placement}
+    for name, value in fields.items():
+        setattr(node, name, value)
+    node.save(update_fields=fields)
+    live.publish(live.NODES, "node", [NodeSerializer(node).data])
+    if affects_placement:
+        placement_changed.send(Node)
+    return node
+
+
+def _readiness(node: Node, ready: bool, reason: str) -> dict[str, Any]:
+    changed_at = node.ready_changed_at if ready == node.ready else timezone.now()
+    return {"ready": ready, "reason": reason, "ready_changed_at": changed_at}
+
+
+def note_occupancy_changed(node_ids: Iterable[int]) -> None:
+    Node.objects.filter(pk__in=list(node_ids)).update(revision=F("revision") + 1)
+
+
+@transaction.atomic
+def enroll(actor: Actor, name: str) -> str:
+    """Give a node, new or known, fresh credentials. It is not ready until it has used them."""
+    actor.require_operator()
+    secret = secrets.generate("cwnode")
+    digest = secrets.digest(secret)
+    node, _ = Node.objects.select_for_update().get_or_create(name=name, defaults={"token_digest": digest})
+    _update(node, token_digest=digest, **_readiness(node, False, "NotRegistered"))
+    audit(actor, "enroll", node)
+    return secret
+
+
+@transaction.atomic
+def register(node: Node, registration: Registration) -> Node:
+    if registration.protocol != PROTOCOL_VERSION:
+        raise Conflict(
+            f"The node speaks version {registration.protocol} of the protocol and the control plane "
+            f"version {PROTOCOL_VERSION}. Upgrade the older one."
+        )
+    node = _locked(node)
+    standard = {labels.HOSTNAME: node.name[:63], labels.ARCH: registration.architecture, labels.OS: "linux"}
+    own = registration.labels | standard
+    added_by_operators = {key: value for key, value in node.labels.items() if key not in node.own_labels}
+    facts = registration.model_dump(exclude={"protocol", "labels"})
+    return _update(node, labels=own | added_by_operators | standard, own_labels=own, **facts)
+
+
+@transaction.atomic
+def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
+    node, now = _locked(node), timezone.now()
+    if not node.gateway:
+        raise Conflict("The node has not registered.")
+    snapshots = [snapshot.model_dump(mode="json") for snapshot in heartbeat.snapshots]
+    _update(
+        node,
+        affects_placement=(heartbeat.ready, snapshots) != (node.ready, node.snapshots),
+        heartbeat_at=now,
+        heartbeat_due_at=now + settings.NODE_GRACE,
+        used_cpu=heartbeat.usage.get(CPU, 0),
+        used_memory=heartbeat.usage.get(MEMORY, 0),
+        used_disk=heartbeat.usage.get(DISK, 0),
+        snapshots=snapshots,
+        **_readiness(node, heartbeat.ready, "HeartbeatReceived" if heartbeat.ready else "ShutDown"),
+    )
+
+
+def mark_silent_nodes() -> None:
+    silent = Node.objects.filter(ready=True, heartbeat_due_at__lt=timezone.now())
+    for pk in list(silent.values_list("pk", flat=True)):
+        with transaction.atomic():
+            if node := silent.select_for_update().filter(pk=pk).first():
+                _update(node, **_readiness(node, False, "HeartbeatsStopped"))
+
+
+@transaction.atomic
+def change_node(actor: Actor, node: Node, change: NodeChange) -> Node:
+    actor.require_operator()
+    node = _locked(node)
+    if change.taints is not None:
+        _replace_taints(node, change.taints)
+    try:
+        merged = merge_labels(node.labels, change.labels)
+    except ValueError as error:
+        raise Invalid({"labels": str(error)}) from None
+    audit(actor, "change", node, **change.model_dump(mode="json", exclude_unset=True))
+    return _update(
+        node, labels=merged, cordoned=node.cordoned if change.cordoned is None else change.cordoned
+    )
+
+
+def _replace_taints(node: Node, wanted: Iterable[placement.Taint]) -> None:
+    """A taint that stays keeps the time at which it was added."""
+    kept = [
+        Taint.objects.update_or_create(
+            node=node, key=taint.key, effect=taint.effect, defaults={"value": taint.value}
+        )[0].pk
+        for taint in wanted
+    ]
+    node.taints.exclude(pk__in=kept).delete()
+
+
+@transaction.atomic
+def delete_node(actor: Actor, node: Node) -> None:
+    actor.require_operator()
+    node = _locked(node)
+    if node.ready:
+        raise Conflict(f"Node {node} is still running. Stop it first.")
+    gone = {"name": node.name, "version": node.version + 1, "state": "Deleted"}
+    discard(actor, node)
+    live.publish(live.NODES, "node", [gone])
+    placement_changed.send(Node)

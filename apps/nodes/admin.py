@@ -1,0 +1,71 @@
+from typing import Any
+
+from django.contrib import admin
+from django.db.models import QuerySet
+from django.http import HttpRequest
+
+from apps.accounts.actors import Actor
+from apps.accounts.admin_base import ActionAdmin
+from apps.common.errors import parse
+from apps.nodes import actions
+from apps.nodes.models import Node, Taint
+from cubespec.requests import NodeChange
+
+
+def _set_taints(actor: Actor, node: Node, taints: list[Taint]) -> None:
+    wanted = [{"key": taint.key, "value": taint.value, "effect": taint.effect} for taint in taints]
+    actions.change_node(actor, node, parse(NodeChange, {"taints": wanted}))
+
+
+def _save_taint(actor: Actor, taint: Taint) -> None:
+    _set_taints(actor, taint.node, [*taint.node.taints.exclude(pk=taint.pk), taint])
+    taint.pk = taint.node.taints.get(key=taint.key, effect=taint.effect).pk
+
+
+def _delete_taint(actor: Actor, taint: Taint) -> None:
+    _set_taints(actor, taint.node, list(taint.node.taints.exclude(pk=taint.pk)))
+
+
+def _save_node(actor: Actor, node: Node) -> None:
+    labels: Any = node.labels or {}
+    if isinstance(labels, dict):
+        labels = dict.fromkeys(Node.objects.get(pk=node.pk).labels) | labels
+    actions.change_node(actor, node, parse(NodeChange, {"labels": labels, "cordoned": node.cordoned}))
+
+
+@admin.register(Node)
+class NodeAdmin(ActionAdmin):
+    save_with = _save_node
+    delete_with = actions.delete_node
+    list_display = ["name", "ready", "reason", "cordoned", "accelerator", "heartbeat_at"]
+    list_filter = ["ready", "cordoned", "accelerator"]
+    search_fields = ["name"]
+    readonly_fields = [
+        field.name
+        for field in Node._meta.fields
+        if field.editable and field.name not in ("labels", "cordoned")
+    ]
+    actions = ["cordon", "uncordon"]
+
+    def has_add_permission(self, request: HttpRequest) -> bool:
+        return False
+
+    @admin.action(description="Cordon the selected nodes", permissions=["change"])
+    def cordon(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        for node in nodes:
+            actions.change_node(Actor.of(request), node, NodeChange(cordoned=True))
+
+    @admin.action(description="Uncordon the selected nodes", permissions=["change"])
+    def uncordon(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        for node in nodes:
+            actions.change_node(Actor.of(request), node, NodeChange(cordoned=False))
+
+
+@admin.register(Taint)
+class TaintAdmin(ActionAdmin):
+    save_with = _save_taint
+    delete_with = _delete_taint
+    fixed_fields = ["node", "key", "effect"]
+    list_display = ["__str__", "node", "added_at"]
+    list_filter = ["effect"]
+    search_fields = ["key", "node__name"]

@@ -1,0 +1,38 @@
+import django_filters
+from drf_spectacular.utils import extend_schema
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.api import ActorViewSet
+from apps.common.errors import parse
+from apps.common.filters import SelectorFilter
+from apps.nodes import actions
+from apps.nodes.models import Node
+from apps.nodes.serializers import NodeSerializer
+from cubespec.requests import NodeChange
+
+
+class NodeFilter(django_filters.FilterSet):  # type: ignore[misc]
+    selector = SelectorFilter()
+
+    class Meta:
+        model = Node
+        fields = ["ready", "cordoned", "accelerator"]
+
+
+class NodeViewSet(ActorViewSet[Node]):
+    queryset = Node.objects.prefetch_related("taints")
+    serializer_class = NodeSerializer
+    filterset_class = NodeFilter
+
+    @extend_schema(request=NodeChange)
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Change labels, taints or the cordon."""
+        return self.answer(
+            actions.change_node(self.actor, self.get_object(), parse(NodeChange, request.data))
+        )
+
+    def destroy(self, request: Request, name: str) -> Response:
+        """Forget a node that has stopped and holds no sandbox."""
+        actions.delete_node(self.actor, self.get_object())
+        return Response(status=204)

@@ -1,0 +1,70 @@
+from django.db import models
+from django.utils import timezone
+
+from cubespec.resources import CPU, DISK, MEMORY, Resources
+
+
+class Node(models.Model):
+    name = models.CharField(max_length=253, unique=True)
+    token_digest = models.CharField(max_length=64, unique=True, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    version = models.PositiveBigIntegerField(default=1, editable=False)
+    # Rises with every change that a scheduler must see, here or in a sandbox that holds room here.
+    revision = models.PositiveBigIntegerField(default=1, editable=False)
+
+    labels = models.JSONField(default=dict, blank=True)
+    cordoned = models.BooleanField(default=False, help_text="It takes no new sandboxes.")
+
+    # As the node registered.
+    own_labels = models.JSONField(default=dict, editable=False)
+    architecture = models.CharField(max_length=253, blank=True)
+    accelerator = models.CharField(max_length=8, blank=True, help_text="`kvm`, or `tcg` for emulation.")
+    accelerator_reason = models.TextField(blank=True)
+    hypervisor = models.CharField(max_length=253, blank=True)
+    capacity = models.JSONField(default=dict)
+    allocatable = models.JSONField(default=dict)
+    vm_memory_cap = models.PositiveBigIntegerField(default=0)
+    max_starts = models.PositiveIntegerField(default=1)
+    gateway = models.CharField(max_length=253, blank=True, editable=False)
+    gateway_secret = models.CharField(max_length=253, blank=True, editable=False)
+
+    # From its heartbeats.
+    ready = models.BooleanField(default=False)
+    reason = models.CharField(max_length=40, default="NotRegistered", help_text="Why it is ready, or not.")
+    ready_changed_at = models.DateTimeField(default=timezone.now)
+    heartbeat_at = models.DateTimeField(null=True)
+    heartbeat_due_at = models.DateTimeField(null=True, editable=False)
+    used_cpu = models.PositiveBigIntegerField(default=0)
+    used_memory = models.PositiveBigIntegerField(default=0)
+    used_disk = models.PositiveBigIntegerField(default=0)
+    snapshots = models.JSONField(default=list)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def usage(self) -> Resources:
+        return {CPU: self.used_cpu, MEMORY: self.used_memory, DISK: self.used_disk}
+
+
+class Taint(models.Model):
+    class Effect(models.TextChoices):
+        NO_SCHEDULE = "NoSchedule", "NoSchedule"
+        PREFER_NO_SCHEDULE = "PreferNoSchedule", "PreferNoSchedule"
+        NO_EXECUTE = "NoExecute", "NoExecute"
+
+    node = models.ForeignKey(Node, models.CASCADE, related_name="taints")
+    key = models.CharField(max_length=317)
+    value = models.CharField(max_length=63, blank=True)
+    effect = models.CharField(max_length=16, choices=Effect)
+    added_at = models.DateTimeField(default=timezone.now, editable=False)
+
+    class Meta:
+        ordering = ["id"]
+        constraints = [models.UniqueConstraint(fields=["node", "key", "effect"], name="one_taint_an_effect")]
+
+    def __str__(self) -> str:
+        return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"

@@ -1,0 +1,49 @@
+"""Templates and priority classes. A sandbox copies what it needs of them when it is made."""
+
+from django.db import transaction
+
+from apps.accounts.actions import discard, store
+from apps.accounts.actors import Actor
+from apps.common.errors import Conflict, Invalid, parse
+from apps.sandboxes.admission import resolve_resources
+from apps.sandboxes.models import PriorityClass, Template
+from cubespec.messages import TemplateSpec
+from cubespec.requests import NewPriorityClass, NewSandbox
+from cubespec.sizes import SMALLEST
+
+BASE_TEMPLATE = "base"
+
+
+@transaction.atomic
+def save_template(actor: Actor, template: Template) -> None:
+    """`requests` and `limits` may hold quantities as people write them."""
+    actor.require_operator()
+    fields = {name: getattr(template, name) or {} for name in ("env", "requests", "limits")}
+    defaults = parse(NewSandbox, {"name": template.name, "user": template.user, **fields})
+    if missing := SMALLEST.keys() - defaults.limits.keys():
+        raise Invalid({"limits": f"give {', '.join(sorted(missing))} too"})
+    resolve_resources(defaults, Template(limits=defaults.limits))
+    template.env, template.requests, template.limits = defaults.env, defaults.requests, defaults.limits
+    parse(TemplateSpec, {"name": template.name, "image": template.image, "limits": template.limits})
+    store(actor, template)
+
+
+@transaction.atomic
+def delete_template(actor: Actor, template: Template) -> None:
+    actor.require_operator()
+    if template.name == BASE_TEMPLATE:
+        raise Conflict(f"The template {BASE_TEMPLATE} is built in.")
+    discard(actor, template)
+
+
+@transaction.atomic
+def save_priority_class(actor: Actor, priority_class: PriorityClass) -> None:
+    actor.require_operator()
+    parse(NewPriorityClass, {name: getattr(priority_class, name) for name in NewPriorityClass.model_fields})
+    store(actor, priority_class)
+
+
+@transaction.atomic
+def delete_priority_class(actor: Actor, priority_class: PriorityClass) -> None:
+    actor.require_operator()
+    discard(actor, priority_class)

@@ -1,0 +1,122 @@
+"""The one way in which a sandbox's row changes, and all that follows from a change."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from datetime import timedelta
+from typing import Any
+
+from django.db.models import Case, F, QuerySet, Value, When
+from django.utils import timezone
+
+from apps.common import hints, live
+from apps.common.errors import Missing
+from apps.nodes.actions import note_occupancy_changed
+from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.serializers import SandboxSerializer
+from apps.sandboxes.signals import schedule_changed
+from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
+from cubespec.messages import NUDGE_TASK, node_queue
+
+TIME_IN_STATE = {State.STARTING: timedelta(minutes=10), State.TERMINATING: timedelta(minutes=5)}
+
+
+class IllegalTransition(RuntimeError):
+    """A fault in the caller, which should have locked the row and looked at its state."""
+
+
+def locking() -> QuerySet[Sandbox]:
+    return Sandbox.objects.select_for_update(of=["self"]).select_related("project", "template", "node")
+
+
+def locked(sandbox: Sandbox) -> Sandbox:
+    """The row as it is now, held until the transaction ends."""
+    if not (current := locking().exclude(state=State.DELETED).filter(pk=sandbox.pk).first()):
+        raise Missing(f"Sandbox {sandbox.name} has been deleted.")
+    return current
+
+
+def write(sandboxes: Sequence[Sandbox], each: Sequence[dict[str, Any]]) -> None:
+    """Give each locked sandbox its own new fields, in one conditional UPDATE. All are in one state."""
+    if not sandboxes:
+        return
+    state = sandboxes[0].state
+    columns: dict[str, Any] = {"version": F("version") + 1}
+    for name, first in each[0].items():
+        if all(fields[name] == first for fields in each):
+            columns[name] = first
+        else:
+            ids_by_value = defaultdict(list)
+            for sandbox, fields in zip(sandboxes, each, strict=True):
+                ids_by_value[getattr(fields[name], "pk", fields[name])].append(sandbox.pk)
+            columns[name] = Case(
+                *(When(pk__in=ids, then=Value(value)) for value, ids in ids_by_value.items())
+            )
+    if Sandbox.objects.filter(pk__in=[it.pk for it in sandboxes], state=state).update(**columns) != len(
+        sandboxes
+    ):
+        raise IllegalTransition(f"a sandbox was no longer {state}")
+    for sandbox, fields in zip(sandboxes, each, strict=True):
+        for name, value in {**fields, "version": sandbox.version + 1}.items():
+            setattr(sandbox, name, value)
+    announce(sandboxes)
+
+
+def announce(sandboxes: Sequence[Sandbox]) -> None:
+    by_project = defaultdict(list)
+    for sandbox, data in zip(sandboxes, SandboxSerializer(sandboxes, many=True).data, strict=True):
+        by_project[sandbox.project_id].append(data)
+    for project_id, objects in by_project.items():
+        live.publish(live.project_group(project_id), "sandbox", objects)
+
+
+def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str, Any]]) -> None:
+    """Take locked sandboxes from their common state to the next, and wake whoever must act on it."""
+    if not sandboxes:
+        return
+    previous, now = sandboxes[0].state, timezone.now()
+    if state not in NEXT_STATES[previous]:
+        raise IllegalTransition(f"a sandbox cannot go from {previous} to {state}")
+    nodes_before = [sandbox.node for sandbox in sandboxes]
+    common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
+    common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
+    if state in (*FINISHED, State.DELETED):
+        common |= {"ended_at": now, "address": ""}
+    write(sandboxes, [common | fields for fields in each])
+
+    placements = defaultdict(list)
+    for sandbox, node_before in zip(sandboxes, nodes_before, strict=True):
+        if node := sandbox.node or node_before:
+            placements[node].append((sandbox.pk, sandbox.generation))
+    if previous in HOLDING_ROOM or state in HOLDING_ROOM:
+        note_occupancy_changed(node.pk for node in placements)
+    if state not in (State.RUNNING, *FINISHED):  # Of those the node has just told us.
+        for node, changed in placements.items():
+            hints.send_on_commit(NUDGE_TASK, changed, queue=node_queue(node.name))
+    schedule_changed.send(Sandbox)
+
+
+def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: Any) -> None:
+    move_all([sandbox], state, [{"reason": reason, "message": message, **fields}])
+
+
+def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
+    kind = Event.Type.WARNING if warning else Event.Type.NORMAL
+    Event.objects.create(sandbox=sandbox, type=kind, reason=reason, message=message)
+
+
+def tear_down(sandbox: Sandbox, then: State, reason: str, message: str, *, warning: bool = False) -> None:
+    """Have the node stop a sandbox, which goes on to `then` when the node confirms it."""
+    note(sandbox, reason, message, warning=warning)
+    if sandbox.state == State.TERMINATING:
+        write([sandbox], [{"state_after_teardown": then, "reason": reason, "message": message}])
+    else:
+        move(sandbox, State.TERMINATING, reason, message, state_after_teardown=then)
+
+
+def remove(sandbox: Sandbox, reason: str, message: str) -> None:
+    """Delete a sandbox in any state."""
+    if sandbox.state not in HOLDING_ROOM:
+        note(sandbox, reason, message)
+        move(sandbox, State.DELETED, reason, message)
+    elif (sandbox.state, sandbox.state_after_teardown) != (State.TERMINATING, State.DELETED):
+        tear_down(sandbox, State.DELETED, reason, message)

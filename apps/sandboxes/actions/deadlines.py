@@ -1,0 +1,62 @@
+"""What happens when a time stored in a row has come."""
+
+import logging
+from collections.abc import Callable
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q
+from django.utils import timezone
+
+from apps.sandboxes.actions import changes
+from apps.sandboxes.actions.reports import requeue
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.signals import schedule_changed
+from apps.sandboxes.states import FINISHED, State
+
+BATCH = 500
+
+log = logging.getLogger(__name__)
+
+
+def enforce_deadlines() -> None:
+    now = timezone.now()
+    _for_each(Q(state__in=(State.RUNNING, *FINISHED), expires_at__lte=now), _expire)
+    _for_each(Q(deadline__lte=now), _overdue)
+
+
+def prune_sandboxes() -> None:
+    old = Q(ended_at__lt=timezone.now() - settings.RETENTION)
+    _for_each(old & Q(state__in=FINISHED), lambda it: changes.remove(it, "Pruned", "It ended long ago."))
+    forgotten = Sandbox.objects.filter(old, state=State.DELETED).values_list("pk", flat=True)[: 10 * BATCH]
+    Sandbox.objects.filter(pk__in=list(forgotten)).delete()
+
+
+def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
+    for pk in list(Sandbox.objects.filter(due).order_by().values_list("pk", flat=True)[:BATCH]):
+        try:
+            with transaction.atomic():
+                if sandbox := changes.locking().filter(due, pk=pk).first():
+                    act(sandbox)
+        except Exception:  # One bad row must not hold up the others.
+            log.exception("Cannot act on the deadline of sandbox %s", pk)
+
+
+def _expire(sandbox: Sandbox) -> None:
+    changes.remove(sandbox, "Expired", "Its lifetime ended.")
+
+
+def _overdue(sandbox: Sandbox) -> None:
+    if sandbox.state == State.STARTING and sandbox.node:
+        message = f"Node {sandbox.node} did not start it in time."
+        if sandbox.node.ready:
+            changes.tear_down(sandbox, State.PENDING, "StartOverdue", message, warning=True)
+        else:
+            changes.note(sandbox, "StartOverdue", message, warning=True)
+            requeue(sandbox, "StartOverdue", message)
+        return
+    if sandbox.state == State.TERMINATING:
+        message = f"Node {sandbox.node} has not confirmed the teardown. While it is not ready, a forced delete ends the wait."
+        changes.note(sandbox, "TeardownOverdue", message, warning=True)
+    changes.write([sandbox], [{"deadline": None, "avoided_nodes": []}])
+    schedule_changed.send(Sandbox)

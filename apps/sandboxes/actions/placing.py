@@ -1,0 +1,81 @@
+"""What a scheduler decides. The caller holds the rows' locks, and has checked the fit."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from apps.nodes.models import Node
+from apps.sandboxes.actions import changes
+from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.states import State
+
+WAITING_EVENTS = {
+    "Unschedulable": Event.Type.WARNING,
+    "Preempting": Event.Type.NORMAL,
+    "Throttled": Event.Type.NORMAL,
+    "OutsideScheduler": Event.Type.NORMAL,
+}
+
+
+@dataclass(frozen=True)
+class Wait:
+    """Why a sandbox is still pending."""
+
+    reason: str
+    message: str
+    suggestion: str = ""
+    nominated_node: str = ""
+
+    @classmethod
+    def of(cls, sandbox: Sandbox) -> "Wait":
+        return cls(sandbox.reason, sandbox.message, sandbox.suggestion, sandbox.nominated_node)
+
+
+def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
+    fields = [
+        {"node": node, "generation": sandbox.generation + 1, "reason": "Scheduled", "message": ""}
+        for sandbox, node in bindings
+    ]
+    changes.move_all([sandbox for sandbox, _ in bindings], State.STARTING, fields)
+    Event.objects.bulk_create(
+        Event(
+            sandbox=sandbox,
+            reason="Scheduled",
+            message=f"Placed on {node} by {by or sandbox.scheduler_name}.",
+        )
+        for sandbox, node in bindings
+    )
+
+
+def keep_waiting(waits: Sequence[tuple[Sandbox, Wait]]) -> None:
+    """A sandbox keeps only the newest event of each waiting reason, however long it waits."""
+    changes.write([sandbox for sandbox, _ in waits], [vars(wait) for _, wait in waits])
+    for reason in {wait.reason for _, wait in waits}:
+        repeated = [sandbox for sandbox, wait in waits if wait.reason == reason]
+        Event.objects.filter(sandbox__in=repeated, reason=reason).delete()
+    Event.objects.bulk_create(
+        Event(
+            sandbox=sandbox,
+            type=WAITING_EVENTS[wait.reason],
+            reason=wait.reason,
+            message=wait.message + (f" Suggestion: {wait.suggestion}" if wait.suggestion else ""),
+        )
+        for sandbox, wait in waits
+    )
+
+
+def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
+    """Events name a sandbox only to its own project."""
+    for victim in victims:
+        whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
+        message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
+        # One that never ran has lost nothing but its place.
+        then = State.PENDING if victim.state == State.STARTING and not victim.command else State.FAILED
+        changes.tear_down(victim, then, "Preempted", message, warning=True)
+    own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
+    others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
+    if victims:
+        changes.note(preemptor, "Evicted", f"Made room on {node} by evicting {', '.join(own + others)}.")
+
+
+def end_nominations(sandboxes: Sequence[Sandbox]) -> None:
+    changes.write(sandboxes, [{"nominated_node": ""}] * len(sandboxes))

@@ -1,0 +1,86 @@
+"""What nodes say of their sandboxes."""
+
+from datetime import timedelta
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.common.errors import Conflict
+from apps.nodes.models import Node
+from apps.sandboxes.actions import changes
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import HOLDING_ROOM, State
+from cubespec.messages import Outcome, Report
+
+START_ATTEMPTS = 3
+LONGEST_BACKOFF_SECONDS = 60
+KEPT_EVENTS = 100
+MAX_AVOIDED_NODES = 64
+
+
+@transaction.atomic
+def record_report(node: Node, sandbox_id: str, report: Report) -> None:
+    sandbox = changes.locking().filter(pk=sandbox_id, node=node, generation=report.generation).first()
+    if sandbox is None:
+        raise Conflict("That placement is not this node's, or has been replaced.", code="stale")
+    if sandbox.state not in HOLDING_ROOM:
+        return
+    if report.outcome is Outcome.RUNNING:
+        if sandbox.state == State.STARTING:
+            _started(sandbox, report)
+    elif sandbox.state == State.TERMINATING:
+        _torn_down(sandbox)
+    elif sandbox.state == State.STARTING and report.outcome in (Outcome.REFUSED, Outcome.START_FAILED):
+        _not_started(sandbox, node, report)
+    else:
+        succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
+        _finish(sandbox, succeeded, report.reason or "VMStopped", report.message, report.exit_code)
+
+
+def _started(sandbox: Sandbox, report: Report) -> None:
+    now = timezone.now()
+    expires_at = None if sandbox.lifetime is None else now + timedelta(seconds=sandbox.lifetime)
+    changes.note(sandbox, "Started", f"Running on {sandbox.node}.")
+    changes.move(
+        sandbox, State.RUNNING, "", "", address=report.address, started_at=now, expires_at=expires_at
+    )
+
+
+def _finish(
+    sandbox: Sandbox, succeeded: bool, reason: str, message: str, exit_code: int | None = None
+) -> None:
+    changes.note(sandbox, reason, message, warning=not succeeded)
+    changes.move(
+        sandbox, State.SUCCEEDED if succeeded else State.FAILED, reason, message, exit_code=exit_code
+    )
+
+
+def _torn_down(sandbox: Sandbox) -> None:
+    changes.note(sandbox, "Stopped", f"Node {sandbox.node} has removed its VM.")
+    if sandbox.state_after_teardown == State.PENDING:
+        requeue(sandbox, sandbox.reason, sandbox.message, avoid=sandbox.reason != "Preempted")
+    else:
+        changes.move(sandbox, State(sandbox.state_after_teardown), sandbox.reason, sandbox.message)
+
+
+def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
+    failed = report.outcome is Outcome.START_FAILED
+    reason, message = "StartFailed" if failed else "Refused", f"On {node}: {report.message}"
+    if failed and sandbox.start_failures + 1 >= START_ATTEMPTS:
+        _finish(sandbox, False, reason, message)
+    else:
+        changes.note(sandbox, reason, message, warning=True)
+        requeue(sandbox, reason, message, start_failures=sandbox.start_failures + failed)
+
+
+def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, **fields: int) -> None:
+    """Put a locked sandbox back in its old place in the queue, and keep it off its node for a while."""
+    assert sandbox.node
+    backoff = timedelta(seconds=min(2 ** min(sandbox.generation, 10), LONGEST_BACKOFF_SECONDS))
+    avoided = [*sandbox.avoided_nodes, sandbox.node.name][-MAX_AVOIDED_NODES:] if avoid else []
+    deadline = timezone.now() + backoff if avoid else None
+    changes.move(
+        sandbox, State.PENDING, reason, message, node=None, avoided_nodes=avoided, deadline=deadline, **fields
+    )
+    if oldest_kept := sandbox.events.order_by("-id")[KEPT_EVENTS - 1 : KEPT_EVENTS].first():
+        sandbox.events.filter(id__lt=oldest_kept.id).delete()

@@ -1,0 +1,68 @@
+from typing import Any
+
+from django.contrib import admin
+from django.http import HttpRequest
+
+from apps.accounts.admin_base import ActionAdmin
+from apps.sandboxes.actions import catalog, requests
+from apps.sandboxes.models import Event, PriorityClass, Sandbox, Template
+from apps.sandboxes.states import State
+from cubespec.resources import format_resources
+
+
+class EventInline(admin.TabularInline[Event, Sandbox]):
+    model = Event
+    fields = ["at", "type", "reason", "message"]
+
+
+@admin.register(Sandbox)
+class SandboxAdmin(ActionAdmin):
+    delete_with = requests.delete_sandbox
+    list_display = ["name", "id", "project", "state", "reason", "node", "template", "priority", "created_at"]
+    list_filter = ["state", "project", "template"]
+    list_select_related = ["project", "node", "template"]
+    search_fields = ["name", "id"]
+    ordering = ["-created_at"]
+    inlines = [EventInline]
+
+    def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
+        return super().has_delete_permission(request) and (obj is None or obj.state != State.DELETED)
+
+    def delete_queryset(self, request: HttpRequest, queryset: Any) -> None:
+        super().delete_queryset(request, [sandbox for sandbox in queryset if sandbox.state != State.DELETED])
+
+
+@admin.register(Event)
+class EventAdmin(ActionAdmin):
+    list_display = ["at", "sandbox", "type", "reason", "message"]
+    list_filter = ["type", "reason"]
+    search_fields = ["sandbox__name", "sandbox__id", "message"]
+    ordering = ["-id"]
+
+
+@admin.register(Template)
+class TemplateAdmin(ActionAdmin):
+    save_with = catalog.save_template
+    delete_with = catalog.delete_template
+    fixed_fields = ["name", "project", "image"]
+    list_display = ["name", "project", "image", "description"]
+    search_fields = ["name"]
+
+    def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
+        """The form speaks in quantities, as the API does."""
+        if template := super().get_object(request, *args, **kwargs):
+            template.requests, template.limits = map(format_resources, (template.requests, template.limits))
+        return template
+
+    def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
+        base = Template.objects.get(name=catalog.BASE_TEMPLATE)
+        return {"requests": format_resources(base.requests), "limits": format_resources(base.limits)}
+
+
+@admin.register(PriorityClass)
+class PriorityClassAdmin(ActionAdmin):
+    save_with = catalog.save_priority_class
+    delete_with = catalog.delete_priority_class
+    fixed_fields = ["name"]
+    list_display = ["name", "value", "global_default", "preemption_policy", "description"]
+    search_fields = ["name"]

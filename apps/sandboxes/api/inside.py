@@ -1,0 +1,207 @@
+"""The routes that reach into a sandbox: commands, files and logs."""
+
+import json
+from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Annotated, Any, Literal, TypeVar
+
+from asgiref.sync import async_to_sync
+from django.http import StreamingHttpResponse
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from pydantic import BaseModel, Field
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.api import InProject
+from apps.common.errors import Conflict, parse
+from apps.common.rest import query
+from apps.common.schema import parameters
+from apps.sandboxes import guest
+from apps.sandboxes.actions.requests import enter_sandbox
+from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
+from apps.sandboxes.guest import FileEntry, RunningCommand
+from apps.sandboxes.models import Sandbox
+from cubespec.requests import BatchExecution, Line, Signal
+from cubespec.streams import Event, StreamError
+
+MAX_COLLECTED_OUTPUT = 4 << 20
+BYTES = "application/octet-stream"
+
+T = TypeVar("T")
+
+
+class ExecResult(BaseModel):
+    exit_code: int
+    timed_out: bool
+    stdout: str
+    stderr: str
+    truncated: bool = Field(description="Output beyond 4 Mi characters was dropped. Stream it to get all.")
+
+
+class PathQuery(BaseModel):
+    path: Line = Field(description="Absolute, or relative to the working folder. `~` is the user's home.")
+    user: Line | None = Field(default=None, description="Who owns what is created.")
+
+
+class UploadQuery(PathQuery):
+    mode: Annotated[str, Field(pattern=r"^[0-7]{3,4}$")] | None = Field(default=None, description="In octal.")
+    link_to: Line | None = Field(
+        default=None, description="Make a symbolic link to this, and ignore the body."
+    )
+
+
+class LogQuery(BaseModel):
+    source: Literal["main", "console"] = Field(
+        default="main", description="The main command or the serial console."
+    )
+    follow: bool = False
+    tail: Annotated[int, Field(ge=0, le=1_000_000)] | None = Field(
+        default=None, description="Last lines only."
+    )
+
+
+class Listing(BaseModel):
+    results: list[FileEntry]
+
+
+class RunningCommands(BaseModel):
+    results: list[RunningCommand]
+
+
+def _ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+    with guest.as_refusals():
+        return async_to_sync(function)(*args, **kwargs)
+
+
+def _streamed(chunks: AsyncIterator[bytes], content_type: str) -> StreamingHttpResponse:
+    """A guest's content must never become a page on the console's origin."""
+    headers = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
+    if content_type == BYTES:
+        headers["Content-Disposition"] = "attachment"
+    return StreamingHttpResponse(chunks, content_type=content_type, headers=headers)
+
+
+async def _json_lines(started: Event, events: AsyncIterator[Event]) -> AsyncIterator[bytes]:
+    def line(event: Event) -> bytes:
+        return json.dumps(event).encode() + b"\n"
+
+    try:
+        yield line(guest.checked(guest.Started, started).model_dump())
+        async for event in events:
+            yield line(event)
+    except StreamError as error:
+        yield line(error.as_event())
+
+
+async def _gather(events: AsyncIterator[Event]) -> ExecResult:
+    output: dict[str, list[str]] = {"stdout": [], "stderr": []}
+    room = dict.fromkeys(output, MAX_COLLECTED_OUTPUT)
+    async for event in events:
+        if (name := event["event"]) in output:
+            if room[name] > 0:
+                output[name].append(event["data"][: room[name]])
+            room[name] -= len(event["data"])
+    texts = {name: "".join(pieces) for name, pieces in output.items()}
+    return ExecResult.model_validate({**event, **texts, "truncated": min(room.values()) < 0})
+
+
+def _documented(*models: type[BaseModel], **details: Any) -> Any:
+    return extend_schema(parameters=[REFERENCE, *parameters(InProject, *models)], **details)
+
+
+class SandboxInsideViewSet(SandboxRoutes):
+    queryset = Sandbox.objects.none()
+
+    def _enter(self, verb: str, **details: object) -> Sandbox:
+        sandbox = self.sandbox()
+        enter_sandbox(self.actor, sandbox, verb, **details)
+        return sandbox
+
+    @_documented(request=BatchExecution, responses=ExecResult)
+    @action(["POST"], detail=True, url_path="exec")
+    def execute(self, request: Request, id: str) -> Response | StreamingHttpResponse:
+        """Run a command. The same path is a websocket, for binary data, live input and terminals."""
+        wish = parse(BatchExecution, request.data)
+        sandbox = self._enter("exec", program=wish.command[0][:200])
+        arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
+        stream, started = _ask(guest.begin, sandbox, "exec", **arguments)
+        events = guest.exec_events(stream, wish.stdin.encode())
+        if wish.stream:
+            return _streamed(_json_lines(started, events), "application/x-ndjson")
+        return Response(_ask(_gather, events).model_dump())
+
+    @_documented(responses=RunningCommands)
+    @action(["GET"], detail=True)
+    def processes(self, request: Request, id: str) -> Response:
+        """The commands that were started through the API and still run."""
+        running = _ask(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
+        return Response(RunningCommands(results=running).model_dump())
+
+    @_documented(request=Signal, responses={204: None})
+    @action(["POST"], detail=True, url_path=r"processes/(?P<pid>[0-9]{1,9})/signal")
+    def signal(self, request: Request, id: str, pid: str) -> Response:
+        """Signal a command and its children."""
+        details = {"pid": int(pid), "signal": parse(Signal, request.data).signal}
+        _ask(guest.call, self._enter("signal", **details), "signal", **details)
+        return Response(status=204)
+
+    @_documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
+    @action(["GET"], detail=True)
+    def files(self, request: Request, id: str) -> StreamingHttpResponse:
+        """Download a file."""
+        where = query(PathQuery, request)
+        stream, _ = _ask(
+            guest.begin, self._enter("download", path=where.path), "read_file", **where.model_dump()
+        )
+        return _streamed(guest.output_until_done(stream), BYTES)
+
+    @_documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
+    @files.mapping.put
+    def upload(self, request: Request, id: str) -> Response:
+        """Upload a file of any size, making the folders above it. It appears whole or not at all."""
+        where = query(UploadQuery, request)
+        sandbox = self._enter("upload", path=where.path)
+        arguments = where.model_dump(exclude_none=True) | ({"mode": int(where.mode, 8)} if where.mode else {})
+        if where.link_to:
+            return self._entry(sandbox, "link", **arguments)
+        return Response(vars(_ask(guest.upload, sandbox, request.scope["upload"].chunks(), **arguments)))
+
+    @_documented(PathQuery, responses=FileEntry)
+    @action(["GET"], detail=True)
+    def stat(self, request: Request, id: str) -> Response:
+        """Describe a file or folder, following links."""
+        where = query(PathQuery, request)
+        return self._entry(self._enter("stat", path=where.path), "stat", **where.model_dump())
+
+    @_documented(PathQuery, responses=Listing)
+    @action(["GET"], detail=True)
+    def directory(self, request: Request, id: str) -> Response:
+        """List a folder."""
+        where = query(PathQuery, request)
+        sandbox = self._enter("list_directory", path=where.path)
+        entries = _ask(guest.collect, sandbox, "list_directory", FileEntry, **where.model_dump())
+        return Response({"results": [vars(entry) for entry in entries]})
+
+    @_documented(PathQuery, request=None, responses=FileEntry)
+    @directory.mapping.put
+    def make_directory(self, request: Request, id: str) -> Response:
+        """Make a folder, and those above it."""
+        where = query(PathQuery, request)
+        return self._entry(
+            self._enter("make_directory", path=where.path), "make_directory", **where.model_dump()
+        )
+
+    def _entry(self, sandbox: Sandbox, operation: str, **arguments: Any) -> Response:
+        with guest.as_refusals():
+            return Response(vars(guest.checked(FileEntry, _ask(guest.call, sandbox, operation, **arguments))))
+
+    @_documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
+    @action(["GET"], detail=True)
+    def logs(self, request: Request, id: str) -> StreamingHttpResponse:
+        """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""
+        options, sandbox = query(LogQuery, request), self.sandbox()
+        if sandbox.node is None:
+            raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state} and on no node.", code="not_running")
+        stream, _ = _ask(guest.begin, sandbox, "logs", **options.model_dump())
+        return _streamed(guest.output_until_done(stream), "text/plain; charset=utf-8")

@@ -1,0 +1,125 @@
+from typing import Annotated
+
+import django_filters
+from asgiref.sync import async_to_sync
+from django.db.models import QuerySet
+from drf_spectacular.utils import OpenApiParameter, extend_schema
+from pydantic import BaseModel, Field
+from rest_framework import mixins
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.api import InProject
+from apps.common.errors import parse
+from apps.common.filters import SelectorFilter
+from apps.common.rest import query
+from apps.common.schema import parameters
+from apps.sandboxes.actions import requests
+from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
+from apps.sandboxes.lookup import wait_until
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
+from apps.sandboxes.states import State
+from cubespec.requests import Extension, LabelChange, NewSandbox
+
+IDEMPOTENCY_KEY = OpenApiParameter(
+    "Idempotency-Key", str, "header", description="A retry with the same key and body gets the same sandbox."
+)
+
+
+class Patience(BaseModel):
+    timeout: Annotated[float, Field(ge=0, le=600, description="Seconds to wait at most.")] = 60
+
+
+class CreateOptions(Patience):
+    wait: bool = Field(default=False, description="Answer once it has started, or failed to.")
+
+
+class ReadOptions(Patience):
+    after_version: int | None = Field(default=None, description="Answer once its version is above this.")
+
+
+class DeleteOptions(Patience):
+    wait: bool = Field(default=False, description="Answer once it is gone.")
+    force: bool = Field(default=False, description="Do not wait for a node that is not ready.")
+
+
+class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
+    state = django_filters.MultipleChoiceFilter(
+        choices=State.choices, distinct=False, label="Deleted ones are listed only when asked for."
+    )
+    project = django_filters.CharFilter("project__name")
+    template = django_filters.CharFilter("template__name")
+    node = django_filters.CharFilter("node__name")
+    selector = SelectorFilter()
+
+    class Meta:
+        model = Sandbox
+        fields = ["name", "scheduler_name", "priority_class"]
+
+
+class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
+    queryset = Sandbox.objects.select_related("project", "template", "node")
+    serializer_class = SandboxSerializer
+    filterset_class = SandboxFilter
+
+    def get_queryset(self) -> QuerySet[Sandbox]:
+        visible = super().get_queryset().filter(project__in=self.actor.projects())
+        return visible if self.request.query_params.get("state") else visible.exclude(state=State.DELETED)
+
+    @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(CreateOptions)])
+    def create(self, request: Request) -> Response:
+        """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
+        options, key = query(CreateOptions, request), request.headers.get("Idempotency-Key", "")
+        sandbox, new = requests.create_sandbox(self.actor, parse(NewSandbox, request.data), key)
+        if options.wait:
+            waiting = (State.PENDING, State.STARTING)
+            data = async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in waiting, options.timeout)
+        else:
+            data = SandboxSerializer(sandbox).data
+        headers = {"Location": f"/api/v1/sandboxes/{sandbox.pk}/"} | (
+            {} if new else {"Idempotent-Replayed": "true"}
+        )
+        return Response(data, 201, headers=headers)
+
+    @extend_schema(parameters=[REFERENCE, *parameters(InProject, ReadOptions)])
+    def retrieve(self, request: Request, id: str) -> Response:
+        options, sandbox = query(ReadOptions, request), self.sandbox()
+        if (seen := options.after_version) is None:
+            return Response(SandboxSerializer(sandbox).data)
+        return Response(async_to_sync(wait_until)(sandbox, lambda it: it["version"] > seen, options.timeout))
+
+    @extend_schema(request=LabelChange, parameters=[REFERENCE, *parameters(InProject)])
+    def partial_update(self, request: Request, id: str) -> Response:
+        sandbox = requests.label_sandbox(self.actor, self.sandbox(), parse(LabelChange, request.data))
+        return Response(SandboxSerializer(sandbox).data)
+
+    @extend_schema(
+        parameters=[REFERENCE, *parameters(InProject, DeleteOptions)],
+        responses={202: SandboxSerializer, 204: None},
+    )
+    def destroy(self, request: Request, id: str) -> Response:
+        """204 when it is gone, 202 while its node is still removing it."""
+        options = query(DeleteOptions, request)
+        sandbox = requests.delete_sandbox(self.actor, self.sandbox(), force=options.force)
+        data = SandboxSerializer(sandbox).data
+        if options.wait and sandbox.state != State.DELETED:
+            data = async_to_sync(wait_until)(
+                sandbox, lambda it: it["state"] == State.DELETED, options.timeout
+            )
+        return Response(status=204) if data["state"] == State.DELETED else Response(data, 202)
+
+    @extend_schema(request=Extension, parameters=[REFERENCE, *parameters(InProject)])
+    @action(["POST"], detail=True)
+    def extend(self, request: Request, id: str) -> Response:
+        """Set what is left of its lifetime."""
+        sandbox = requests.extend_sandbox(self.actor, self.sandbox(), parse(Extension, request.data).lifetime)
+        return Response(SandboxSerializer(sandbox).data)
+
+    @extend_schema(parameters=[REFERENCE, *parameters(InProject)], responses=EventSerializer(many=True))
+    @action(["GET"], detail=True, filterset_class=None)
+    def events(self, request: Request, id: str) -> Response:
+        """Its history, which stays for a while after it is deleted."""
+        page = self.paginate_queryset(self.sandbox(deleted_too=True).events.all())
+        return self.get_paginated_response(EventSerializer(page, many=True).data)

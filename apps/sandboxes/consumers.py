@@ -1,0 +1,101 @@
+"""The websocket of an interactive command. docs/api.md describes its messages."""
+
+import asyncio
+import contextlib
+import json
+from typing import Any
+from urllib.parse import parse_qs
+
+from channels.db import database_sync_to_async
+from channels.generic.websocket import AsyncWebsocketConsumer
+
+from apps.accounts.actors import Actor
+from apps.accounts.api import InProject
+from apps.accounts.sockets import identify
+from apps.common.errors import Invalid, Refusal, parse
+from apps.common.rest import read_json
+from apps.sandboxes import guest
+from apps.sandboxes.actions.requests import enter_sandbox
+from apps.sandboxes.lookup import find_sandbox
+from apps.sandboxes.models import Sandbox
+from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
+from cubespec.streams import Kind, Stream, StreamError
+
+CALLER_EVENTS: dict[str, type[Input]] = {"end_input": Input, "signal": Signal, "resize": TerminalSize}
+
+
+class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
+    channel_layer_alias = "none"
+    _stream: Stream | None = None
+    _relay: asyncio.Task[None] | None = None
+    _ended = False
+
+    async def connect(self) -> None:
+        await (self.accept() if await identify(self.scope) else self.close())
+
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
+        if self._ended:
+            return
+        try:
+            if self._stream is None:
+                await self._start(parse(InteractiveExecution, read_json(text_data or "null")))
+            else:
+                with contextlib.suppress(StreamError):  # The relay tells of the stream's end.
+                    await self._forward(self._stream, text_data, bytes_data)
+        except (Refusal, StreamError) as error:
+            await self._end({"event": "error", "code": error.code, "message": error.message})
+
+    async def _start(self, wish: InteractiveExecution) -> None:
+        if not (actor := await identify(self.scope)):
+            raise Refusal("The credentials are no longer good.", code="not_authenticated")
+        sandbox = await database_sync_to_async(self._enter)(actor, wish)
+        self._stream = await guest.open_stream(sandbox, "exec", **wish.model_dump())
+        self._relay = asyncio.create_task(self._relay_output(self._stream))
+
+    def _enter(self, actor: Actor, wish: InteractiveExecution) -> Sandbox:
+        options = {
+            name: values[-1]
+            for name, values in parse_qs(self.scope["query_string"].decode("latin-1")).items()
+        }
+        sandbox = find_sandbox(
+            actor, self.scope["url_route"]["kwargs"]["reference"], parse(InProject, options).project
+        )
+        enter_sandbox(actor, sandbox, "exec", program=wish.command[0][:200])
+        return sandbox
+
+    async def _forward(self, stream: Stream, text: str | None, data: bytes | None) -> None:
+        if text is None:
+            await stream.send_bytes(Kind.INPUT, data or b"")
+            return
+        event = read_json(text)
+        name = str(event.pop("event", None)) if isinstance(event, dict) else ""
+        if name not in CALLER_EVENTS:
+            raise Invalid({"event": f"expected one of {', '.join(CALLER_EVENTS)}"})
+        await stream.send_event(name, **parse(CALLER_EVENTS[name], event).model_dump())
+
+    async def _relay_output(self, stream: Stream) -> None:
+        with contextlib.suppress(OSError):  # The caller has left.
+            try:
+                while True:
+                    kind, payload = await stream.receive()
+                    if kind in guest.OUTPUT_NAMES:
+                        await self.send(bytes_data=bytes([kind]) + payload)
+                    elif (event := guest.checked_exec_event(payload))["event"] == "exit":
+                        return await self._end(event)
+                    else:
+                        await self.send(json.dumps(event))
+            except StreamError as error:
+                await self._end(error.as_event())
+
+    async def _end(self, event: dict[str, Any]) -> None:
+        if not self._ended:
+            self._ended = True
+            if self._stream:
+                self._stream.close()
+            await self.send(json.dumps(event), close=True)
+
+    async def disconnect(self, code: int) -> None:
+        self._ended = True
+        if self._stream and self._relay:
+            self._relay.cancel()
+            self._stream.close()

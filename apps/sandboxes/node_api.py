@@ -1,0 +1,66 @@
+"""The routes that nodes call."""
+
+from django.conf import settings
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.common.errors import parse
+from apps.nodes import actions as node_actions
+from apps.nodes.authentication import NodeView
+from apps.sandboxes.actions import reports
+from apps.sandboxes.actions.catalog import BASE_TEMPLATE
+from apps.sandboxes.models import Template
+from apps.sandboxes.states import State
+from cubespec import messages
+from cubespec.messages import Goal
+
+GOALS: dict[str, Goal] = {
+    State.STARTING: Goal.START,
+    State.RUNNING: Goal.RUN,
+    State.TERMINATING: Goal.STOP,
+    State.SUCCEEDED: Goal.KEEP_LOGS,
+    State.FAILED: Goal.KEEP_LOGS,
+}
+
+
+def _answer(message: messages.Message) -> Response:
+    return Response(message.model_dump(mode="json"))
+
+
+class RegistrationView(NodeView):
+    def post(self, request: Request) -> Response:
+        node_actions.register(self.node, parse(messages.Registration, request.data))
+        prepare = [template.spec for template in Template.objects.filter(name=BASE_TEMPLATE)]
+        return _answer(
+            messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
+        )
+
+
+class HeartbeatView(NodeView):
+    def post(self, request: Request) -> Response:
+        node_actions.record_heartbeat(self.node, parse(messages.Heartbeat, request.data))
+        bound = (
+            self.node.sandboxes.filter(state__in=GOALS).order_by().values_list("id", "generation", "state")
+        )
+        assignments = [
+            messages.Assignment(id=pk, generation=number, goal=GOALS[state]) for pk, number, state in bound
+        ]
+        return _answer(messages.HeartbeatReply(assignments=assignments))
+
+
+class OrderView(NodeView):
+    def get(self, request: Request, sandbox_id: str) -> Response:
+        sandbox = (
+            self.node.sandboxes.select_related("template").filter(pk=sandbox_id, state__in=GOALS).first()
+        )
+        if sandbox is None:
+            return Response(status=204)
+        copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields}
+        spec = messages.SandboxSpec(**copied | {"template": sandbox.template.spec})
+        return _answer(
+            messages.Order(id=sandbox.pk, generation=sandbox.generation, goal=GOALS[sandbox.state], spec=spec)
+        )
+
+    def post(self, request: Request, sandbox_id: str) -> Response:
+        reports.record_report(self.node, sandbox_id, parse(messages.Report, request.data))
+        return Response(status=204)

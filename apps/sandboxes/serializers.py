@@ -1,0 +1,108 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema_field
+from rest_framework import serializers
+
+from apps.nodes.serializers import ResourcesField, SnapshotSerializer, TextMapField
+from apps.sandboxes.models import Event, PriorityClass, Sandbox, Template
+from cubespec.requests import Placement
+
+
+@extend_schema_field(Placement)
+class PlacementField(serializers.ReadOnlyField):
+    pass
+
+
+class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
+    project = serializers.CharField(source="project.name")
+    template = serializers.CharField(source="template.name")
+    node = serializers.CharField(source="node.name", allow_null=True)
+    labels = TextMapField()
+    command = serializers.ListField(child=serializers.CharField())
+    env = TextMapField()
+    requests = ResourcesField()
+    limits = ResourcesField()
+    placement = PlacementField()
+
+    class Meta:
+        model = Sandbox
+        fields = read_only_fields = [
+            "id",
+            "name",
+            "project",
+            "labels",
+            "version",
+            "state",
+            "reason",
+            "message",
+            "suggestion",
+            "exit_code",
+            "node",
+            "nominated_node",
+            "generation",
+            "address",
+            "template",
+            "command",
+            "env",
+            "user",
+            "workdir",
+            "requests",
+            "limits",
+            "lifetime",
+            "placement",
+            "scheduler_name",
+            "priority_class",
+            "priority",
+            "preemption_policy",
+            "created_by",
+            "created_at",
+            "started_at",
+            "expires_at",
+            "ended_at",
+        ]
+
+
+class EventSerializer(serializers.ModelSerializer[Event]):
+    sandbox = serializers.CharField(source="sandbox_id")
+    sandbox_name = serializers.CharField(source="sandbox.name")
+    project = serializers.CharField(source="sandbox.project.name")
+
+    class Meta:
+        model = Event
+        fields = read_only_fields = [
+            "id",
+            "at",
+            "type",
+            "reason",
+            "message",
+            "sandbox",
+            "sandbox_name",
+            "project",
+        ]
+
+
+class NodeSnapshotSerializer(SnapshotSerializer):
+    node = serializers.CharField()
+
+
+class TemplateSerializer(serializers.ModelSerializer[Template]):
+    project = serializers.CharField(source="project.name", allow_null=True)
+    env = TextMapField()
+    requests = ResourcesField()
+    limits = ResourcesField()
+    snapshots = serializers.SerializerMethodField(help_text="Its state on each node, for each size.")
+
+    class Meta:
+        model = Template
+        exclude = ["id"]
+
+    @extend_schema_field(NodeSnapshotSerializer(many=True))
+    def get_snapshots(self, template: Template) -> Any:
+        mine = [snapshot for snapshot in self.context["snapshots"] if snapshot["template"] == template.name]
+        return NodeSnapshotSerializer(mine, many=True).data
+
+
+class PriorityClassSerializer(serializers.ModelSerializer[PriorityClass]):
+    class Meta:
+        model = PriorityClass
+        exclude = ["id"]

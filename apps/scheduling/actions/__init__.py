@@ -1,0 +1,1 @@
+"""Every write that scheduling makes."""

@@ -1,0 +1,53 @@
+from typing import Any
+
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts.api import InProject
+from apps.common.errors import parse
+from apps.common.schema import parameters
+from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.serializers import SandboxSerializer
+from apps.scheduling import privacy
+from apps.scheduling.actions.binding import bind_from_outside
+from apps.scheduling.models import Decision
+from apps.scheduling.requests import Binding
+from apps.scheduling.view import shared_view
+
+
+class DecisionSerializer(serializers.ModelSerializer[Decision]):
+    explanation = serializers.SerializerMethodField(help_text="docs/scheduling.md describes it.")
+
+    class Meta:
+        model = Decision
+        fields = ["at", "generation", "outcome", "explanation"]
+
+    def get_explanation(self, decision: Decision) -> dict[str, Any]:
+        return privacy.redact(decision.explanation, self.context["projects"])
+
+
+class SandboxSchedulingViewSet(SandboxRoutes):
+    queryset = Sandbox.objects.none()
+
+    @extend_schema(parameters=[REFERENCE, *parameters(InProject)], responses=DecisionSerializer(many=True))
+    @action(["GET"], detail=True)
+    def decisions(self, request: Request, id: str) -> Response:
+        """Why it is where it is, or why it waits. The newest decision comes last."""
+        page = self.paginate_queryset(self.sandbox(deleted_too=True).decisions.all())
+        context = {"projects": privacy.visible_projects(self.actor)}
+        return self.get_paginated_response(DecisionSerializer(page, many=True, context=context).data)
+
+    @extend_schema(
+        parameters=[REFERENCE, *parameters(InProject)], request=Binding, responses=SandboxSerializer
+    )
+    @action(["POST"], detail=True)
+    def binding(self, request: Request, id: str) -> Response:
+        """For an outside scheduler: place a pending sandbox whose `scheduler_name` names no profile."""
+        sandbox = bind_from_outside(
+            self.actor, shared_view, self.sandbox(), parse(Binding, request.data).node
+        )
+        return Response(SandboxSerializer(sandbox).data)

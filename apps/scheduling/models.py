@@ -1,0 +1,63 @@
+from django.db import models
+from django.utils import timezone
+
+from apps.accounts.models import Project
+from apps.sandboxes.models import Sandbox
+
+
+class Profile(models.Model):
+    """Weights and plugins that sandboxes choose by `scheduler_name`."""
+
+    name = models.CharField(max_length=253, unique=True)
+    spec = models.JSONField(default=dict, blank=True)
+
+    class Meta:
+        ordering = ["name"]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class DisruptionBudget(models.Model):
+    """How many of a group of sandboxes the cluster should leave running."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="budgets")
+    name = models.CharField(max_length=253)
+    selector = models.JSONField(default=dict, blank=True)
+    min_available = models.JSONField(null=True, blank=True, help_text='A count, or a share such as "50%".')
+    max_unavailable = models.JSONField(null=True, blank=True, help_text='A count, or a share such as "50%".')
+
+    class Meta:
+        ordering = ["name", "id"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_budget_a_name")]
+
+    def __str__(self) -> str:
+        return self.name
+
+
+class Decision(models.Model):
+    """The newest decision of each outcome, for each of a sandbox's last few placements."""
+
+    sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="decisions")
+    generation = models.PositiveIntegerField(help_text="Of the placement that it made, or looked for.")
+    outcome = models.CharField(max_length=24)
+    at = models.DateTimeField(default=timezone.now)
+    explanation = models.JSONField()
+
+    class Meta:
+        ordering = ["at", "id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["sandbox", "generation", "outcome"], name="one_decision_an_outcome"
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.outcome} for {self.sandbox_id}"
+
+
+class BindingLock(models.Model):
+    """One row, locked by whoever binds. Rules between sandboxes span nodes, so node locks are not enough."""
+
+    def __str__(self) -> str:
+        return "the binding lock"

@@ -1,0 +1,127 @@
+"""One pass over the queue: plan on the view, then commit in one short transaction that checks again."""
+
+import logging
+from dataclasses import dataclass, replace
+from random import Random
+
+from apps.sandboxes.actions.placing import Wait
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
+from apps.scheduling import engine
+from apps.scheduling.actions.binding import Plan, commit
+from apps.scheduling.engine import Outcome
+from apps.scheduling.view import ClusterView
+from apps.scheduling.workloads import RELATED, as_workload
+
+PASS_SIZE = 500
+WAITING_REASONS = {
+    Outcome.UNSCHEDULABLE: "Unschedulable",
+    Outcome.THROTTLED: "Throttled",
+    Outcome.PREEMPT: "Preempting",
+    Outcome.AWAITING_VICTIMS: "Preempting",
+}
+
+log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class Attempt:
+    number: int
+    epoch: object
+    version: int
+
+
+class Scheduler:
+    """Remembers what it has tried, so that a sandbox is tried again only after something has changed."""
+
+    def __init__(self, view: ClusterView, *, pass_size: int = PASS_SIZE, seed: int | None = None) -> None:
+        self._view = view
+        self._pass_size = pass_size
+        self._rng = Random(seed)
+        self._attempts: dict[str, Attempt] = {}
+        self._passes = 0
+
+    def run_pass(self) -> bool:
+        """Returns whether another pass has work."""
+        with self._view.fresh():
+            self._passes += 1
+            epoch = self._view.epoch
+            due = self._due()
+            if not due:
+                return False
+            plans = self._plan(self._select(due))
+            for sandbox in commit(self._view, plans):
+                self._attempts[sandbox.pk] = Attempt(self._passes, epoch, sandbox.version)
+            return True
+
+    def _due(self) -> list[str]:
+        """In the queue's order: by priority, then by age."""
+        queue = Sandbox.objects.filter(state=State.PENDING).order_by("-priority", "created_at")
+        versions = dict(queue.values_list("pk", "version"))
+        self._attempts = {pk: attempt for pk, attempt in self._attempts.items() if pk in versions}
+        return [
+            pk
+            for pk, version in versions.items()
+            if not (last := self._attempts.get(pk))
+            or (last.epoch, last.version) != (self._view.epoch, version)
+        ]
+
+    def _select(self, due: list[str]) -> list[Sandbox]:
+        """The head of the queue, and some of those longest untried, whom a hopeless head would starve."""
+        head, rest = due[: self._pass_size], due[self._pass_size :]
+        if any(pk in self._attempts for pk in head):
+            rest.sort(key=lambda pk: self._attempts[pk].number if pk in self._attempts else 0)
+            head += rest[: self._pass_size]
+        chosen = Sandbox.objects.filter(pk__in=head, state=State.PENDING).order_by("-priority", "created_at")
+        return list(chosen.select_related(*RELATED))
+
+    def _plan(self, sandboxes: list[Sandbox]) -> list[Plan]:
+        """A preemption ends the pass, so that what follows is planned on its result."""
+        cluster, plans = self._view.cluster, []
+        refused: dict[object, Plan] = {}
+        with cluster.trial():
+            for sandbox in sandboxes:
+                try:
+                    plan = self._plan_one(sandbox, refused)
+                except Exception:  # One bad row must not wedge the queue.
+                    log.exception("Cannot schedule sandbox %s", sandbox.pk)
+                    plan = Plan(
+                        sandbox, wait=Wait("Unschedulable", "The scheduler failed on it; its log says why.")
+                    )
+                plans.append(plan)
+                if plan.decision and plan.decision.outcome is Outcome.PREEMPT:
+                    break
+        return plans
+
+    def _plan_one(self, sandbox: Sandbox, refused: dict[object, Plan]) -> Plan:
+        cluster = self._view.cluster
+        if not (profile := self._view.profiles.get(sandbox.scheduler_name)):
+            message = f"No profile is named {sandbox.scheduler_name}, so it waits for an outside scheduler to bind it."
+            return Plan(sandbox, wait=Wait("OutsideScheduler", message))
+        workload = as_workload(sandbox)
+        # Until the view changes, sandboxes that differ only in name get the same answer.
+        kind = repr(replace(workload, key="", name=""))
+        if not workload.nominated_node and (same := refused.get(kind)):
+            return replace(same, sandbox=sandbox)
+
+        decision = engine.decide(cluster, workload, profile, rng=self._rng, explain=True)
+        if decision.outcome is Outcome.PREEMPT:
+            self._view.load_budgets()
+            decision = engine.decide(cluster, workload, profile, rng=self._rng, explain=True)
+        if decision.node:
+            cluster.bind(workload, decision.node)
+            refused.clear()
+            return Plan(sandbox, decision)
+        if workload.nominated_node and not decision.nominated:
+            cluster.clear_nomination(workload.key)
+            refused.clear()
+        refused[kind] = Plan(sandbox, decision, _wait(decision))
+        return refused[kind]
+
+
+def _wait(decision: engine.Decision) -> Wait:
+    suggestions = (decision.explanation or {}).get("suggestions")
+    suggestion = suggestions[0]["text"] if suggestions else ""
+    return Wait(
+        WAITING_REASONS[decision.outcome], decision.message or "", suggestion, decision.nominated or ""
+    )

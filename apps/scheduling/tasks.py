@@ -1,0 +1,30 @@
+from celery import shared_task
+
+from apps.accounts.actions import prune_audit_log
+from apps.nodes.actions import mark_silent_nodes
+from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
+from apps.scheduling.passes import Scheduler
+from apps.scheduling.view import shared_view
+from apps.scheduling.waking import SCHEDULE_TASK, wake
+
+_scheduler = Scheduler(shared_view)
+
+
+@shared_task(name=SCHEDULE_TASK)
+def schedule() -> None:
+    if _scheduler.run_pass():
+        wake()  # Through the queue, so that sweeps get their turn.
+
+
+@shared_task(name="scheduling.sweep")
+def sweep() -> None:
+    """Acts on time, and makes up for any lost message."""
+    mark_silent_nodes()
+    enforce_deadlines()
+    schedule()
+
+
+@shared_task(name="scheduling.prune")
+def prune() -> None:
+    prune_sandboxes()
+    prune_audit_log()

@@ -1,0 +1,81 @@
+"""Database rows as the engine's plain data."""
+
+import functools
+import json
+from collections.abc import Iterable
+from typing import Any
+
+from apps.nodes.models import Node
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.scheduling import engine
+from cubespec import sizes
+from cubespec.messages import SnapshotState
+from cubespec.placement import Taint
+from cubespec.requests import Placement
+
+# With these, and nothing else, a sandbox becomes a workload without a further query.
+RELATED = ("project", "template", "node")
+
+
+@functools.lru_cache(maxsize=4096)
+def _placement(stored: str) -> Placement:
+    return Placement.model_validate_json(stored)
+
+
+def as_workload(sandbox: Sandbox) -> engine.Workload:
+    placement = _placement(json.dumps(sandbox.placement))
+    template = sandbox.template
+    return engine.Workload(
+        key=sandbox.pk,
+        name=sandbox.name,
+        namespace=sandbox.project.name,
+        labels=sandbox.labels,
+        requests=sandbox.requests,
+        vm_memory=sizes.vm_memory(sandbox.limits),
+        priority=sandbox.priority,
+        preemption_policy=sandbox.preemption_policy,
+        scheduler_name=sandbox.scheduler_name,
+        required_node=placement.node_name,
+        node_selector=placement.node_selector,
+        affinity=placement.affinity,
+        tolerations=placement.tolerations,
+        spread=placement.topology_spread_constraints,
+        host_ports=placement.host_ports,
+        template=template.name,
+        architecture=template.architecture,
+        accelerators=(template.accelerator,) if template.accelerator else (),
+        avoid_nodes=frozenset(sandbox.avoided_nodes),
+        node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
+        nominated_node=sandbox.nominated_node or None,
+        starting=sandbox.state == State.STARTING,
+        terminating=sandbox.state == State.TERMINATING,
+        start_time=sandbox.started_at.timestamp() if sandbox.started_at else None,
+    )
+
+
+def _cached_templates(snapshots: Iterable[dict[str, Any]]) -> dict[str, int]:
+    ready = sorted(
+        (it["stored_bytes"], it["template"]) for it in snapshots if it["state"] == SnapshotState.READY
+    )
+    return {template: size for size, template in ready}
+
+
+def as_engine_node(node: Node) -> engine.Node:
+    return engine.Node(
+        name=node.name,
+        labels=node.labels,
+        taints=tuple(
+            Taint.model_validate({"key": it.key, "value": it.value, "effect": it.effect})
+            for it in node.taints.all()
+        ),
+        allocatable=node.allocatable,
+        ready=node.ready,
+        cordoned=node.cordoned,
+        architecture=node.architecture,
+        accelerator=node.accelerator,
+        templates=_cached_templates(node.snapshots),
+        usage=node.usage,
+        max_starting=node.max_starts,
+        max_vm_memory=node.vm_memory_cap,
+    )

@@ -1,0 +1,74 @@
+"""From the initramfs to the sandbox's root: the template's image under a writable disk."""
+
+import os
+import shutil
+import time
+from pathlib import Path
+
+from cubenode.guest import linux
+from cubenode.guest.linux import MS_MOVE, MS_NOATIME, MS_NODEV, MS_NOSUID, MS_RDONLY, mount
+
+IMAGE_SERIAL = "cubeweb-image"
+DISK_SERIAL = "cubeweb-disk"
+PORT_NAME = "cubeweb.agent"
+WORKLOAD_CGROUP = Path("/sys/fs/cgroup/workload")
+
+
+def find_device(pattern: str, wanted: str) -> str:
+    """The device whose attribute under /sys has this value. Probing order is not fixed."""
+    deadline = time.monotonic() + 10
+    while time.monotonic() < deadline:
+        for attribute in Path("/sys").glob(pattern):
+            if attribute.read_text().strip() == wanted:
+                return f"/dev/{attribute.parent.name}"
+        time.sleep(0.01)
+    raise OSError(f"the VM has no device named {wanted}")
+
+
+def _mount_new(source: str, target: str, kind: str, flags: int = 0, options: str = "") -> None:
+    os.makedirs(target, exist_ok=True)
+    mount(source, target, kind, flags, options)
+
+
+def load_drivers() -> None:
+    _mount_new("proc", "/proc", "proc", MS_NOSUID | MS_NODEV)
+    _mount_new("sysfs", "/sys", "sysfs", MS_NOSUID | MS_NODEV)
+    _mount_new("devtmpfs", "/dev", "devtmpfs", MS_NOSUID)
+    for module in sorted(Path("/modules").iterdir()):
+        linux.load_module(module)
+
+
+def enter_root() -> int:
+    """Switch to the sandbox's root, and return a descriptor on the writable disk's file system."""
+    _mount_new(find_device("block/vd*/serial", IMAGE_SERIAL), "/image", "squashfs", MS_RDONLY)
+    _mount_new(find_device("block/vd*/serial", DISK_SERIAL), "/disk", "ext4", MS_NOATIME, "noinit_itable")
+    for folder in ("/disk/upper", "/disk/work"):
+        os.makedirs(folder, exist_ok=True)
+    layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+    _mount_new("overlay", "/sandbox", "overlay", 0, layers)
+    disk = os.open("/disk", os.O_RDONLY | os.O_DIRECTORY)
+
+    for folder in ("/proc", "/sys", "/dev"):
+        _mount_new(folder, f"/sandbox{folder}", "", MS_MOVE)
+    # Everything is imported by now, and the initramfs cannot be paged out.
+    for folder in ("/modules", "/usr", "/lib"):
+        shutil.rmtree(folder)
+    os.chdir("/sandbox")
+    mount(".", "/", "", MS_MOVE)
+    os.chroot(".")
+    os.chdir("/")
+    _furnish()
+    return disk
+
+
+def _furnish() -> None:
+    _mount_new("devpts", "/dev/pts", "devpts", MS_NOSUID, "gid=5,mode=620,ptmxmode=666")
+    _mount_new("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777")
+    os.symlink("/proc/self/fd", "/dev/fd")
+    for number, name in enumerate(("stdin", "stdout", "stderr")):
+        os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
+    for device in ("/dev/fuse", "/dev/net/tun"):
+        os.chmod(device, 0o666)
+    mount("cgroup2", "/sys/fs/cgroup", "cgroup2", MS_NOSUID | MS_NODEV, "favordynmods")
+    (WORKLOAD_CGROUP.parent / "cgroup.subtree_control").write_text("+cpu +memory +pids")
+    WORKLOAD_CGROUP.mkdir()

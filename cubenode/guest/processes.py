@@ -1,0 +1,238 @@
+"""Starting, signalling and reaping the workload's processes."""
+
+import asyncio
+import contextlib
+import errno
+import fcntl
+import os
+import resource
+import struct
+import subprocess
+import termios
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass, field
+
+from cubenode.guest.boot import WORKLOAD_CGROUP
+from cubenode.guest.users import User, find_user
+from cubespec.streams import CHUNK, Event, Kind, StreamError
+
+DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+PIPE_CAPACITY = 1 << 20
+OPEN_FILES = 65536
+END_OF_TRANSMISSION = b"\x04"
+
+Send = Callable[[Kind, bytes], Awaitable[None]]
+
+
+@dataclass
+class Defaults:
+    """What a command or a file operation gets unless it says otherwise."""
+
+    user: str = "root"
+    workdir: str = ""
+    env: dict[str, str] = field(default_factory=dict)
+
+    def account(self, request: Event) -> User:
+        return find_user(request.get("user") or self.user)
+
+    def resolve(self, path: str, user: User) -> str:
+        if path == "~" or path.startswith("~/"):
+            return user.home + path[1:]
+        return os.path.join(self.workdir or user.home, path)
+
+
+class CannotStart(StreamError):
+    def __init__(self, program: str, error: OSError) -> None:
+        missing = error.errno == errno.ENOENT
+        super().__init__(
+            "command_not_found" if missing else "cannot_execute",
+            f"{program}: {'command not found' if missing else error.strerror}",
+        )
+
+
+async def _until_ready(descriptor: int, *, writing: bool, unless: "asyncio.Future[int]") -> None:
+    loop = asyncio.get_running_loop()
+    add, remove = (loop.add_writer, loop.remove_writer) if writing else (loop.add_reader, loop.remove_reader)
+    ready = asyncio.Event()
+
+    def wake(_: object = None) -> None:
+        ready.set()
+
+    add(descriptor, wake)
+    unless.add_done_callback(wake)
+    try:
+        await ready.wait()
+    finally:
+        remove(descriptor)
+        unless.remove_done_callback(wake)
+
+
+def _read(descriptor: int) -> bytes | None:
+    """Some output, b"" at its end, or None when there is none yet."""
+    try:
+        return os.read(descriptor, CHUNK)
+    except BlockingIOError:
+        return None
+    except OSError:  # A terminal ends with EIO.
+        return b""
+
+
+def _discard(descriptor: int) -> None:
+    """Keep reading, so that a child left in the background does not die of a broken pipe."""
+    loop = asyncio.get_running_loop()
+
+    def drop() -> None:
+        if _read(descriptor) == b"":
+            loop.remove_reader(descriptor)
+            os.close(descriptor)
+
+    loop.add_reader(descriptor, drop)
+
+
+def _set_size(terminal: int, size: Event) -> None:
+    fcntl.ioctl(terminal, termios.TIOCSWINSZ, struct.pack("HHHH", size["rows"], size["columns"], 0, 0))
+
+
+class Process:
+    """A command in a session of its own, and the agent's ends of its pipes or terminal."""
+
+    def __init__(self, request: Event, defaults: Defaults, *, one_output: bool) -> None:
+        user = defaults.account(request)
+        workdir = defaults.resolve(request.get("workdir") or ".", user)
+        if not os.path.isdir(workdir):
+            raise StreamError("invalid", f"The working folder {os.path.normpath(workdir)} does not exist.")
+        self.command: list[str] = request["command"]
+        self.user = user.name
+        self._terminal = bool(request.get("tty"))
+        env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
+        env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self._terminal else {})
+        env |= defaults.env | request.get("env", {})
+
+        theirs = self._open_terminal(request["tty"]) if self._terminal else self._open_pipes(one_output)
+        ours = [self._input, *self._outputs.values()]
+        try:
+            for descriptor in theirs:
+                os.fchown(descriptor, user.uid, user.gid)  # Or `> /dev/stderr` would be refused.
+            self._child = subprocess.Popen(
+                self.command,
+                stdin=theirs[0],
+                stdout=theirs[1],
+                stderr=theirs[-1],
+                cwd=workdir,
+                env=env,
+                start_new_session=True,
+                preexec_fn=lambda: self._become(user),
+            )
+        except OSError as error:
+            for descriptor in ours:
+                os.close(descriptor)
+            raise CannotStart(self.command[0], error) from None
+        finally:
+            for descriptor in set(theirs):
+                os.close(descriptor)
+        for descriptor in ours:
+            os.set_blocking(descriptor, False)
+        self.pid = self._child.pid
+        self.exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+
+    def _open_terminal(self, size: Event) -> list[int]:
+        self._input, theirs = os.openpty()
+        _set_size(self._input, size)
+        self._outputs = {Kind.OUTPUT: os.dup(self._input)}
+        return [theirs, theirs]
+
+    def _open_pipes(self, one_output: bool) -> list[int]:
+        their_input, self._input = os.pipe()
+        kinds = [Kind.OUTPUT] if one_output else [Kind.OUTPUT, Kind.ERROR_OUTPUT]
+        pipes = {kind: os.pipe() for kind in kinds}
+        self._outputs = {kind: ours for kind, (ours, _) in pipes.items()}
+        if one_output:  # The log's pipe is its only buffer while the node's worker restarts.
+            fcntl.fcntl(self._outputs[Kind.OUTPUT], fcntl.F_SETPIPE_SZ, PIPE_CAPACITY)
+        return [their_input, *(theirs for _, theirs in pipes.values())]
+
+    def _become(self, user: User) -> None:
+        procs = os.open(WORKLOAD_CGROUP / "cgroup.procs", os.O_WRONLY)
+        os.write(procs, b"0")
+        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+        if self._terminal:
+            fcntl.ioctl(0, termios.TIOCSCTTY, 0)
+        os.setgroups(user.groups)
+        os.setgid(user.gid)
+        os.setuid(user.uid)
+
+    def reaped(self, wait_status: int) -> None:
+        code = self._child.returncode = os.waitstatus_to_exitcode(wait_status)
+        self.exit_code.set_result(code if code >= 0 else 128 - code)
+
+    def signal(self, number: int) -> None:
+        if not self.exit_code.done():
+            with contextlib.suppress(ProcessLookupError):
+                os.killpg(self.pid, number)
+
+    def resize(self, size: Event) -> None:
+        if self._terminal:
+            _set_size(self._input, size)
+
+    async def write(self, data: bytes) -> None:
+        """Input for a command that has stopped reading it is dropped, as in a shell's pipeline."""
+        rest = memoryview(data)
+        while rest and self._input >= 0 and not self.exit_code.done():
+            try:
+                rest = rest[os.write(self._input, rest) :]
+            except BlockingIOError:
+                await _until_ready(self._input, writing=True, unless=self.exit_code)
+            except OSError:
+                return
+
+    async def end_input(self) -> None:
+        if self._terminal:
+            await self.write(END_OF_TRANSMISSION)
+        else:
+            self._close_input()
+
+    def _close_input(self) -> None:
+        if self._input >= 0:
+            os.close(self._input)
+            self._input = -1
+
+    async def relay_output(self, send: Send) -> int:
+        """Send all that the command writes until it exits, and return its exit code."""
+        async with asyncio.TaskGroup() as group:
+            for kind, descriptor in self._outputs.items():
+                group.create_task(self._relay(descriptor, kind, send))
+        return await asyncio.shield(self.exit_code)
+
+    async def _relay(self, descriptor: int, kind: Kind, send: Send) -> None:
+        # Children in the background may hold the pipe for ever, so the exit ends the output, not EOF.
+        left_after_exit = PIPE_CAPACITY
+        while left_after_exit > 0 and (data := _read(descriptor)) != b"":
+            if data:
+                left_after_exit -= len(data) if self.exit_code.done() else 0
+                await send(kind, data)
+            elif self.exit_code.done():
+                return
+            else:
+                await _until_ready(descriptor, writing=False, unless=self.exit_code)
+
+    def release(self) -> None:
+        self._close_input()
+        for descriptor in self._outputs.values():
+            _discard(descriptor)
+
+
+class ProcessTable:
+    def __init__(self, defaults: Defaults) -> None:
+        self._defaults = defaults
+        self.running: dict[int, Process] = {}
+
+    def start(self, request: Event, *, one_output: bool = False) -> Process:
+        process = Process(request, self._defaults, one_output=one_output)
+        self.running[process.pid] = process
+        return process
+
+    def reap(self) -> None:
+        """Process 1 inherits every orphan, so it waits for any child."""
+        with contextlib.suppress(ChildProcessError):
+            while (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                if process := self.running.pop(ended[0], None):
+                    process.reaped(ended[1])

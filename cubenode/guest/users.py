@@ -1,0 +1,34 @@
+"""Accounts of the sandbox's image, read from its own files: its C library may not be the agent's."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from cubespec.streams import StreamError
+
+
+@dataclass(frozen=True)
+class User:
+    name: str
+    uid: int
+    gid: int
+    groups: list[int]
+    home: str
+    shell: str
+
+
+def _rows(path: str, width: int) -> list[list[str]]:
+    try:
+        lines = Path(path).read_text(errors="replace").splitlines()
+    except FileNotFoundError:
+        return []
+    return [row for line in lines if len(row := line.split(":")) == width and row[2].isdecimal()]
+
+
+def find_user(name_or_id: str) -> User:
+    for name, _, uid, gid, _, home, shell in _rows("/etc/passwd", 7):
+        if name_or_id in (name, uid) and gid.isdecimal():
+            groups = [int(row[2]) for row in _rows("/etc/group", 4) if name in row[3].split(",")]
+            return User(name, int(uid), int(gid), [int(gid), *groups], home or "/", shell or "/bin/sh")
+    if name_or_id in ("root", "0"):
+        return User("root", 0, 0, [0], "/", "/bin/sh")
+    raise StreamError("invalid", f"The sandbox has no user named {name_or_id!r}.")

@@ -1,0 +1,46 @@
+"""The root file system of the `base` template."""
+
+import subprocess
+from pathlib import Path
+
+from cubenode import programs
+from cubenode.errors import NodeError
+from cubenode.images import debian
+from cubenode.images.cache import Progress, cached
+
+PACKAGES = (
+    "bash ca-certificates curl git iproute2 less netbase procps python-is-python3 python3 python3-pip "
+    "python3-venv sudo"
+)
+CUSTOMIZE = """
+chroot "$1" useradd --create-home --shell /bin/bash --groups sudo user
+echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > "$1/etc/sudoers.d/user"
+chmod 0440 "$1/etc/sudoers.d/user"
+printf '[global]\\nbreak-system-packages = true\\n' > "$1/etc/pip.conf"
+rm -f "$1/etc/hostname" "$1/etc/resolv.conf"
+"""
+OPTIONS = (
+    "--variant=apt",
+    f"--include={PACKAGES}",
+    "--dpkgopt=path-exclude=/usr/share/doc/*",
+    "--dpkgopt=path-include=/usr/share/doc/*/copyright",
+    "--dpkgopt=path-exclude=/usr/share/locale/*",
+    f"--customize-hook=set -e{CUSTOMIZE}",
+)
+# LZ4 and small blocks keep reads cheap for the guest, emulated or not.
+SQUASHFS_OPTIONS = ("--quiet", "--compressor=lz4", "--block-size=65536", "--exportable")
+
+
+def build(cache: Path, progress: Progress) -> Path:
+    def make(folder: Path) -> None:
+        archive = folder / "root.tar"
+        debian.bootstrap(archive, OPTIONS, lambda step: progress(f"Building the base image: {step}"))
+        progress("Building the base image: packing")
+        with archive.open("rb") as source:
+            command = [programs.find("tar2sqfs"), *SQUASHFS_OPTIONS, str(folder / "root.squashfs")]
+            result = subprocess.run(command, stdin=source, capture_output=True, text=True)
+        if result.returncode:
+            raise NodeError(f"tar2sqfs failed: {result.stderr[-1000:]}")
+        archive.unlink()
+
+    return cached(cache, "base", (debian.SUITE, OPTIONS, SQUASHFS_OPTIONS), make) / "root.squashfs"

@@ -1,0 +1,32 @@
+"""Where things are, as seen from inside a node's enclosure.
+
+The node's folders are mounted at these short, fixed paths, so a state folder may be of any length, hold any
+character, and lie under a folder that QEMU's users cannot enter.
+"""
+
+from pathlib import Path
+
+NOBODY = 65534
+
+ROOT = Path("/run/cubeweb")
+CACHE = ROOT / "cache"
+SOCKETS = ROOT / "sockets"
+STATE = ROOT / "state"
+LIBVIRT = ROOT / "libvirt"
+
+CONFIG = STATE / "config.json"
+IMAGES = STATE / "images"
+SNAPSHOTS = STATE / "snapshots"
+SANDBOXES = STATE / "sandboxes"
+SCRATCH = STATE / "scratch"
+
+
+def image(name: str) -> Path:
+    return IMAGES / f"{name}.squashfs"
+
+
+def make_folder(path: Path) -> Path:
+    """QEMU's users may pass through, but not list or change."""
+    path.mkdir(exist_ok=True)
+    path.chmod(0o711)
+    return path

@@ -1,0 +1,117 @@
+"""A routed tap for each VM, in the node's own network namespace."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from ipaddress import IPv4Network
+from pathlib import Path
+
+from pyroute2 import IPRoute, NetlinkError
+
+from cubenode import programs
+from cubenode.errors import NodeError
+from cubenode.threads import finish
+
+GUESTS = IPv4Network("10.210.0.0/16")
+GATEWAY = GUESTS[1]
+TAP_PREFIX = "cw"
+SLOTS = range(2, GUESTS.num_addresses - 1)
+RT_SCOPE_LINK = 253
+
+# Replaces the table in one transaction, so there is no moment without it.
+RULES = f"""
+table inet cubeweb
+delete table inet cubeweb
+table inet cubeweb {{
+    chain input {{
+        type filter hook input priority filter
+        iifname "{TAP_PREFIX}*" counter drop
+    }}
+    chain forward {{
+        type filter hook forward priority filter
+        iifname "{TAP_PREFIX}*" counter drop
+        oifname "{TAP_PREFIX}*" counter drop
+    }}
+}}
+"""
+
+
+def _install_rules() -> None:
+    # An ordinary user's worker passes its capability on to nft alone.
+    raised = [] if os.geteuid() == 0 else ["--ambient-caps=+net_admin"]
+    programs.run("setpriv", *raised, programs.find("nft"), "-f", "-", stdin=RULES)
+
+
+@dataclass(frozen=True)
+class Slot:
+    """A VM's number on its node, which gives it its tap, addresses and user."""
+
+    number: int
+
+    @property
+    def tap(self) -> str:
+        return f"{TAP_PREFIX}{self.number}"
+
+    @property
+    def address(self) -> str:
+        return str(GUESTS[self.number])
+
+    @property
+    def mac(self) -> str:
+        return "02:cb:" + GUESTS[self.number].packed.hex(":")
+
+    def for_guest(self) -> dict[str, str]:
+        return {
+            "mac": self.mac,
+            "address": self.address,
+            "netmask": str(GUESTS.netmask),
+            "gateway": str(GATEWAY),
+        }
+
+
+class Network:
+    def __init__(self) -> None:
+        # pyroute2's blocking calls need a thread with no event loop, and keep a socket for each thread.
+        self._thread = ThreadPoolExecutor(1, "netlink")
+        self._netlink = self._thread.submit(IPRoute).result()
+        self._taken: set[Slot] = set()
+
+    async def prepare(self, in_use: set[Slot]) -> None:
+        """Install the rules, and remove the taps that no VM uses."""
+        self._taken = set(in_use)
+        await finish(_install_rules)
+        await finish(self._remove_others, {slot.tap for slot in in_use}, executor=self._thread)
+
+    def reserve(self) -> Slot:
+        slot = next(slot for number in SLOTS if (slot := Slot(number)) not in self._taken)
+        self._taken.add(slot)
+        return slot
+
+    async def connect(self, slot: Slot) -> None:
+        try:
+            await finish(self._add, slot, executor=self._thread)
+        except NetlinkError as error:
+            raise NodeError(f"Cannot make the network device {slot.tap}: {error}") from error
+
+    async def release(self, slot: Slot) -> None:
+        await finish(self._remove, slot.tap, executor=self._thread)
+        self._taken.discard(slot)
+
+    def _add(self, slot: Slot) -> None:
+        netlink = self._netlink
+        netlink.link("add", ifname=slot.tap, kind="tuntap", mode="tap", uid=os.geteuid())
+        index = netlink.link_lookup(ifname=slot.tap)[0]
+        if (ipv6 := Path(f"/proc/sys/net/ipv6/conf/{slot.tap}/disable_ipv6")).exists():
+            ipv6.write_text("1")
+        netlink.addr("add", index=index, address=str(GATEWAY), prefixlen=32)
+        netlink.link("set", index=index, state="up")
+        netlink.route("add", dst=f"{slot.address}/32", oif=index, scope=RT_SCOPE_LINK)
+
+    def _remove(self, tap: str) -> None:
+        for index in self._netlink.link_lookup(ifname=tap):
+            self._netlink.link("del", index=index)
+
+    def _remove_others(self, keep: set[str]) -> None:
+        for name in [link.get("ifname") for link in self._netlink.get_links()]:
+            if name.startswith(TAP_PREFIX) and name not in keep:
+                self._remove(name)

@@ -1,0 +1,128 @@
+"""A node from its start to its end: recover, choose an accelerator, register, send heartbeats."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import shutil
+
+from cubenode import layout
+from cubenode.config import NodeConfig
+from cubenode.control import ControlPlane, Unreachable
+from cubenode.errors import NodeError
+from cubenode.gateway import Gateway
+from cubenode.network import Network, Slot
+from cubenode.reconciler import Reconciler, stored_records, vm_memory_cap
+from cubenode.sandbox import Services
+from cubenode.threads import finish
+from cubenode.usage import UsageMeter
+from cubenode.vm import accelerator
+from cubenode.vm.domain import Platform
+from cubenode.vm.hypervisor import Hypervisor
+from cubenode.vm.machine import Host
+from cubenode.vm.snapshots import Snapshots
+from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, TemplateSpec, Welcome
+
+log = logging.getLogger(__name__)
+
+
+class Node:
+    def __init__(self, config: NodeConfig) -> None:
+        self._config = config
+        self._control = ControlPlane(config)
+        self._usage = UsageMeter()
+        self._news = asyncio.Event()
+        self._reconciler: Reconciler | None = None
+
+    def nudge(self, sandbox_id: str) -> None:
+        # Before recovery has ended, the first heartbeat stands in for any nudge.
+        if self._reconciler:
+            self._reconciler.nudge(sandbox_id)
+
+    async def run(self) -> None:
+        """Serve until cancelled, then stop every VM."""
+        config = self._config
+        _prepare_folders(config)
+        records = stored_records()
+        platform = Platform(
+            "tcg", config.guest_cpu, layout.CACHE / config.runtime, layout.CACHE / config.memory_guard
+        )
+        host = Host(await finish(Hypervisor), Network(), platform)
+        await host.network.prepare({Slot(record.slot) for record in records if record.slot})
+        if config.accelerator:
+            choice = accelerator.Choice(accelerator=config.accelerator, reason="it was asked for")
+        else:
+            choice = await accelerator.choose(host)
+        host = dataclasses.replace(
+            host, platform=dataclasses.replace(platform, accelerator=choice.accelerator)
+        )
+
+        snapshots = Snapshots(host, self._news.set)
+        snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
+        reconciler = Reconciler(config, self._control, Services(host, snapshots, self._control.report))
+        await reconciler.recover(records)
+        gateway = Gateway(reconciler.sandboxes)
+        await gateway.listen(layout.SOCKETS / config.gateway_socket)
+        self._reconciler = reconciler
+        try:
+            welcome = await self._register(choice, host.hypervisor.version, gateway.secret)
+            async with asyncio.TaskGroup() as group:
+                for template in welcome.prepare:
+                    group.create_task(_prepare(snapshots, template))
+                await self._send_heartbeats(welcome.heartbeat_seconds, snapshots, reconciler)
+        finally:
+            with contextlib.suppress(Unreachable):
+                await self._control.heartbeat(await self._heartbeat(snapshots, ready=False))
+            await reconciler.shut_down()
+            await snapshots.stop_builds()
+
+    async def _register(self, choice: accelerator.Choice, hypervisor: str, gateway_secret: str) -> Welcome:
+        config = self._config
+        registration = Registration(
+            protocol=PROTOCOL_VERSION,
+            architecture="amd64",
+            accelerator=choice.accelerator,
+            accelerator_reason=choice.reason,
+            hypervisor=hypervisor,
+            labels=config.labels,
+            capacity=config.capacity,
+            allocatable=config.allocatable,
+            vm_memory_cap=vm_memory_cap(config),
+            max_starts=config.max_starts,
+            gateway=f"local:{config.gateway_socket}",
+            gateway_secret=gateway_secret,
+        )
+        while True:
+            try:
+                return await self._control.register(registration)
+            except Unreachable as error:
+                log.warning("Cannot register yet: %s", error)
+                await asyncio.sleep(2)
+
+    async def _heartbeat(self, snapshots: Snapshots, *, ready: bool = True) -> Heartbeat:
+        usage = await asyncio.to_thread(self._usage.measure)
+        return Heartbeat(ready=ready, usage=usage, snapshots=list(snapshots.statuses.values()))
+
+    async def _send_heartbeats(self, seconds: float, snapshots: Snapshots, reconciler: Reconciler) -> None:
+        while True:
+            self._news.clear()
+            try:
+                reply = await self._control.heartbeat(await self._heartbeat(snapshots))
+                reconciler.compare(reply.assignments)
+            except Unreachable as error:
+                log.warning("A heartbeat failed: %s", error)
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(self._news.wait(), seconds)
+
+
+async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:
+    with contextlib.suppress(NodeError):  # The snapshot's status tells of it.
+        await snapshots.get(template, template.limits)
+
+
+def _prepare_folders(config: NodeConfig) -> None:
+    shutil.rmtree(layout.SCRATCH, ignore_errors=True)
+    for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.SCRATCH):
+        layout.make_folder(folder)
+    layout.image("base").unlink(missing_ok=True)
+    layout.image("base").symlink_to(layout.CACHE / config.base_image)

@@ -1,0 +1,173 @@
+"""Brings each sandbox on this node to the state that the control plane's database asks for.
+
+A nudge carries only a hint. The order is fetched afterwards, one at a time for each sandbox, so nudges that
+are lost, doubled or out of order can never bring back an older wish.
+"""
+
+import asyncio
+import logging
+import shutil
+from collections.abc import Iterable
+
+from pydantic import ValidationError
+
+from cubenode import layout
+from cubenode.config import NodeConfig
+from cubenode.control import ControlPlane, Unreachable
+from cubenode.network import Slot
+from cubenode.sandbox import FORMAT, Record, Sandbox, Services
+from cubenode.threads import finish
+from cubespec import sizes
+from cubespec.messages import Assignment, Goal, Order, Outcome, Report
+from cubespec.resources import MEMORY, PODS
+
+log = logging.getLogger(__name__)
+
+
+def vm_memory_cap(config: NodeConfig) -> int:
+    return int(config.allocatable[MEMORY] * config.memory_overcommit)
+
+
+def stored_records() -> list[Record]:
+    """The records that an earlier worker left. A folder without one never had a VM."""
+    records = []
+    for folder in layout.SANDBOXES.iterdir():
+        try:
+            record = Record.model_validate_json((folder / "record.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            shutil.rmtree(folder)
+            continue
+        if record.format > FORMAT:
+            raise SystemExit(f"{folder.name} was stored by a newer CubeWeb. Upgrade this node.")
+        records.append(record)
+    return records
+
+
+class Reconciler:
+    def __init__(self, config: NodeConfig, control: ControlPlane, services: Services) -> None:
+        self._config = config
+        self._control = control
+        self._services = services
+        self._dirty: set[str] = set()
+        self._working: dict[str, asyncio.Task[None]] = {}
+        self._stopping = False
+        self.sandboxes: dict[str, Sandbox] = {}
+
+    async def recover(self, records: Iterable[Record]) -> None:
+        """Adopt the VMs that were running, and destroy every other."""
+        host = self._services.host
+        domains = await finish(host.hypervisor.names)
+        adopted = []
+        for record in records:
+            sandbox = Sandbox(record, self._services)
+            if record.report is None:  # Half started, so it is started again.
+                await sandbox.remove()
+                continue
+            self.sandboxes[record.order.id] = sandbox
+            if not sandbox.ended and sandbox.domain_name in domains:
+                adopted.append(sandbox)
+                continue
+            await sandbox.stop()
+            if not sandbox.ended:
+                message = "The VM was gone when its node started again."
+                sandbox.remember(sandbox.report_of(Outcome.LOST, reason="NodeRestarted", message=message))
+        for stray in domains - {sandbox.domain_name for sandbox in adopted}:
+            await finish(host.hypervisor.destroy, stray)
+        await host.network.prepare({Slot(sandbox.record.slot or 0) for sandbox in adopted})
+        for sandbox in adopted:
+            sandbox.adopt()
+
+    def nudge(self, sandbox_id: str) -> None:
+        if self._stopping:
+            return
+        self._dirty.add(sandbox_id)
+        if sandbox_id not in self._working:
+            self._working[sandbox_id] = asyncio.create_task(self._work(sandbox_id))
+
+    def compare(self, assignments: Iterable[Assignment]) -> None:
+        """Repair whatever a lost nudge or report left different."""
+        wanted = {assignment.id: assignment for assignment in assignments}
+        for sandbox_id in wanted.keys() | self.sandboxes.keys():
+            if not _agree(wanted.get(sandbox_id), self.sandboxes.get(sandbox_id)):
+                self.nudge(sandbox_id)
+
+    async def _work(self, sandbox_id: str) -> None:
+        while sandbox_id in self._dirty and not self._stopping:
+            self._dirty.remove(sandbox_id)
+            try:
+                await self._reconcile(sandbox_id)
+            except Unreachable as error:
+                log.warning("Sandbox %s waits for the next heartbeat: %s", sandbox_id, error)
+            except Exception:
+                log.exception("Cannot reconcile sandbox %s", sandbox_id)
+        del self._working[sandbox_id]
+
+    async def _reconcile(self, sandbox_id: str) -> None:
+        order = await self._control.order(sandbox_id)
+        local = self.sandboxes.get(sandbox_id)
+        if local and (not order or order.generation != local.order.generation):
+            await local.remove()
+            del self.sandboxes[sandbox_id]
+            local = None
+        if order is None or _agree(order, local):
+            return
+        if local is None:
+            report = self._begin(order)
+        elif order.goal in (Goal.STOP, Goal.KEEP_LOGS):
+            await local.stop()
+            report = local.remember(local.report_of(Outcome.STOPPED))
+        else:
+            report = local.record.report
+        if report:
+            await self._control.report(sandbox_id, report)
+
+    def _begin(self, order: Order) -> Report | None:
+        """Start a sandbox that is not here, or say why it will not be."""
+        if order.goal is Goal.STOP:
+            return Report(generation=order.generation, outcome=Outcome.STOPPED)
+        if order.goal is Goal.RUN:
+            text = "Its node no longer has it."
+            return Report(generation=order.generation, outcome=Outcome.LOST, reason="VMStopped", message=text)
+        if lacking := self._lacking(order):
+            text = f"The node has too little {lacking} left."
+            return Report(generation=order.generation, outcome=Outcome.REFUSED, message=text)
+        self.sandboxes[order.id] = Sandbox(Record(order=order), self._services)
+        self.sandboxes[order.id].start()
+        return None
+
+    def _lacking(self, order: Order) -> str:
+        specs = [order.spec, *(other.order.spec for other in self.sandboxes.values() if not other.ended)]
+        allocatable = self._config.allocatable
+        if len(specs) > allocatable[PODS]:
+            return "room for sandboxes"
+        if sum(sizes.vm_memory(spec.limits) for spec in specs) > vm_memory_cap(self._config):
+            return "memory for VMs"
+        for name, amount in order.spec.requests.items():
+            if amount and sum(spec.requests.get(name, 0) for spec in specs) > allocatable.get(name, 0):
+                return name
+        return ""
+
+    async def shut_down(self) -> None:
+        self._stopping = True
+        await asyncio.gather(*self._working.values())
+        await asyncio.gather(*(self._stop(sandbox) for sandbox in self.sandboxes.values()))
+
+    async def _stop(self, sandbox: Sandbox) -> None:
+        await sandbox.stop()
+        # One that had not started yet stays bound, and starts when the node is back.
+        if sandbox.record.report and not sandbox.ended:
+            message = "Its node was shut down."
+            await sandbox.conclude(sandbox.report_of(Outcome.LOST, reason="NodeShutdown", message=message))
+
+
+def _agree(wanted: Assignment | None, local: Sandbox | None) -> bool:
+    if wanted is None or local is None:
+        return local is None and (wanted is None or wanted.goal is Goal.KEEP_LOGS)
+    if wanted.generation != local.order.generation:
+        return False
+    return {
+        Goal.START: local.record.report is None,
+        Goal.RUN: not local.ended,
+        Goal.STOP: False,
+        Goal.KEEP_LOGS: local.ended,
+    }[wanted.goal]

@@ -1,0 +1,25 @@
+"""Blocking work from the event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Executor
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+async def uninterrupted(work: Awaitable[T]) -> T:
+    """Let the work end before a cancellation takes effect, so that clean-up never races with it."""
+    future = asyncio.ensure_future(work)
+    try:
+        return await asyncio.shield(future)
+    except asyncio.CancelledError:
+        with contextlib.suppress(Exception):
+            await future
+        raise
+
+
+async def finish(function: Callable[..., T], *arguments: object, executor: Executor | None = None) -> T:
+    """Run a function in a thread, uninterrupted."""
+    return await uninterrupted(asyncio.get_running_loop().run_in_executor(executor, function, *arguments))

@@ -1,0 +1,1 @@
+"""Virtual machines: how they are described, booted, snapshotted, cloned and spoken to."""

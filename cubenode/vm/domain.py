@@ -1,0 +1,158 @@
+"""The shape of every VM, as libvirt's domain XML. A snapshot fixes this: raise SHAPE when it changes."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from xml.etree.ElementTree import Element, SubElement, tostring
+
+from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, PORT_NAME
+from cubenode.network import Slot
+from cubespec.messages import Accelerator
+
+SHAPE = 1
+QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
+METADATA_NAMESPACE = "urn:cubeweb:domain:1"
+TRANSLATION_CACHE_MIB = 64
+
+
+@dataclass(frozen=True)
+class Platform:
+    """What all of a node's VMs share."""
+
+    accelerator: Accelerator
+    cpu_model: str
+    runtime: Path
+    memory_guard: Path
+
+
+@dataclass(frozen=True)
+class Domain:
+    name: str
+    folder: Path  # For its sockets and its writable disk.
+    slot: Slot
+    cpus: int
+    memory: int
+    image: Path | None = None  # Only the accelerator's probe has no disks.
+    memory_file: Path | None = None
+    clone_of_disk: Path | None = None  # Set for a clone, whose memory and disk are copy-on-write.
+    sandbox: tuple[str, int] | None = None  # Its id and generation.
+
+    @property
+    def disk(self) -> Path:
+        return self.folder / "disk.qcow2"
+
+
+def _add(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:
+    child = SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
+    child.text = None if text is None else str(text)
+    return child
+
+
+def _virtio(devices: Element, tag: str, **attributes: object) -> Element:
+    device = _add(devices, tag, **attributes)
+    _add(device, "address", type="virtio-mmio")
+    return device
+
+
+def _source(parent: Element, path: Path) -> None:
+    # The node sets owners itself; libvirt would hand shared files to each VM's user in turn.
+    _add(_add(parent, "source", file=path), "seclabel", model="dac", relabel="no")
+
+
+def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
+    root = _virtio(devices, "disk", type="file", device="disk")
+    _add(root, "driver", name="qemu", type="raw")
+    _source(root, image)
+    _add(root, "target", dev="vda", bus="virtio")
+    _add(root, "serial", IMAGE_SERIAL)
+    _add(root, "readonly")
+
+    disk = _virtio(devices, "disk", type="file", device="disk")
+    _add(disk, "driver", name="qemu", type="qcow2", discard="unmap", error_policy="report")
+    _source(disk, domain.disk)
+    # The chain is spelt out to its end, so that libvirt never reads it from a file that QEMU can write.
+    backing = _add(disk, "backingStore")
+    if domain.clone_of_disk:
+        backing.set("type", "file")
+        _add(backing, "format", type="qcow2")
+        _source(backing, domain.clone_of_disk)
+        _add(backing, "backingStore")
+    _add(disk, "target", dev="vdb", bus="virtio")
+    _add(disk, "serial", DISK_SERIAL)
+
+
+def _add_devices(devices: Element, domain: Domain) -> None:
+    if domain.image:
+        _add_disks(devices, domain, domain.image)
+    # microvm has no hot-plug, but a SCSI bus does: volumes attach here.
+    _virtio(devices, "controller", type="scsi", index=0, model="virtio-scsi")
+    _virtio(devices, "controller", type="virtio-serial", index=0, ports=2)
+    _add(devices, "controller", type="usb", model="none")
+    _virtio(devices, "memballoon", model="virtio", autodeflate="on", freePageReporting="on")
+
+    card = _virtio(devices, "interface", type="ethernet")
+    _add(card, "mac", address=domain.slot.mac)
+    _add(card, "target", dev=domain.slot.tap, managed="no")
+    _add(card, "model", type="virtio")
+    _add(card, "driver", name="qemu")
+
+    _add(_add(devices, "serial", type="unix"), "source", mode="bind", path=domain.folder / "console")
+    channel = _add(devices, "channel", type="unix")
+    _add(channel, "source", mode="bind", path=domain.folder / "agent")
+    _add(channel, "target", type="virtio", name=PORT_NAME)
+
+
+def _kernel_command_line(accelerator: Accelerator) -> str:
+    words = ["console=ttyS0", "quiet", "panic=-1", "reboot=t", "pci=off", "PYTHONUTF8=1", "PYTHONHASHSEED=0"]
+    if accelerator == "tcg":
+        # Calibrating the clock can hang under emulation, whose TSC is the host's. BogoMIPS is twice its MHz.
+        bogomips = re.search(r"bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text())
+        words += [f"tsc_early_khz={round(float(bogomips[1]) * 500)}"] if bogomips else []
+        words += ["tsc=reliable", "no_timer_check", "mitigations=off"]
+    return " ".join(words)
+
+
+def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None:
+    """What libvirt has no XML for."""
+    clone = domain.clone_of_disk is not None
+    if clone:
+        arguments = ["-incoming", "defer"]
+    else:
+        arguments = ["-kernel", f"{platform.runtime}/kernel", "-initrd", f"{platform.runtime}/initramfs"]
+        arguments += ["-append", _kernel_command_line(platform.accelerator)]
+    if domain.memory_file:
+        backend = (
+            f"id=ram,size={domain.memory},mem-path={domain.memory_file},share={'off' if clone else 'on'}"
+        )
+        arguments += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=ram"]
+    command_line = _add(root, "qemu:commandline")
+    for argument in arguments:
+        _add(command_line, "qemu:arg", value=argument)
+    if clone:
+        _add(command_line, "qemu:env", name="LD_PRELOAD", value=platform.memory_guard)
+        _add(command_line, "qemu:env", name="CUBEWEB_SNAPSHOT_MEMORY", value=domain.memory_file)
+
+
+def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
+    kvm = platform.accelerator == "kvm"
+    root = Element("domain", {"type": "kvm" if kvm else "qemu", "xmlns:qemu": QEMU_NAMESPACE})
+    _add(root, "name", domain.name)
+    if domain.sandbox:
+        identity = {"xmlns:cubeweb": METADATA_NAMESPACE, "id": domain.sandbox[0]}
+        _add(_add(root, "metadata"), "cubeweb:sandbox", **identity, generation=domain.sandbox[1])
+    _add(root, "memory", domain.memory, unit="bytes")
+    _add(root, "vcpu", domain.cpus)
+    _add(_add(root, "os"), "type", "hvm", arch="x86_64", machine="microvm")
+    features = _add(root, "features")
+    _add(features, "acpi")
+    _add(features, "apic")
+    if not kvm:
+        _add(_add(features, "tcg"), "tb-cache", TRANSLATION_CACHE_MIB, unit="MiB")
+    _add(_add(root, "cpu", mode="custom", check="none"), "model", platform.cpu_model, fallback="forbid")
+    for event in ("on_poweroff", "on_reboot", "on_crash"):
+        _add(root, event, "destroy")
+    _add_devices(_add(root, "devices"), domain)
+    if uid is not None:
+        _add(_add(root, "seclabel", type="static", model="dac", relabel="yes"), "label", f"+{uid}:+{uid}")
+    _add_command_line(root, domain, platform)
+    return tostring(root, encoding="unicode")

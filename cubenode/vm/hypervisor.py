@@ -1,0 +1,159 @@
+"""libvirt's QEMU driver, embedded in the worker. Every method blocks."""
+
+import contextlib
+import json
+import os
+import socket
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import libvirt
+import libvirt_qemu
+
+from cubenode import layout
+from cubenode.errors import NodeError
+from cubenode.layout import NOBODY
+from cubenode.network import Slot
+
+FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
+MIGRATION_SECONDS = 60
+QEMU_CONF = """
+stdio_handler = "file"
+seccomp_sandbox = 1
+remember_owner = 0
+namespaces = []
+cgroup_controllers = []
+max_core = 0
+"""
+
+
+def vm_user(slot: Slot) -> int | None:
+    """Under root each VM gets a user of its own, or `nobody` in a container that lacks such ids."""
+    if os.geteuid() != 0:
+        return None
+    uid = FIRST_VM_UID + slot.number
+    ranges = (map(int, line.split()) for line in Path("/proc/self/uid_map").read_text().splitlines())
+    return uid if any(first <= uid < first + count for first, _, count in ranges) else NOBODY
+
+
+@contextlib.contextmanager
+def _explained() -> Iterator[None]:
+    try:
+        yield
+    except (libvirt.libvirtError, TimeoutError) as error:
+        raise NodeError(f"libvirt: {error}") from error
+
+
+def _run_events() -> None:
+    while True:
+        libvirt.virEventRunDefaultImpl()
+
+
+class Hypervisor:
+    def __init__(self) -> None:
+        layout.make_folder(layout.LIBVIRT)
+        (layout.LIBVIRT / "etc").mkdir(exist_ok=True)
+        owner = f'user = "+{NOBODY}"\ngroup = "+{NOBODY}"\n' if os.geteuid() == 0 else ""
+        (layout.LIBVIRT / "etc/qemu.conf").write_text(QEMU_CONF + owner)
+        libvirt.registerErrorHandler(lambda *_: None, None)  # Errors are raised; do not print them too.
+        libvirt.virEventRegisterDefaultImpl()
+        threading.Thread(target=_run_events, name="libvirt-events", daemon=True).start()
+        with _explained():
+            self._connection = libvirt.open(f"qemu:///embed?root={layout.LIBVIRT}")
+            version = self._connection.getVersion()
+        self.version = f"QEMU {version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
+
+    def names(self) -> set[str]:
+        return {domain.name() for domain in self._connection.listAllDomains()}
+
+    def create_paused(self, xml: str) -> None:
+        with _explained():
+            self._connection.createXML(xml, libvirt.VIR_DOMAIN_START_PAUSED)
+
+    def resume(self, name: str) -> None:
+        with _explained():
+            self._connection.lookupByName(name).resume()
+
+    def resize_disk(self, name: str, size: int) -> None:
+        with _explained():
+            self._connection.lookupByName(name).blockResize(
+                "vdb", size, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
+            )
+
+    def attach_disk(self, name: str, xml: str) -> None:
+        with _explained():
+            self._connection.lookupByName(name).attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
+
+    def destroy(self, name: str) -> None:
+        try:
+            self._connection.lookupByName(name).destroy()
+        except libvirt.libvirtError as error:
+            if name in self.names():  # It may have ended by itself.
+                raise NodeError(f"libvirt: {error}") from error
+        _log_file(name).unlink(missing_ok=True)
+
+    def last_words(self, name: str) -> str:
+        """What QEMU itself complained of."""
+        with contextlib.suppress(FileNotFoundError):
+            lines = _log_file(name).read_text(errors="replace").splitlines()
+            return "\n".join([line for line in lines if "qemu-system-x86_64: " in line][-3:])
+        return ""
+
+    def save_device_state(self, name: str) -> bytes:
+        """Stop the VM, and return all of its state but the memory, which is in its own file."""
+        with _explained():
+            domain = self._connection.lookupByName(name)
+            domain.suspend()
+            with _migration(domain, "migrate") as channel, channel.makefile("rb") as reader:
+                state = reader.read()
+            _wait_for_migration(domain)
+        return state
+
+    def load_device_state(self, name: str, state: bytes) -> None:
+        with _explained():
+            domain = self._connection.lookupByName(name)
+            with _migration(domain, "migrate-incoming") as channel:
+                with contextlib.suppress(ConnectionError):  # QEMU's own error says more.
+                    channel.sendall(state)
+                    channel.shutdown(socket.SHUT_WR)
+                _wait_for_migration(domain)
+
+
+def _log_file(name: str) -> Path:
+    return layout.LIBVIRT / "log/qemu" / f"{name}.log"
+
+
+def _monitor(domain: Any, command: str, files: tuple[int, ...] = (), **arguments: object) -> Any:
+    request = json.dumps({"execute": command, "arguments": arguments})
+    if files:
+        reply = json.loads(libvirt_qemu.qemuMonitorCommandWithFiles(domain, request, list(files), 0)[0])
+    else:
+        reply = json.loads(libvirt_qemu.qemuMonitorCommand(domain, request, 0))
+    if "error" in reply:
+        raise NodeError(f"QEMU refused {command}: {reply['error'].get('desc')}")
+    return reply["return"]
+
+
+@contextlib.contextmanager
+def _migration(domain: Any, command: str) -> Iterator[socket.socket]:
+    _monitor(
+        domain, "migrate-set-capabilities", capabilities=[{"capability": "x-ignore-shared", "state": True}]
+    )
+    ours, theirs = socket.socketpair()
+    with ours:
+        with theirs:
+            _monitor(domain, "getfd", (theirs.fileno(),), fdname="state")
+        ours.settimeout(MIGRATION_SECONDS)
+        _monitor(domain, command, uri="fd:state")
+        yield ours
+
+
+def _wait_for_migration(domain: Any) -> None:
+    deadline = time.monotonic() + MIGRATION_SECONDS
+    while (status := _monitor(domain, "query-migrate")).get("status") != "completed":
+        if status.get("status") == "failed" or time.monotonic() > deadline:
+            raise NodeError(f"QEMU could not move the VM's state: {status.get('error-desc', 'timed out')}")
+        time.sleep(0.002)

@@ -1,0 +1,113 @@
+"""One VM, from its start to the removal of all that it used."""
+
+import asyncio
+import contextlib
+import os
+from collections.abc import AsyncIterator
+from dataclasses import dataclass
+
+from cubenode.errors import NodeError
+from cubenode.logs import Log
+from cubenode.network import Network
+from cubenode.threads import finish, uninterrupted
+from cubenode.vm.channel import Channel
+from cubenode.vm.domain import Domain, Platform, domain_xml
+from cubenode.vm.hypervisor import Hypervisor, vm_user
+from cubespec.streams import CHUNK, StreamError
+
+CONSOLE_PAUSE_SECONDS = 0.02  # Serial output comes a byte at a time; this gathers it, and bounds a flood.
+
+
+@dataclass(frozen=True)
+class Host:
+    hypervisor: Hypervisor
+    network: Network
+    platform: Platform
+
+
+class Machine:
+    def __init__(self, host: Host, domain: Domain, console: Log) -> None:
+        self.domain = domain
+        self._host = host
+        self._console = console
+        self._recorder: asyncio.Task[None] | None = None
+        self._channel: Channel | None = None
+
+    @property
+    def channel(self) -> Channel:
+        if self._channel is None:
+            raise StreamError("not_running", "The sandbox is not running.")
+        return self._channel
+
+    async def start(self, device_state: bytes | None = None) -> None:
+        """Boot the VM, or carry on from a snapshot's state, and wait for its agent."""
+        hypervisor, domain = self._host.hypervisor, self.domain
+        uid = vm_user(domain.slot)
+        own_files = [domain.disk] if domain.image else []
+        own_files += [domain.memory_file] if domain.memory_file and device_state is None else []
+        for path in own_files:
+            path.chmod(0o600)
+            if uid is not None:
+                os.chown(path, uid, uid)
+        await self._host.network.connect(domain.slot)
+        await finish(hypervisor.create_paused, domain_xml(domain, self._host.platform, uid))
+        await self._connect(takeover=False)
+        if device_state is not None:
+            await finish(hypervisor.load_device_state, domain.name, device_state)
+        await finish(hypervisor.resume, domain.name)
+        await self.channel.greet()
+
+    async def adopt(self) -> None:
+        """Take over a VM that an earlier worker started."""
+        await self._connect(takeover=True)
+        await self.channel.greet()
+
+    async def _connect(self, *, takeover: bool) -> None:
+        console = await asyncio.open_unix_connection(self.domain.folder / "console")
+        self._recorder = asyncio.create_task(self._record(*console))
+        agent = await asyncio.open_unix_connection(self.domain.folder / "agent")
+        self._channel = Channel(*agent, takeover=takeover)
+
+    async def _record(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+        with contextlib.closing(writer), contextlib.suppress(OSError):
+            while data := await reader.read(CHUNK):
+                self._console.append(data.replace(b"\r", b""))
+                await asyncio.sleep(CONSOLE_PAUSE_SECONDS)
+
+    async def describe_failure(self, what: str) -> str:
+        """Add the VM's own last words to a message."""
+        if self._recorder:
+            await asyncio.wait([self._recorder], timeout=0.3)
+        parts = [what, self._host.hypervisor.last_words(self.domain.name)]
+        if ending := self._console.ending():
+            parts.append(f"The end of its console:\n{ending}")
+        return "\n".join(filter(None, parts))
+
+    @contextlib.asynccontextmanager
+    async def starting(self, seconds: float) -> AsyncIterator[None]:
+        """Give the steps of a start a time limit, and any failure the end of the console."""
+        try:
+            async with asyncio.timeout(seconds):
+                yield
+        except TimeoutError:
+            raise NodeError(await self.describe_failure(f"The VM did not start in {seconds:g} s.")) from None
+        except (NodeError, StreamError, OSError) as error:
+            stopped = isinstance(error, StreamError) and error.code == "disconnected"
+            what = "The VM stopped while it was starting." if stopped else f"The VM failed to start: {error}"
+            raise NodeError(await self.describe_failure(what)) from error
+
+    async def destroy(self) -> None:
+        await uninterrupted(self._destroy())
+
+    async def _destroy(self) -> None:
+        await finish(self._host.hypervisor.destroy, self.domain.name)
+        if self._channel:
+            self._channel.close()
+            self._channel = None
+        if self._recorder:
+            await asyncio.wait([self._recorder], timeout=0.3)
+            self._recorder.cancel()
+        self._console.end()
+        await self._host.network.release(self.domain.slot)
+        for name in ("console", "agent"):
+            (self.domain.folder / name).unlink(missing_ok=True)

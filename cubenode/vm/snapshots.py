@@ -1,0 +1,208 @@
+"""Templates, booted once for each size and kept as memory, disk and device state for clones to share."""
+
+import asyncio
+import logging
+import os
+import shutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydantic import BaseModel, ValidationError
+
+from cubenode import layout
+from cubenode.errors import NodeError
+from cubenode.images.cache import fingerprint
+from cubenode.logs import Log
+from cubenode.threads import finish
+from cubenode.vm import disks
+from cubenode.vm.domain import SHAPE, Domain
+from cubenode.vm.machine import Host, Machine
+from cubespec import sizes
+from cubespec.messages import SnapshotState, SnapshotStatus, TemplateSpec
+from cubespec.resources import DISK, Resources
+
+FORMAT = 1
+BOOT_SECONDS = 180
+CONCURRENT_BOOTS = 2
+
+log = logging.getLogger(__name__)
+
+
+class Description(BaseModel):
+    """A snapshot's `snapshot.json`."""
+
+    format: int
+    image: str
+    status: SnapshotStatus
+
+
+@dataclass(frozen=True)
+class Snapshot:
+    folder: Path
+
+    @property
+    def memory(self) -> Path:
+        return self.folder / "memory"
+
+    @property
+    def disk(self) -> Path:
+        return self.folder / "disk.qcow2"
+
+    @property
+    def blank_overlay(self) -> Path:
+        """Copied for each clone, which is quicker than running qemu-img."""
+        return self.folder / "overlay.qcow2"
+
+    @property
+    def device_state(self) -> Path:
+        return self.folder / "devices"
+
+    @property
+    def description(self) -> Path:
+        return self.folder / "snapshot.json"
+
+
+def snapshot_disk(template: TemplateSpec, limits: Resources) -> int:
+    """A clone's disk can grow but not shrink, so it starts from the template's size or from the least."""
+    usual = sizes.disk_size(template.limits)
+    return usual if sizes.disk_size(limits) >= usual else sizes.SMALLEST[DISK]
+
+
+class Snapshots:
+    def __init__(self, host: Host, on_change: Callable[[], None]) -> None:
+        self._host = host
+        self._on_change = on_change
+        self._builds: dict[str, asyncio.Task[Snapshot | NodeError]] = {}
+        self._boots = asyncio.Semaphore(CONCURRENT_BOOTS)
+        self._ready: dict[str, Snapshot] = {}
+        self.statuses: dict[str, SnapshotStatus] = {}
+
+    def load(self, in_use: set[Path]) -> None:
+        """Find the stored snapshots, and remove those that this node could no longer clone."""
+        for folder in layout.SNAPSHOTS.iterdir():
+            try:
+                stored = Description.model_validate_json(Snapshot(folder).description.read_bytes())
+                key = self._key(stored.image, stored.status)
+                current = stored.format == FORMAT and folder.name.startswith(key) and key not in self._ready
+            except (OSError, ValidationError, NodeError):
+                current = False
+            if current:
+                self._ready[key], self.statuses[key] = Snapshot(folder), stored.status
+            elif folder not in in_use:
+                shutil.rmtree(folder)
+
+    def _key(self, image: str, size: SnapshotStatus) -> str:
+        try:
+            file = layout.image(image).stat()
+        except FileNotFoundError:
+            raise NodeError(f"This node has no image named {image!r}.") from None
+        shape = (SHAPE, self._host.platform, self._host.hypervisor.version, size.cpus, size.memory, size.disk)
+        return fingerprint(FORMAT, size.template, image, file.st_size, file.st_mtime_ns, shape)
+
+    async def get(self, template: TemplateSpec, limits: Resources) -> Snapshot:
+        """The snapshot for these limits, built first if there is none. Callers share one build."""
+        wanted = SnapshotStatus(
+            template=template.name,
+            cpus=sizes.vm_cpus(limits),
+            memory=sizes.vm_memory(limits),
+            disk=snapshot_disk(template, limits),
+            state=SnapshotState.BUILDING,
+        )
+        key = self._key(template.image, wanted)
+        if key in self._ready and self._ready[key].description.exists():
+            return self._ready[key]
+        if key not in self._builds:
+            self._ready.pop(key, None)
+            self._set_status(key, wanted)
+            self._builds[key] = asyncio.create_task(self._build(key, template.image, wanted))
+        built = await asyncio.shield(self._builds[key])
+        if isinstance(built, NodeError):
+            raise built
+        return built
+
+    def discard(self, snapshot: Snapshot) -> None:
+        """Have a snapshot that a clone could not start from built anew. Open files stay valid."""
+        shutil.rmtree(snapshot.folder, ignore_errors=True)
+        for key in [key for key, ready in self._ready.items() if ready == snapshot]:
+            del self._ready[key], self.statuses[key]
+            self._on_change()
+
+    async def stop_builds(self) -> None:
+        builds = list(self._builds.values())
+        for build in builds:
+            build.cancel()
+        await asyncio.gather(*builds, return_exceptions=True)
+
+    def _set_status(self, key: str, status: SnapshotStatus) -> None:
+        self.statuses[key] = status
+        self._on_change()
+
+    async def _build(self, key: str, image: str, status: SnapshotStatus) -> Snapshot | NodeError:
+        # No two builds share a path, so a clone can never mix the files of one with those of another.
+        name = f"{key}-{os.urandom(4).hex()}"
+        draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
+        try:
+            layout.make_folder(draft.folder)
+            async with self._boots:
+                seconds = await self._boot_and_save(draft, image, status)
+            await finish(disks.create_overlay, draft.blank_overlay, final.disk, status.disk)
+            files = [layout.image(image), *draft.folder.iterdir()]
+            done = {
+                "stored_bytes": sum(path.stat().st_blocks * 512 for path in files),
+                "boot_seconds": seconds,
+            }
+            status = status.model_copy(update={"state": SnapshotState.READY, **done})
+            draft.description.write_text(
+                Description(format=FORMAT, image=image, status=status).model_dump_json()
+            )
+            await finish(_publish, draft.folder, final.folder)
+        except (NodeError, OSError) as error:
+            log.warning("Cannot snapshot %s: %s", status.template, error)
+            failure = {"state": SnapshotState.FAILED, "message": str(error)}
+            self._set_status(key, status.model_copy(update=failure))
+            return NodeError(str(error))
+        finally:
+            shutil.rmtree(draft.folder, ignore_errors=True)
+            del self._builds[key]
+        log.info("Snapshotted %s after a boot of %.1f s", status.template, seconds)
+        self._ready[key] = final
+        self._set_status(key, status)
+        return final
+
+    async def _boot_and_save(self, draft: Snapshot, image: str, size: SnapshotStatus) -> float:
+        await finish(disks.create_empty, draft.disk, size.disk)
+        with draft.memory.open("wb") as memory:
+            memory.truncate(size.memory)
+        domain = Domain(
+            name=f"snapshot-{draft.folder.name}",
+            folder=draft.folder,
+            slot=self._host.network.reserve(),
+            cpus=size.cpus,
+            memory=size.memory,
+            image=layout.image(image),
+            memory_file=draft.memory,
+        )
+        machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
+        try:
+            async with machine.starting(BOOT_SECONDS):
+                started = time.monotonic()
+                await machine.start()
+                await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
+                seconds = time.monotonic() - started
+                state = await finish(self._host.hypervisor.save_device_state, domain.name)
+        finally:
+            await machine.destroy()
+        draft.device_state.write_bytes(state)
+        return seconds
+
+
+def _publish(draft: Path, final: Path) -> None:
+    """Take the files back from the VM's user, make them read-only, and move them into place durably."""
+    for path in draft.iterdir():
+        os.chown(path, os.geteuid(), os.getegid())
+        path.chmod(0o444)
+        with path.open("rb") as file:
+            os.fsync(file.fileno())
+    draft.rename(final)

@@ -1,0 +1,133 @@
+"""What nodes and the control plane say to each other. A node is half trusted, so everything is bounded."""
+
+from enum import StrEnum
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from cubespec.labels import validate_labels
+
+PROTOCOL_VERSION = 1
+NUDGE_TASK = "cubenode.reconcile"
+MAX_MESSAGE = 4000
+
+
+def node_queue(node_name: str) -> str:
+    return f"node.{node_name}"
+
+
+def _storable(text: str) -> str:
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+Word = Annotated[str, Field(max_length=253), AfterValidator(_storable)]
+Text = Annotated[str, AfterValidator(lambda text: _storable(text)[-MAX_MESSAGE:])]
+Amount = Annotated[int, Field(ge=0, lt=1 << 60)]
+Amounts = Annotated[dict[Word, Amount], Field(max_length=64)]
+Accelerator = Literal["kvm", "tcg"]
+
+
+class Message(BaseModel):
+    # Unknown fields are ignored, so that either side can gain one within a protocol version.
+    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
+
+
+class TemplateSpec(Message):
+    name: Word
+    image: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
+    limits: Amounts
+
+
+class Registration(Message):
+    protocol: int
+    architecture: Word
+    accelerator: Accelerator
+    accelerator_reason: Text
+    hypervisor: Word
+    labels: Annotated[dict[str, str], Field(max_length=64), AfterValidator(validate_labels)]
+    capacity: Amounts
+    allocatable: Amounts
+    vm_memory_cap: Amount
+    max_starts: Annotated[int, Field(ge=1, le=10_000)]
+    gateway: Word
+    gateway_secret: Word
+
+
+class Welcome(Message):
+    heartbeat_seconds: float
+    prepare: list[TemplateSpec]
+
+
+class SnapshotState(StrEnum):
+    BUILDING = "Building"
+    READY = "Ready"
+    FAILED = "Failed"
+
+
+class SnapshotStatus(Message):
+    """One size of one template on one node."""
+
+    template: Word
+    cpus: Amount
+    memory: Amount
+    disk: Amount
+    state: SnapshotState
+    message: Text = ""
+    stored_bytes: Amount = 0
+    boot_seconds: float | None = None
+
+
+class Heartbeat(Message):
+    ready: bool = True
+    usage: Amounts
+    snapshots: Annotated[list[SnapshotStatus], Field(max_length=1000)]
+
+
+class Goal(StrEnum):
+    START = "start"
+    RUN = "run"  # The control plane already knows that it started.
+    STOP = "stop"
+    KEEP_LOGS = "keep-logs"  # The control plane already knows that it ended.
+
+
+class Assignment(Message):
+    id: Annotated[str, Field(pattern=r"^[a-z0-9]+$")]
+    generation: int
+    goal: Goal
+
+
+class HeartbeatReply(Message):
+    assignments: list[Assignment]
+
+
+class SandboxSpec(Message):
+    name: str
+    template: TemplateSpec
+    command: list[str]
+    env: dict[str, str]
+    user: str
+    workdir: str
+    requests: Amounts
+    limits: Amounts
+
+
+class Order(Assignment):
+    spec: SandboxSpec
+
+
+class Outcome(StrEnum):
+    RUNNING = "running"
+    REFUSED = "refused"  # No fault of the sandbox: another node, or a later try, may take it.
+    START_FAILED = "start-failed"
+    EXITED = "exited"
+    LOST = "lost"
+    STOPPED = "stopped"
+
+
+class Report(Message):
+    generation: Amount
+    outcome: Outcome
+    reason: Annotated[str, Field(pattern=r"^[A-Za-z]{0,40}$")] = ""
+    message: Text = ""
+    exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
+    address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""

@@ -1,0 +1,5 @@
+import sys
+
+from cubeweb.cli import main
+
+sys.exit(main())

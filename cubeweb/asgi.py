@@ -1,0 +1,26 @@
+import os
+
+from channels.auth import AuthMiddlewareStack
+from channels.routing import ProtocolTypeRouter, URLRouter
+from django.core.asgi import get_asgi_application
+from django.urls import path, re_path
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
+django_application = get_asgi_application()
+
+from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be set up.
+from apps.common.bodies import BoundedBodies  # noqa: E402
+from apps.console.consumers import LiveConsumer  # noqa: E402
+from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
+
+websocket_routes = [
+    path("ws/live/", LiveConsumer.as_asgi()),
+    path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
+    re_path("", Refuse.as_asgi()),
+]
+application = ProtocolTypeRouter(
+    {
+        "http": BoundedBodies(django_application, streamed_puts=r"/api/v1/sandboxes/[^/]+/files/"),
+        "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
+    }
+)

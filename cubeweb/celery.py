@@ -1,0 +1,25 @@
+"""The control plane's Celery application."""
+
+import os
+
+from celery import Celery
+from django.conf import settings
+
+from cubespec.broker import celery_settings
+
+os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
+
+SWEEP_SECONDS = settings.SWEEP_INTERVAL.total_seconds()
+
+app = Celery("cubeweb")
+app.conf.update(
+    celery_settings(settings.BROKER_URL),
+    task_default_queue="control",
+    beat_scheduler="celery.beat:Scheduler",
+    beat_schedule={
+        "sweep": {"task": "scheduling.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
+        "prune": {"task": "scheduling.prune", "schedule": 60 * SWEEP_SECONDS},
+    },
+)
+app.set_default()
+app.autodiscover_tasks()

@@ -1,0 +1,61 @@
+"""Kinds of argument that several commands take."""
+
+import argparse
+import re
+from collections.abc import Callable, Iterable
+
+from cubeweb.cli.errors import CommandError
+
+_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
+_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|[dhms])"
+
+
+def seconds(text: str) -> float:
+    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
+        return float(text)
+    if not re.fullmatch(f"({_PART})+", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90, 30s, 5m or 1h30m")
+    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+
+
+def number_between(least: int, most: int) -> Callable[[str], int]:
+    def convert(text: str) -> int:
+        if not re.fullmatch(r"[0-9]{1,9}", text) or not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"{text!r} is not a whole number from {least} to {most}")
+        return int(text)
+
+    return convert
+
+
+def assignments(flag: str, given: Iterable[str], *, commas: bool = True) -> dict[str, str]:
+    """Read `a=1,b=2` from each use of a flag."""
+    found = {}
+    for item in (part for text in given for part in (text.split(",") if commas else [text])):
+        key, equals, value = item.partition("=")
+        if not key or not equals:
+            raise CommandError(f"{flag}: write KEY=VALUE, not {item!r}")
+        found[key] = value
+    return found
+
+
+def split_taint(text: str) -> tuple[str, str | None, str]:
+    """`key[=value][:Effect]` as its parts."""
+    pair, _, effect = text.partition(":")
+    key, equals, value = pair.partition("=")
+    return key, value if equals else None, effect
+
+
+def add_project(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("-n", "--project", "--namespace", help="by default, the token's project")
+
+
+def add_command_options(parser: argparse.ArgumentParser) -> None:
+    """The options of `run` and `exec`, and the command after `--`."""
+    add_project(parser)
+    parser.add_argument("-i", "--stdin", action="store_true", help="pass standard input on")
+    parser.add_argument("-t", "--tty", action="store_true", help="give the command a terminal")
+    parser.add_argument("-e", "--env", action="append", default=[], metavar="NAME=VALUE")
+    parser.add_argument("-u", "--user", help="by default, the template's")
+    parser.add_argument("-w", "--workdir", help="by default, the user's home")
+    parser.add_argument("--timeout", type=seconds, help="kill the command after this long, and exit with 124")
+    parser.set_defaults(trailing=[])

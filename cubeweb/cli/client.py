@@ -1,0 +1,145 @@
+"""The REST API, as the command line calls it."""
+
+import contextlib
+import json
+import os
+import sys
+import time
+import uuid
+from collections.abc import Iterable, Iterator
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from cubeweb import env_file
+from cubeweb.cli.errors import CommandError
+from cubeweb.cli.text import printable
+from cubeweb.home import Home
+
+LONG_POLL_SECONDS = 20
+CREATE_ATTEMPTS = 3
+
+Object = dict[str, Any]
+
+
+def path_of(collection: str, name: object, *rest: str) -> str:
+    # Dots are escaped too, or `..` would be read as a step up.
+    return "/".join([collection, quote(os.fsencode(str(name)), safe="").replace(".", "%2E"), *rest, ""])
+
+
+class Client:
+    def __init__(self, project: str | None = None) -> None:
+        known = os.environ if "CUBEWEB_URL" in os.environ else env_file.read(Home.current())
+        self.url, self.token = (
+            known.get("CUBEWEB_URL", "").rstrip("/"),
+            known.get("CUBEWEB_TOKEN", "").strip(),
+        )
+        if not self.url or not self.token:
+            raise CommandError(
+                "No cluster is known. Start one with `scripts/up` and source the file that it names, "
+                "or set CUBEWEB_URL and CUBEWEB_TOKEN."
+            )
+        if not self.url.startswith(("http://", "https://")) or not self.token.isascii():
+            raise CommandError(
+                "CUBEWEB_URL must begin with http:// or https://, and CUBEWEB_TOKEN be a token."
+            )
+        self.project = project
+        self.headers = {"Authorization": f"Bearer {self.token}"}
+        self.is_local = httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
+        self._http = httpx.Client(
+            base_url=f"{self.url}/api/v1/",
+            headers=self.headers,
+            timeout=httpx.Timeout(None, connect=10),
+            trust_env=not self.is_local,
+            verify=self.url.startswith("https://"),  # Loading the certificates is slow.
+        )
+
+    @contextlib.contextmanager
+    def stream(
+        self,
+        method: str,
+        path: str,
+        /,
+        content: Iterable[bytes] | bytes | None = None,
+        headers: dict[str, str] | None = None,
+        **query: Any,
+    ) -> Iterator[httpx.Response]:
+        given = {
+            name: value for name, value in ({"project": self.project} | query).items() if value is not None
+        }
+        try:
+            with self._http.stream(method, path, content=content, headers=headers, params=given) as response:
+                if not response.is_success:
+                    raise _refusal(response)
+                yield response
+        except httpx.ConnectError:
+            raise CommandError(
+                f"Nothing answers at {self.url}. Is the cluster up?", code="unreachable"
+            ) from None
+        except httpx.HTTPError as error:
+            raise CommandError(f"The connection to {self.url} broke: {error}", code="unreachable") from None
+        except UnicodeError:
+            raise CommandError("A name or a path is not valid UTF-8.") from None
+
+    def call(self, method: str, path: str, /, body: Object | None = None, **options: Any) -> Any:
+        if body is not None:
+            options["content"] = json.dumps(body).encode()
+        with self.stream(method, path, **options) as response:
+            return json.loads(response.read() or "null")
+
+    def list(self, path: str, /, **query: Any) -> list[Object]:
+        found, cursor = [], None
+        while True:
+            page = self.call("GET", path, limit=1000, cursor=cursor, **query)
+            found += page["results"]
+            if not page.get("next"):
+                return found
+            cursor = httpx.URL(page["next"]).params["cursor"]
+
+    def own_project(self) -> str:
+        return self.project or str(self.call("GET", "whoami/")["project"])
+
+    def create_sandbox(self, body: Object) -> Object:
+        """Retried under one key, so a broken connection neither loses a sandbox nor makes two."""
+        headers = {"Idempotency-Key": str(uuid.uuid4())}
+        for attempt in range(1, CREATE_ATTEMPTS + 1):
+            try:
+                sandbox: Object = self.call("POST", "sandboxes/", body, headers=headers)
+                break
+            except CommandError as error:
+                if error.code != "unreachable" or attempt == CREATE_ATTEMPTS:
+                    raise
+        return sandbox
+
+    def started(self, sandbox: Object, seconds: float | None = None) -> Object:
+        """Wait until a sandbox has started or failed to, and meanwhile say why it waits."""
+        deadline, said = time.monotonic() + (seconds if seconds is not None else float("inf")), ""
+        while sandbox["state"] in ("Pending", "Starting"):
+            why = " ".join(
+                filter(
+                    None,
+                    [sandbox["message"], sandbox["suggestion"] and f"Suggestion: {sandbox['suggestion']}"],
+                )
+            )
+            if (left := deadline - time.monotonic()) <= 0:
+                raise CommandError(f"Sandbox {sandbox['name']} is still {sandbox['state']}. {why}".strip())
+            if why and why != said and sandbox["reason"] != "Throttled":
+                print(printable(f"Waiting: {(said := why)}"), file=sys.stderr)
+            path = path_of("sandboxes", sandbox["id"])
+            sandbox = self.call(
+                "GET", path, after_version=sandbox["version"], timeout=min(left, LONG_POLL_SECONDS)
+            )
+        return sandbox
+
+    def started_by_name(self, name: str) -> Object:
+        """Accepts kubectl's `pod/NAME`. A script that has just created a sandbox need not wait for it itself."""
+        return self.started(self.call("GET", path_of("sandboxes", name.rpartition("/")[2])), 60)
+
+
+def _refusal(response: httpx.Response) -> CommandError:
+    try:
+        error = json.loads(response.read())
+        return CommandError(error["message"], code=error["code"])
+    except (ValueError, KeyError, TypeError):
+        return CommandError(f"The cluster answered {response.status_code} {response.reason_phrase}.")

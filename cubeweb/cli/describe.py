@@ -1,0 +1,87 @@
+import argparse
+import json
+import shlex
+from collections.abc import Iterator, Sequence
+
+from cubeweb.cli import kinds
+from cubeweb.cli.client import Client, Object, path_of
+from cubeweb.cli.selection import add_selection, select
+from cubeweb.cli.text import age, pairs, table
+
+# These get a section of their own.
+SECTIONS = ("templates", "snapshots")
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    add_selection(parser)
+
+
+def run(args: argparse.Namespace) -> int:
+    kind, names = kinds.read_targets(args.targets)
+    client = Client(args.project)
+    details = {kinds.SANDBOX.name: _sandbox, kinds.NODE.name: _node, kinds.TEMPLATE.name: _template}
+    for number, item in enumerate(select(client, kind, names, args)):
+        shown = [
+            (f"{name.replace('_', ' ').capitalize()}:", _value(name, value))
+            for name, value in item.items()
+            if name not in SECTIONS
+        ]
+        more = details[kind.name](client, item) if kind.name in details else ()
+        print("\n" * bool(number) + table(shown), *more, sep="\n")
+    return 0
+
+
+def _value(name: str, value: object) -> object:
+    if isinstance(value, list):
+        return shlex.join(value) if name == "command" else "\n".join(map(kinds.taint_text, value))
+    if isinstance(value, dict):
+        return "\n".join(
+            f"{key}={it if isinstance(it, str) else json.dumps(it)}" for key, it in value.items()
+        )
+    return value
+
+
+def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
+    return f"{title}:\n{table([header, *rows], '  ')}" if rows else f"{title}: <none>"
+
+
+def _sandbox(client: Client, sandbox: Object) -> Iterator[str]:
+    if decisions := client.list(path_of("sandboxes", sandbox["id"], "decisions")):
+        yield from _decision(decisions[-1]["explanation"])
+    events = client.list(path_of("sandboxes", sandbox["id"], "events"))
+    rows = [(it["type"], it["reason"], age(it["at"]), it["message"]) for it in events]
+    yield _section("Events", ("TYPE", "REASON", "AGE", "MESSAGE"), rows)
+
+
+def _decision(explanation: Object) -> Iterator[str]:
+    if leaders := explanation["leaders"]:
+        rows = [(it["node"], it["total"], pairs(it["scores"])) for it in leaders]
+        yield _section(f"Best of {explanation['feasible']} feasible nodes", ("NODE", "TOTAL", "SCORES"), rows)
+    if rejected := explanation["rejected"]:
+        rows = [
+            (it["node"], why["filter"], why["detail"] or why["reason"])
+            for it in rejected
+            for why in it["objections"]
+        ]
+        yield _section("Rejected nodes", ("NODE", "FILTER", "WHY"), rows)
+    if suggestions := explanation["suggestions"]:
+        yield "Suggestions:\n" + table([(it["text"],) for it in suggestions], "  ")
+
+
+def _snapshots(title: str, first_column: str, snapshots: list[Object]) -> str:
+    rows = [
+        (it[first_column], it["cpus"], it["memory"], it["disk"], f"{it['state']} {it['message']}".strip())
+        for it in snapshots
+    ]
+    return _section(title, (first_column.upper(), "CPUS", "MEMORY", "DISK", "STATE"), rows)
+
+
+def _node(client: Client, node: Object) -> Iterator[str]:
+    yield _snapshots("Templates", "template", node["templates"])
+    held = client.list("sandboxes/", node=node["name"], state=["Starting", "Running", "Terminating"])
+    rows = [(it["project"], it["name"], it["state"], it["priority"], pairs(it["requests"])) for it in held]
+    yield _section("Sandboxes", ("PROJECT", "NAME", "STATE", "PRIORITY", "REQUESTS"), rows)
+
+
+def _template(client: Client, template: Object) -> Iterator[str]:
+    yield _snapshots("Snapshots", "node", template["snapshots"])

@@ -1,0 +1,28 @@
+"""Which objects a command is about: named ones, or those that a selector picks."""
+
+import argparse
+
+from cubeweb.cli.arguments import add_project
+from cubeweb.cli.client import Client, Object, path_of
+from cubeweb.cli.errors import CommandError
+from cubeweb.cli.kinds import Kind
+
+
+def add_selection(parser: argparse.ArgumentParser, metavar: str = "KIND [NAME...]") -> None:
+    parser.add_argument(
+        "targets", nargs="+", metavar=metavar, help="such as `sandboxes`, `po web` or `node/node-1`"
+    )
+    parser.add_argument("-l", "--selector", help="such as app=web,tier!=cache")
+    parser.add_argument("-A", "--all-projects", "--all-namespaces", action="store_true")
+    add_project(parser)
+
+
+def select(client: Client, kind: Kind, names: list[str], args: argparse.Namespace) -> list[Object]:
+    if args.selector is not None and (names or not kind.has_labels):
+        raise CommandError(
+            "Give names or a selector, not both." if names else f"A {kind.name} has no labels."
+        )
+    if names:
+        return [client.call("GET", path_of(kind.collection, name)) for name in names]
+    project = client.own_project() if kind.in_project and not args.all_projects else None
+    return client.list(f"{kind.collection}/", selector=args.selector, project=project)

@@ -1,0 +1,53 @@
+"""`$CUBEWEB_HOME/env`, which people source to reach a local cluster."""
+
+import contextlib
+import shlex
+import sys
+from pathlib import Path
+
+from cubeweb.home import Home, write_private
+
+
+def _set_aside_path(home: Home) -> Path:
+    return home.control / "env.stopped"
+
+
+def read(home: Home, *, stopped_too: bool = False) -> dict[str, str]:
+    for path in (home.env, *([_set_aside_path(home)] if stopped_too else [])):
+        with contextlib.suppress(OSError, ValueError):
+            words = shlex.split(path.read_text(errors="surrogateescape"), comments=True)
+            return dict(word.split("=", 1) for word in words if "=" in word)
+    return {}
+
+
+def set_aside(home: Home) -> None:
+    """The file exists only while a sandbox can be created. Its token is kept for the next start."""
+    with contextlib.suppress(FileNotFoundError):
+        home.env.replace(_set_aside_path(home))
+
+
+def write(home: Home, url: str, token: str) -> None:
+    variables = {
+        "CUBEWEB_HOME": str(home.path),
+        "CUBEWEB_URL": url,
+        "CUBEWEB_TOKEN": token,
+        # All of these, so that the E2B SDK never falls back on E2B's own hosts.
+        "E2B_API_KEY": token,
+        "E2B_API_URL": f"{url}/e2b",
+        "E2B_SANDBOX_URL": f"{url}/e2b/sandbox",
+        "E2B_VOLUME_API_URL": f"{url}/e2b/volume",
+        "E2B_DOMAIN": "cubeweb.invalid",
+    }
+    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
+    lines.append(f'export PATH={shlex.quote(str(_link_program(home)))}:"$PATH"')
+    write_private(home.env, "\n".join(lines) + "\n")
+    _set_aside_path(home).unlink(missing_ok=True)
+
+
+def _link_program(home: Home) -> Path:
+    """A folder with `cubeweb` alone, so that the user's `python` and `pip` stay their own."""
+    folder = home.path / "bin"
+    folder.mkdir(exist_ok=True)
+    write_private(folder / "cubeweb", f'#!/bin/sh\nexec {shlex.quote(sys.executable)} -P -m cubeweb "$@"\n')
+    (folder / "cubeweb").chmod(0o700)
+    return folder

@@ -1,0 +1,75 @@
+"""What a running cluster holds on the machine: its home, its port and its folder of sockets."""
+
+import contextlib
+import errno
+import fcntl
+import os
+import shutil
+import socket
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from cubeweb.cli.errors import CommandError
+from cubeweb.home import CONTROL_SOCKET, Home
+
+SOCKETS_PREFIX = "cubeweb-sockets-"
+BACKLOG = 2048
+
+
+@contextlib.contextmanager
+def lock_home(home: Home) -> Iterator[None]:
+    home.create()
+    with (home.control / "up.lock").open("a+") as lock:
+        try:
+            fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError:
+            lock.seek(0)
+            raise CommandError(
+                f"A cluster already runs in {home.path} (process {lock.read().strip()}). "
+                "Stop it, or name another folder with CUBEWEB_HOME."
+            ) from None
+        lock.truncate(0)
+        print(os.getpid(), file=lock, flush=True)
+        yield
+
+
+def listen(host: str, port: int) -> socket.socket:
+    """The supervisor keeps the socket, so connections wait while the web process restarts."""
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+    except OSError as error:
+        if error.errno == errno.EADDRINUSE:
+            raise CommandError(f"Port {port} is in use. Choose another with --port.") from None
+        raise CommandError(f"Cannot listen on --host {host} --port {port}: {error.strerror}") from None
+
+
+def listen_locally(path: Path) -> socket.socket:
+    return socket.create_server(str(path), family=socket.AF_UNIX, backlog=BACKLOG)
+
+
+@contextlib.contextmanager
+def sockets_folder(home: Home) -> Iterator[Path]:
+    _remove_sockets_folder(home)  # One that a killed supervisor left.
+    parents = ("/run", f"/run/user/{os.geteuid()}", "/tmp")
+    parent = next(folder for folder in parents if os.access(folder, os.W_OK))
+    try:
+        home.run_link.symlink_to(folder := tempfile.mkdtemp(prefix=SOCKETS_PREFIX, dir=parent))
+        yield Path(folder)
+    finally:
+        _remove_sockets_folder(home)
+
+
+def _remove_sockets_folder(home: Home) -> None:
+    if home.run_link.is_symlink():
+        folder = home.run_link.readlink()
+        # A copy of a running cluster's home points at that cluster's sockets.
+        if folder.name.startswith(SOCKETS_PREFIX) and not _answers(folder):
+            shutil.rmtree(folder, ignore_errors=True)
+        home.run_link.unlink()
+
+
+def _answers(folder: Path) -> bool:
+    with socket.socket(socket.AF_UNIX) as probe:
+        return probe.connect_ex(str(folder / CONTROL_SOCKET)) == 0

@@ -1,0 +1,73 @@
+"""The supervisor's own use of the database. Import it only after `django.setup()`."""
+
+import secrets
+from collections.abc import Sequence
+
+from django.contrib.auth.models import User
+from django.core.management import call_command
+
+from apps.accounts import actions
+from apps.accounts.actors import CLUSTER
+from apps.accounts.models import DEFAULT_PROJECT, Project, Scope, Token
+from apps.nodes.actions import enroll
+from apps.nodes.models import Node
+from apps.sandboxes.actions.catalog import BASE_TEMPLATE
+from cubespec.messages import SnapshotState
+from cubeweb import env_file
+from cubeweb.cli.errors import CommandError
+from cubeweb.home import Home, write_private
+
+ADMIN = "admin"
+TOKEN_NAME = "cubeweb up"
+
+
+def prepare(home: Home) -> User:
+    """Migrate, and return an operator, made with a random password if there is none."""
+    call_command("migrate", interactive=False, verbosity=0)
+    if operator := User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first():
+        return operator
+    if User.objects.filter(username=ADMIN).exists():
+        raise CommandError("The cluster has no active operator. Make one: manage.py createsuperuser")
+    password = secrets.token_urlsafe(15)
+    write_private(home.admin_password, f"{password}\n")
+    return actions.create_operator(CLUSTER, ADMIN, password)
+
+
+def operator_token(home: Home, operator: User) -> str:
+    """The token of the last start, so that shells that sourced it keep working, or else a new one."""
+    known = env_file.read(home, stopped_too=True).get("CUBEWEB_TOKEN", "")
+    if actions.use_token(known):
+        return known
+    project = Project.objects.filter(name=DEFAULT_PROJECT).first() or Project(name=DEFAULT_PROJECT)
+    if project.pk is None:
+        actions.save_project(CLUSTER, project)
+    return actions.issue_token(
+        CLUSTER, Token(name=TOKEN_NAME, user=operator, project=project, scope=Scope.OPERATOR)
+    )
+
+
+def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
+    return {name: enroll(CLUSTER, name) for name in names}
+
+
+def awaited(names: Sequence[str]) -> str | None:
+    """What must still happen before every node can start a sandbox at once."""
+    for node in nodes(names):
+        if not node.ready:
+            return (
+                f"Starting {node}, which first tries a guest on KVM"
+                if not node.gateway
+                else f"Starting {node}"
+            )
+        states = {it["state"]: it["message"] for it in node.snapshots if it["template"] == BASE_TEMPLATE}
+        if SnapshotState.FAILED in states:
+            raise CommandError(
+                f"{node} cannot boot the template {BASE_TEMPLATE}. {states[SnapshotState.FAILED]}"
+            )
+        if states.keys() != {SnapshotState.READY}:
+            return f"Booting the template {BASE_TEMPLATE} on {node} for its snapshot"
+    return None
+
+
+def nodes(names: Sequence[str]) -> list[Node]:
+    return list(Node.objects.filter(name__in=names))

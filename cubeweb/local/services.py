@@ -1,0 +1,85 @@
+"""The processes of a local cluster."""
+
+import socket
+import sys
+from pathlib import Path
+
+from cubenode import enclosure, layout, programs
+from cubenode.config import NodeConfig
+from cubenode.images import BuiltImages
+from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private
+from cubeweb.local.options import Options
+from cubeweb.local.supervisor import Child
+
+PYTHON = (sys.executable, "-P", "-m")
+REDIS_ROUTINE = "Redis is (starting|now)|Redis version|Configuration loaded|initialized|overcommit|shutdown"
+SLIRP_ROUTINE = r"^\* |^(sent|received) tapfd|^Starting slirp|^seccomp: |Support for seccomp"
+# The scheduler runs as whoever started `up`, and takes only JSON.
+CELERY = (sys.executable, "-W", "ignore:You're running the worker with superuser", "-P", "-m", "celery", "--quiet", "--app=cubeweb.celery")
+
+
+def broker(sockets: Path) -> Child:
+    """Redis stores nothing: the database is the truth."""
+    command = [programs.find("redis-server"), "--port", "0", "--save", "", "--loglevel", "warning"]
+    command += [
+        "--unixsocket",
+        str(sockets / BROKER_SOCKET),
+        "--unixsocketperm",
+        "600",
+        "--dir",
+        str(sockets),
+    ]
+    return Child("redis", lambda: command, routine=REDIS_ROUTINE)
+
+
+def control_plane(*listeners: socket.socket) -> list[Child]:
+    descriptors = [listener.fileno() for listener in listeners]
+    lean = ("--without-mingle", "--without-gossip", "--without-heartbeat")
+    return [
+        Child("web", lambda: [*PYTHON, "cubeweb.serve", *map(str, descriptors)], pass_fds=descriptors),
+        Child("scheduler", lambda: [*CELERY, "worker", "--pool=solo", *lean], routine="Warm shutdown"),
+        Child("clock", lambda: [*CELERY, "beat"]),
+    ]
+
+
+def node(
+    name: str, token: str, options: Options, home: Home, images: BuiltImages, sockets: Path
+) -> list[Child]:
+    """The node in its enclosure, and its way out of its network namespace."""
+    state, cache = home.node(name), cache_folder()
+    state.mkdir(mode=0o711, exist_ok=True)
+    capacity, allocatable = options.node_resources(state)
+    config = NodeConfig(
+        name=name,
+        token=token,
+        labels=options.labels,
+        capacity=capacity,
+        allocatable=allocatable,
+        memory_overcommit=options.memory_overcommit,
+        max_starts=options.max_starts,
+        accelerator=options.accelerator,
+        guest_cpu=options.guest_cpu,
+        state=state,
+        cache=cache,
+        runtime=images.runtime.relative_to(cache),
+        base_image=images.base.relative_to(cache),
+        memory_guard=images.memory_guard.relative_to(cache),
+        sockets=sockets,
+        control_socket=CONTROL_SOCKET,
+        broker_socket=BROKER_SOCKET,
+        gateway_socket=f"{name}.sock",
+    )
+    config_file = state / layout.CONFIG.name
+    write_private(config_file, config.model_dump_json(indent=2))
+    # A node gets none of the user's environment, which may hold secrets. libvirt wants a home.
+    env = {"PATH": programs.search_path(), "LANG": "C.UTF-8", "HOME": str(layout.LIBVIRT)}
+    env["LIBVIRT_DEBUG"] = "4"  # Errors only: it warns of every VM's own QEMU arguments.
+    worker = Child(name, lambda: enclosure.command(config_file), env, is_wrapper=True, stop_seconds=60)
+
+    def relay_command() -> list[str] | None:
+        if not (inside := worker.wrapped()):
+            return None
+        flags = ["--configure", "--disable-host-loopback", "--enable-seccomp", "--mtu=65520"]
+        return [programs.find("slirp4netns"), *flags, str(inside.pid), "uplink"]
+
+    return [worker, Child(f"{name}/net", relay_command, env, attached_to=worker, routine=SLIRP_ROUTINE)]

@@ -1,0 +1,61 @@
+from django.contrib import admin
+from django.contrib.auth.decorators import login_required
+from django.urls import include, path, re_path
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from rest_framework.negotiation import DefaultContentNegotiation
+from rest_framework.routers import DefaultRouter
+
+from apps.accounts.api import ProjectViewSet, TokenViewSet, WhoAmI
+from apps.common.views import NoSuchRoute
+from apps.nodes.api import NodeViewSet
+from apps.sandboxes.api import (
+    EventViewSet,
+    PriorityClassViewSet,
+    SandboxInsideViewSet,
+    SandboxViewSet,
+    TemplateViewSet,
+)
+from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
+from apps.scheduling.api import (
+    DisruptionBudgetViewSet,
+    ProfileViewSet,
+    SandboxSchedulingViewSet,
+    WhatIfViewSet,
+)
+from cubeweb import health
+
+router = DefaultRouter()
+router.include_format_suffixes = False  # Names may hold dots.
+router.register("sandboxes", SandboxViewSet, "sandbox")
+router.register("sandboxes", SandboxInsideViewSet, "sandbox-inside")
+router.register("sandboxes", SandboxSchedulingViewSet, "sandbox-scheduling")
+router.register("events", EventViewSet, "event")
+router.register("nodes", NodeViewSet, "node")
+router.register("templates", TemplateViewSet, "template")
+router.register("priority-classes", PriorityClassViewSet, "priority-class")
+router.register("profiles", ProfileViewSet, "profile")
+router.register("disruption-budgets", DisruptionBudgetViewSet, "disruption-budget")
+router.register("what-if", WhatIfViewSet, "what-if")
+router.register("projects", ProjectViewSet, "project")
+router.register("tokens", TokenViewSet, "token")
+
+admin.site.site_header = admin.site.site_title = "CubeWeb admin"
+
+urlpatterns = [
+    path("", include("apps.console.urls")),
+    path("admin/", admin.site.urls),
+    path("healthz", health.alive),
+    path("readyz", health.ready),
+    path("api/v1/", include(router.urls)),
+    path("api/v1/whoami/", WhoAmI.as_view()),
+    re_path(r"^api/v1/", NoSuchRoute.as_view()),
+    path(
+        "api/schema/",
+        SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation),
+        name="schema",
+    ),
+    path("api/docs/", login_required(SpectacularSwaggerView.as_view(url_name="schema")), name="api-docs"),
+    path("node/v1/registration/", RegistrationView.as_view()),
+    path("node/v1/heartbeat/", HeartbeatView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
+]
