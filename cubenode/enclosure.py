@@ -44,8 +44,10 @@ def _mount_folders(config: NodeConfig) -> None:
 
 
 def _supply_accounts() -> None:
-    """libvirt insists on accounts that come with its system daemon, whose package also changes the firewall."""
-    ids = {"root": 0} | dict.fromkeys(("nobody", "libvirt-qemu", "qemu", "kvm", "tss", "swtpm"), layout.NOBODY)
+    """libvirt insists on accounts from its system daemon's package, which would change the firewall."""
+    ids = {"root": 0} | dict.fromkeys(
+        ("nobody", "libvirt-qemu", "qemu", "kvm", "tss", "swtpm"), layout.NOBODY
+    )
     for file, form in (("passwd", "{0}:x:{1}:{1}::/:/bin/false\n"), ("group", "{0}:x:{1}:\n")):
         (layout.ROOT / file).write_text("".join(form.format(*account) for account in ids.items()))
         linux.mount(layout.ROOT / file, f"/etc/{file}", flags=linux.MS_BIND)
@@ -98,12 +100,17 @@ def _reap(worker: int) -> int | None:
     return status
 
 
-def main() -> None:
+def furnish(config: NodeConfig) -> None:
+    """Make new namespaces into what a node expects."""
     os.umask(0o022)
-    _mount_folders(NodeConfig.model_validate_json(Path(sys.argv[1]).read_bytes()))
+    _mount_folders(config)
     if os.geteuid() == 0:
         _prepare_for_root()
     os.chdir("/")
+
+
+def main() -> None:
+    furnish(NodeConfig.model_validate_json(Path(sys.argv[1]).read_bytes()))
     _keep_worker_running()
 
 

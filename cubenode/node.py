@@ -21,7 +21,7 @@ from cubenode.vm.domain import Platform
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
-from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, TemplateSpec, Welcome
+from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
 
 log = logging.getLogger(__name__)
 
@@ -42,20 +42,15 @@ class Node:
     async def run(self) -> None:
         """Serve until cancelled, then stop every VM."""
         config = self._config
-        _prepare_folders(config)
+        prepare_folders(config)
         records = stored_records()
-        platform = Platform(
-            "tcg", config.guest_cpu, layout.CACHE / config.runtime, layout.CACHE / config.memory_guard
-        )
-        host = Host(await finish(Hypervisor), Network(), platform)
+        host = Host(await finish(Hypervisor), Network(), platform(config, "kvm"))
         await host.network.prepare({Slot(record.slot) for record in records if record.slot})
         if config.accelerator:
             choice = accelerator.Choice(accelerator=config.accelerator, reason="it was asked for")
         else:
             choice = await accelerator.choose(host)
-        host = dataclasses.replace(
-            host, platform=dataclasses.replace(platform, accelerator=choice.accelerator)
-        )
+        host = dataclasses.replace(host, platform=platform(config, choice.accelerator))
 
         snapshots = Snapshots(host, self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
@@ -120,9 +115,15 @@ async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:
         await snapshots.get(template, template.limits)
 
 
-def _prepare_folders(config: NodeConfig) -> None:
+def prepare_folders(config: NodeConfig) -> None:
     shutil.rmtree(layout.SCRATCH, ignore_errors=True)
     for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.SCRATCH):
         layout.make_folder(folder)
     layout.image("base").unlink(missing_ok=True)
     layout.image("base").symlink_to(layout.CACHE / config.base_image)
+
+
+def platform(config: NodeConfig, chosen: Accelerator) -> Platform:
+    return Platform(
+        chosen, config.guest_cpu, layout.CACHE / config.runtime, layout.CACHE / config.memory_guard
+    )

@@ -57,7 +57,7 @@ class Sandbox:
         self.order = record.order
         self._services = services
         self._folder = layout.SANDBOXES / self.order.id
-        self._machine: Machine | None = None
+        self.machine: Machine | None = None
         self._life: asyncio.Task[None] | None = None
         self._reachable = asyncio.Event()
         self.logs = {name: Log(self._folder / f"{name}.log") for name in ("main", "console")}
@@ -72,9 +72,9 @@ class Sandbox:
 
     async def channel(self) -> Channel:
         await self._reachable.wait()
-        if self._machine is None:
+        if self.machine is None:
             raise StreamError("not_running", "The sandbox is not running.")
-        return self._machine.channel
+        return self.machine.channel
 
     def start(self) -> None:
         self._life = asyncio.create_task(self._live(self._clone))
@@ -136,8 +136,8 @@ class Sandbox:
             clone_of_disk=snapshot.disk,
             sandbox=(self.order.id, self.order.generation),
         )
-        self._machine = Machine(self._services.host, domain, self.logs["console"])
-        return self._machine
+        self.machine = Machine(self._services.host, domain, self.logs["console"])
+        return self.machine
 
     async def _clone(self) -> Report | None:
         spec, host = self.order.spec, self._services.host
@@ -192,22 +192,23 @@ class Sandbox:
         return None
 
     async def _take_over(self) -> None:
-        assert self.record.slot and self.record.snapshot
+        assert self.record.slot
+        assert self.record.snapshot
         machine = self._make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot))
         async with machine.starting(START_SECONDS):
             await machine.adopt()
         self._reachable.set()
 
     async def _watch(self) -> Report:
-        assert self._machine
+        assert self.machine
         what = "The VM stopped by itself."
         try:
             if self.order.spec.command:
-                return await self._follow_main(self._machine.channel)
-            await asyncio.wait([self._machine.channel.closed])
+                return await self._follow_main(self.machine.channel)
+            await asyncio.wait([self.machine.channel.closed])
         except StreamError as error:
             what = what if error.code == "disconnected" else error.message
-        message = await self._machine.describe_failure(what)
+        message = await self.machine.describe_failure(what)
         return self.report_of(Outcome.LOST, reason="VMStopped", message=message)
 
     async def _follow_main(self, channel: Channel) -> Report:
@@ -224,13 +225,13 @@ class Sandbox:
         return self.report_of(Outcome.EXITED, reason=reason, message=text, exit_code=status)
 
     async def _tear_down(self) -> None:
-        machine, self._machine = self._machine, None
+        machine, self.machine = self.machine, None
         self._reachable.set()
         try:
             if machine:
                 await machine.destroy()
         except NodeError:
-            self._machine = machine  # The next reconciliation tries again.
+            self.machine = machine  # The next reconciliation tries again.
             raise
         (self._folder / "disk.qcow2").unlink(missing_ok=True)
         for stored in self.logs.values():

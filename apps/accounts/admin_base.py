@@ -23,13 +23,13 @@ class ActionAdmin(admin.ModelAdmin[Any]):
         return request.user.is_active and request.user.is_superuser
 
     def has_add_permission(self, request: HttpRequest) -> bool:
-        return self.save_with is not None and self.has_view_permission(request)
+        return type(self).save_with is not None and self.has_view_permission(request)
 
     def has_change_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.save_with is not None and self.has_view_permission(request)
+        return type(self).save_with is not None and self.has_view_permission(request)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
-        return self.delete_with is not None and self.has_view_permission(request)
+        return type(self).delete_with is not None and self.has_view_permission(request)
 
     def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
         return [*self.readonly_fields, *(self.fixed_fields if obj else [])]

@@ -22,6 +22,11 @@ class Upload:
         self._receive = receive
         self.read_to_end = asyncio.Event()
 
+    @staticmethod
+    def of(request: Any) -> "Upload":
+        upload: Upload = request.scope["upload"]
+        return upload
+
     async def chunks(self) -> AsyncIterator[bytes]:
         while (message := await self._receive())["type"] == "http.request":
             yield message.get("body", b"")

@@ -78,7 +78,7 @@ def _as_refusal(error: Exception) -> Refusal | None:
     if isinstance(error, Http404):
         return Missing(str(error))
     if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):
-        return Invalid({name: " ".join(map(str, texts)) for name, texts in error.detail.items()})
+        return Invalid({str(name): " ".join(map(str, texts)) for name, texts in error.detail.items()})
     if isinstance(error, exceptions.APIException):
         return Refusal(str(error.detail), code=error.default_code, status=error.status_code)
     return None

@@ -1,10 +1,13 @@
 """What the OpenAPI schema needs beyond drf-spectacular's own."""
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, TypeVar, cast
 
 from drf_spectacular.openapi import AutoSchema
-from drf_spectacular.utils import OpenApiParameter, OpenApiResponse
+from drf_spectacular.utils import OpenApiParameter, OpenApiResponse, extend_schema_field
 from pydantic import BaseModel, Field
+
+T = TypeVar("T")
 
 
 class Error(BaseModel):
@@ -25,6 +28,11 @@ def parameters(*models: type[BaseModel]) -> list[OpenApiParameter]:
         for model in models
         for name, described in model.model_json_schema()["properties"].items()
     ]
+
+
+def shaped_like(model: Any) -> Callable[[T], T]:
+    """Describe a serializer's field by a pydantic model, which drf-spectacular's annotations leave out."""
+    return cast(Callable[[T], T], extend_schema_field(model))
 
 
 class Schema(AutoSchema):

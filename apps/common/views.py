@@ -1,6 +1,6 @@
-from typing import Any
+from typing import Any, NoReturn
 
-from django.http import HttpRequest, HttpResponseBase
+from django.http import HttpRequest
 from rest_framework.views import APIView
 
 from apps.common.errors import Missing
@@ -11,6 +11,6 @@ class NoSuchRoute(APIView):
 
     schema = None
 
-    def http_method_not_allowed(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+    def http_method_not_allowed(self, request: HttpRequest, *args: Any, **kwargs: Any) -> NoReturn:
         hint = "" if request.path.endswith("/") else " Routes end with a slash."
         raise Missing(f"There is no route {request.path[:200]}.{hint} /api/docs/ lists them.")

@@ -32,7 +32,7 @@ def _snapshot(actor: Actor) -> dict[str, Any]:
     return {
         "type": "snapshot",
         "nodes": NodeSerializer(Node.objects.prefetch_related("taints"), many=True).data,
-        "sandboxes": SandboxSerializer(reversed(newest), many=True).data,
+        "sandboxes": SandboxSerializer(newest, many=True).data,
         "sandbox_count": sandboxes.count(),
     }
 
@@ -41,7 +41,7 @@ class LiveConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
     _ticker: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        self.groups = []  # Channels leaves these when the socket closes.
+        self.groups: list[str] = []  # Channels leaves these when the socket closes.
         # Changes wait while a snapshot is made, so none that is newer can be overwritten by it.
         self._turn = asyncio.Lock()
         if not await identify(self.scope):

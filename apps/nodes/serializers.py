@@ -38,7 +38,7 @@ class SnapshotSerializer(serializers.Serializer[Any]):
     boot_seconds = serializers.FloatField(allow_null=True, help_text="How long its cold boot took.")
 
 
-class TaintSerializer(serializers.ModelSerializer[Taint]):
+class NodeTaintSerializer(serializers.ModelSerializer[Taint]):
     class Meta:
         model = Taint
         fields = read_only_fields = ["key", "value", "effect", "added_at"]
@@ -47,7 +47,7 @@ class TaintSerializer(serializers.ModelSerializer[Taint]):
 class NodeSerializer(serializers.ModelSerializer[Node]):
     state = serializers.SerializerMethodField(help_text="Ready or NotReady.")
     labels = TextMapField()
-    taints = TaintSerializer(many=True)
+    taints = NodeTaintSerializer(many=True)
     capacity = ResourcesField()
     allocatable = ResourcesField()
     usage = ResourcesField()

@@ -57,8 +57,7 @@ async def _next_news(changes: "asyncio.Queue[live.Change]", sandbox_id: str) -> 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(POLL_SECONDS):
             while True:
-                data: SandboxData
                 for data in (await changes.get())["objects"]:
                     if data["id"] == sandbox_id:
-                        return data
+                        return dict(data)
     return None

@@ -3,12 +3,13 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.common.schema import shaped_like
 from apps.nodes.serializers import ResourcesField, SnapshotSerializer, TextMapField
 from apps.sandboxes.models import Event, PriorityClass, Sandbox, Template
 from cubespec.requests import Placement
 
 
-@extend_schema_field(Placement)
+@shaped_like(Placement)
 class PlacementField(serializers.ReadOnlyField):
     pass
 

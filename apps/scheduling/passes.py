@@ -96,7 +96,7 @@ class Scheduler:
     def _plan_one(self, sandbox: Sandbox, refused: dict[object, Plan]) -> Plan:
         cluster = self._view.cluster
         if not (profile := self._view.profiles.get(sandbox.scheduler_name)):
-            message = f"No profile is named {sandbox.scheduler_name}, so it waits for an outside scheduler to bind it."
+            message = f"No profile is named {sandbox.scheduler_name}: an outside scheduler must bind it."
             return Plan(sandbox, wait=Wait("OutsideScheduler", message))
         workload = as_workload(sandbox)
         # Until the view changes, sandboxes that differ only in name get the same answer.

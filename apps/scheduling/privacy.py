@@ -6,8 +6,8 @@ from typing import Any
 from apps.accounts.actors import Actor
 
 HIDDEN = "(another project)"
-# What these filters say of a node may name the sandboxes on it, or their labels.
-FILTERS_THAT_NAME_SANDBOXES = ("NodePorts", "InterPodAffinity")
+# What this filter says of a node quotes the rules of the sandboxes on it.
+QUOTES_OTHERS = "ExistingAntiAffinity"
 
 
 def visible_projects(actor: Actor) -> Collection[str] | None:
@@ -20,14 +20,9 @@ def redact(explanation: dict[str, Any], projects: Collection[str] | None) -> dic
         return explanation
     hidden = {"key": "", "name": HIDDEN, "namespace": ""}
     victims = [it if it["namespace"] in projects else it | hidden for it in explanation["victims"]]
-    rejected = [
-        node
-        | {
-            "objections": [
-                it | {"detail": ""} if it["filter"] in FILTERS_THAT_NAME_SANDBOXES else it
-                for it in node["objections"]
-            ]
-        }
-        for node in explanation["rejected"]
-    ]
+    rejected = [it | {"objections": list(map(_unquoted, it["objections"]))} for it in explanation["rejected"]]
     return explanation | {"victims": victims, "rejected": rejected}
+
+
+def _unquoted(objection: dict[str, Any]) -> dict[str, Any]:
+    return objection | {"detail": ""} if objection["filter"] == QUOTES_OTHERS else objection

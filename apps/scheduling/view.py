@@ -21,9 +21,9 @@ NODES_IN_A_QUERY = 10_000
 class ClusterView:
     def __init__(self) -> None:
         self._lock = threading.Lock()
-        self._forget()
+        self.forget()
 
-    def _forget(self) -> None:
+    def forget(self) -> None:
         self.cluster = engine.Cluster()
         self.nodes: dict[str, Node] = {}
         self.profiles: dict[str, engine.Profile] = {}
@@ -41,7 +41,7 @@ class ClusterView:
                 self.refresh()
                 yield
             except BaseException:
-                self._forget()
+                self.forget()
                 raise
 
     def refresh(self) -> None:

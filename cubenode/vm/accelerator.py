@@ -1,6 +1,5 @@
 """Chooses KVM only where a guest really boots on it: on some hosts /dev/kvm opens but runs nothing."""
 
-import dataclasses
 import fcntl
 import os
 import shutil
@@ -27,6 +26,7 @@ class Choice(BaseModel):
 
 
 async def choose(host: Host) -> Choice:
+    """`host` is set up for KVM."""
     if not os.path.exists("/dev/kvm"):
         return Choice(accelerator="tcg", reason="this machine has no /dev/kvm")
     if not os.access("/dev/kvm", os.R_OK | os.W_OK):
@@ -48,13 +48,13 @@ async def choose(host: Host) -> Choice:
 async def _probe(host: Host) -> Choice:
     folder = layout.make_folder(layout.SCRATCH / "probe")
     domain = Domain("probe", folder, host.network.reserve(), cpus=1, memory=SMALLEST_VM_MEMORY)
-    on_kvm = dataclasses.replace(host, platform=dataclasses.replace(host.platform, accelerator="kvm"))
-    machine = Machine(on_kvm, domain, Log(folder / "console.log"))
+    machine = Machine(host, domain, Log(folder / "console.log"))
     try:
         async with machine.starting(PROBE_SECONDS):
             await machine.start()
     except NodeError as error:
-        return Choice(accelerator="tcg", reason=f"a probe guest failed on KVM: {str(error).splitlines()[0]}")
+        why = str(error).splitlines()[0].rstrip(".")
+        return Choice(accelerator="tcg", reason=f"a probe guest did not boot on KVM ({why})")
     finally:
         await machine.destroy()
         shutil.rmtree(folder)

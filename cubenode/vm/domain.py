@@ -13,6 +13,16 @@ SHAPE = 1
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 METADATA_NAMESPACE = "urn:cubeweb:domain:1"
 TRANSLATION_CACHE_MIB = 64
+# A routed tap needs no filters, and with these a guest could make libvirt work on its behalf.
+NETWORK_CONTROL_FEATURES = (
+    "ctrl_vq",
+    "ctrl_rx",
+    "ctrl_rx_extra",
+    "ctrl_vlan",
+    "ctrl_mac_addr",
+    "ctrl_guest_offloads",
+    "guest_announce",
+)
 
 
 @dataclass(frozen=True)
@@ -81,6 +91,17 @@ def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
     _add(disk, "serial", DISK_SERIAL)
 
 
+def volume_xml(path: Path, number: int, serial: str) -> str:
+    """A disk for a running VM's SCSI bus. The guest finds it by its serial."""
+    disk = Element("disk", {"type": "file", "device": "disk"})
+    _add(disk, "driver", name="qemu", type="raw", discard="unmap", error_policy="report")
+    _source(disk, path)
+    _add(disk, "target", dev=f"sd{chr(ord('a') + number)}", bus="scsi")
+    _add(disk, "address", type="drive", controller=0, bus=0, target=number, unit=0)
+    _add(disk, "serial", serial)
+    return tostring(disk, encoding="unicode")
+
+
 def _add_devices(devices: Element, domain: Domain) -> None:
     if domain.image:
         _add_disks(devices, domain, domain.image)
@@ -125,6 +146,8 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
             f"id=ram,size={domain.memory},mem-path={domain.memory_file},share={'off' if clone else 'on'}"
         )
         arguments += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=ram"]
+    for feature in NETWORK_CONTROL_FEATURES:
+        arguments += ["-global", f"virtio-net-device.{feature}=off"]
     command_line = _add(root, "qemu:commandline")
     for argument in arguments:
         _add(command_line, "qemu:arg", value=argument)
@@ -155,4 +178,6 @@ def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
     if uid is not None:
         _add(_add(root, "seclabel", type="static", model="dac", relabel="yes"), "label", f"+{uid}:+{uid}")
     _add_command_line(root, domain, platform)
+    # libvirt then reads the CPU's features in a few queries, not in one for each: that is most of a start.
+    _add(_add(root, "qemu:capabilities"), "qemu:del", capability="cpu-unavailable-features")
     return tostring(root, encoding="unicode")

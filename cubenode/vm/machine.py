@@ -5,13 +5,14 @@ import contextlib
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.network import Network
 from cubenode.threads import finish, uninterrupted
 from cubenode.vm.channel import Channel
-from cubenode.vm.domain import Domain, Platform, domain_xml
+from cubenode.vm.domain import Domain, Platform, domain_xml, volume_xml
 from cubenode.vm.hypervisor import Hypervisor, vm_user
 from cubespec.streams import CHUNK, StreamError
 
@@ -42,20 +43,26 @@ class Machine:
     async def start(self, device_state: bytes | None = None) -> None:
         """Boot the VM, or carry on from a snapshot's state, and wait for its agent."""
         hypervisor, domain = self._host.hypervisor, self.domain
-        uid = vm_user(domain.slot)
         own_files = [domain.disk] if domain.image else []
         own_files += [domain.memory_file] if domain.memory_file and device_state is None else []
         for path in own_files:
-            path.chmod(0o600)
-            if uid is not None:
-                os.chown(path, uid, uid)
+            self._hand_over(path)
         await self._host.network.connect(domain.slot)
-        await finish(hypervisor.create_paused, domain_xml(domain, self._host.platform, uid))
+        await finish(hypervisor.create_paused, domain_xml(domain, self._host.platform, vm_user(domain.slot)))
         await self._connect(takeover=False)
         if device_state is not None:
             await finish(hypervisor.load_device_state, domain.name, device_state)
         await finish(hypervisor.resume, domain.name)
         await self.channel.greet()
+
+    def _hand_over(self, path: Path) -> None:
+        path.chmod(0o600)
+        if (uid := vm_user(self.domain.slot)) is not None:
+            os.chown(path, uid, uid)
+
+    async def attach_volume(self, path: Path, number: int, serial: str) -> None:
+        self._hand_over(path)
+        await finish(self._host.hypervisor.attach_disk, self.domain.name, volume_xml(path, number, serial))
 
     async def adopt(self) -> None:
         """Take over a VM that an earlier worker started."""

@@ -13,6 +13,7 @@ import termios
 import threading
 import tty
 from collections.abc import Iterator
+from typing import Literal
 
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
@@ -42,7 +43,7 @@ def attach(client: Client, sandbox: Object, args: argparse.Namespace) -> int:
     url = f"ws{client.url.removeprefix('http')}/api/v1/{path_of('sandboxes', sandbox['id'], 'exec')}"
 
     async def session() -> Object:
-        proxy = None if client.is_local else True
+        proxy: Literal[True] | None = None if client.is_local else True
         async with connect(
             url, additional_headers=client.headers, proxy=proxy, compression=None, ping_interval=None
         ) as socket:

@@ -133,7 +133,7 @@ class Client:
         return sandbox
 
     def started_by_name(self, name: str) -> Object:
-        """Accepts kubectl's `pod/NAME`. A script that has just created a sandbox need not wait for it itself."""
+        """Accepts kubectl's `pod/NAME`, and waits a while for a sandbox that was just created."""
         return self.started(self.call("GET", path_of("sandboxes", name.rpartition("/")[2])), 60)
 
 

@@ -41,7 +41,7 @@ def run(args: argparse.Namespace) -> int:
     for item in lingering if args.wait == "true" else ():
         if still := _delete(client, kind, item, wait=True, timeout=args.timeout):
             raise CommandError(
-                f"Node {still['node']} has not confirmed that {item['name']} is gone. If it is down, use --force."
+                f"Node {still['node']} has yet to remove {item['name']}. If it is down, use --force."
             )
     for item in items:
         print(f"{kind.name}/{item['name']} deleted")

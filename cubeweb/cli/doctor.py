@@ -12,9 +12,8 @@ def run(args: argparse.Namespace) -> int:
     findings = list(examine(Home.current()))
     for finding in findings:
         if finding.fault:
-            print(
-                f"{'FAULT' if finding.fatal else 'note':<6}{finding.fault}\n      To mend it: {finding.remedy}"
-            )
+            print(f"{'FAULT' if finding.fatal else 'note':<6}{finding.fault}")
+            print(f"      To mend it: {finding.remedy}")
         else:
             print(f"ok    {finding.subject}")
     return int(any(finding.fault and finding.fatal for finding in findings))

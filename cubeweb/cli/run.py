@@ -115,7 +115,7 @@ def _create(client: Client, body: Object, args: argparse.Namespace) -> int:
 def _run_and_delete(client: Client, body: Object, args: argparse.Namespace) -> int:
     if not args.trailing:
         raise CommandError(
-            f"Give a command after --, or use `cubeweb run NAME --image={args.target}` for a sandbox that stays."
+            f"Give a command after --. For a sandbox that stays: cubeweb run NAME --image={args.target}"
         )
     args.stdin = args.stdin or not os.isatty(0)
     for number in (signal.SIGTERM, signal.SIGHUP):

@@ -58,7 +58,7 @@ def _install(package: str) -> str:
 
 
 def _libvirt() -> Finding:
-    remedy = _install("libvirt-daemon libvirt-daemon-driver-qemu")
+    remedy = _install("libvirt-daemon-driver-qemu")
     try:
         version = importlib.import_module("libvirt").getVersion()
     except ImportError as error:

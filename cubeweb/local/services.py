@@ -15,7 +15,16 @@ PYTHON = (sys.executable, "-P", "-m")
 REDIS_ROUTINE = "Redis is (starting|now)|Redis version|Configuration loaded|initialized|overcommit|shutdown"
 SLIRP_ROUTINE = r"^\* |^(sent|received) tapfd|^Starting slirp|^seccomp: |Support for seccomp"
 # The scheduler runs as whoever started `up`, and takes only JSON.
-CELERY = (sys.executable, "-W", "ignore:You're running the worker with superuser", "-P", "-m", "celery", "--quiet", "--app=cubeweb.celery")
+CELERY = (
+    sys.executable,
+    "-W",
+    "ignore:You're running the worker with superuser",
+    "-P",
+    "-m",
+    "celery",
+    "--quiet",
+    "--app=cubeweb.celery",
+)
 
 
 def broker(sockets: Path) -> Child:

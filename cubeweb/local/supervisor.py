@@ -86,9 +86,7 @@ class Supervisor:
             text=True,
             errors="replace",
         )
-        child.reader = threading.Thread(
-            target=self._relay, args=(child, child.process.stdout), daemon=True
-        )
+        child.reader = threading.Thread(target=self._relay, args=(child, child.process.stdout), daemon=True)
         child.reader.start()
 
     def _relay(self, child: Child, output: IO[str]) -> None:

@@ -56,7 +56,7 @@ def _overdue(sandbox: Sandbox) -> None:
             requeue(sandbox, "StartOverdue", message)
         return
     if sandbox.state == State.TERMINATING:
-        message = f"Node {sandbox.node} has not confirmed the teardown. While it is not ready, a forced delete ends the wait."
+        message = f"Node {sandbox.node} has not confirmed the teardown. If it is down, force the delete."
         changes.note(sandbox, "TeardownOverdue", message, warning=True)
     changes.write([sandbox], [{"deadline": None, "avoided_nodes": []}])
     schedule_changed.send(Sandbox)

@@ -7,19 +7,17 @@ from typing import Annotated, Any, Literal, TypeVar
 from asgiref.sync import async_to_sync
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
 from pydantic import BaseModel, Field
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import InProject
+from apps.common.bodies import Upload
 from apps.common.errors import Conflict, parse
 from apps.common.rest import query
-from apps.common.schema import parameters
 from apps.sandboxes import guest
 from apps.sandboxes.actions.requests import enter_sandbox
-from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
+from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
 from cubespec.requests import BatchExecution, Line, Signal
@@ -106,10 +104,6 @@ async def _gather(events: AsyncIterator[Event]) -> ExecResult:
     return ExecResult.model_validate({**event, **texts, "truncated": min(room.values()) < 0})
 
 
-def _documented(*models: type[BaseModel], **details: Any) -> Any:
-    return extend_schema(parameters=[REFERENCE, *parameters(InProject, *models)], **details)
-
-
 class SandboxInsideViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 
@@ -118,7 +112,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         enter_sandbox(self.actor, sandbox, verb, **details)
         return sandbox
 
-    @_documented(request=BatchExecution, responses=ExecResult)
+    @documented(request=BatchExecution, responses=ExecResult)
     @action(["POST"], detail=True, url_path="exec")
     def execute(self, request: Request, id: str) -> Response | StreamingHttpResponse:
         """Run a command. The same path is a websocket, for binary data, live input and terminals."""
@@ -131,14 +125,14 @@ class SandboxInsideViewSet(SandboxRoutes):
             return _streamed(_json_lines(started, events), "application/x-ndjson")
         return Response(_ask(_gather, events).model_dump())
 
-    @_documented(responses=RunningCommands)
+    @documented(responses=RunningCommands)
     @action(["GET"], detail=True)
     def processes(self, request: Request, id: str) -> Response:
         """The commands that were started through the API and still run."""
         running = _ask(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
         return Response(RunningCommands(results=running).model_dump())
 
-    @_documented(request=Signal, responses={204: None})
+    @documented(request=Signal, responses={204: None})
     @action(["POST"], detail=True, url_path=r"processes/(?P<pid>[0-9]{1,9})/signal")
     def signal(self, request: Request, id: str, pid: str) -> Response:
         """Signal a command and its children."""
@@ -146,7 +140,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         _ask(guest.call, self._enter("signal", **details), "signal", **details)
         return Response(status=204)
 
-    @_documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
+    @documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
     @action(["GET"], detail=True)
     def files(self, request: Request, id: str) -> StreamingHttpResponse:
         """Download a file."""
@@ -156,7 +150,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         )
         return _streamed(guest.output_until_done(stream), BYTES)
 
-    @_documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
+    @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
     def upload(self, request: Request, id: str) -> Response:
         """Upload a file of any size, making the folders above it. It appears whole or not at all."""
@@ -165,16 +159,16 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = where.model_dump(exclude_none=True) | ({"mode": int(where.mode, 8)} if where.mode else {})
         if where.link_to:
             return self._entry(sandbox, "link", **arguments)
-        return Response(vars(_ask(guest.upload, sandbox, request.scope["upload"].chunks(), **arguments)))
+        return Response(vars(_ask(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
 
-    @_documented(PathQuery, responses=FileEntry)
+    @documented(PathQuery, responses=FileEntry)
     @action(["GET"], detail=True)
     def stat(self, request: Request, id: str) -> Response:
         """Describe a file or folder, following links."""
         where = query(PathQuery, request)
         return self._entry(self._enter("stat", path=where.path), "stat", **where.model_dump())
 
-    @_documented(PathQuery, responses=Listing)
+    @documented(PathQuery, responses=Listing)
     @action(["GET"], detail=True)
     def directory(self, request: Request, id: str) -> Response:
         """List a folder."""
@@ -183,7 +177,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         entries = _ask(guest.collect, sandbox, "list_directory", FileEntry, **where.model_dump())
         return Response({"results": [vars(entry) for entry in entries]})
 
-    @_documented(PathQuery, request=None, responses=FileEntry)
+    @documented(PathQuery, request=None, responses=FileEntry)
     @directory.mapping.put
     def make_directory(self, request: Request, id: str) -> Response:
         """Make a folder, and those above it."""
@@ -196,7 +190,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         with guest.as_refusals():
             return Response(vars(guest.checked(FileEntry, _ask(guest.call, sandbox, operation, **arguments))))
 
-    @_documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
+    @documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True)
     def logs(self, request: Request, id: str) -> StreamingHttpResponse:
         """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""

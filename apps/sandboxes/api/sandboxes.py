@@ -10,14 +10,13 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import InProject
 from apps.common.errors import parse
 from apps.common.filters import SelectorFilter
 from apps.common.rest import query
 from apps.common.schema import parameters
 from apps.sandboxes.actions import requests
-from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
-from apps.sandboxes.lookup import wait_until
+from apps.sandboxes.api.base import SandboxRoutes, documented
+from apps.sandboxes.lookup import SandboxData, wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
 from apps.sandboxes.states import State
@@ -83,41 +82,38 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         )
         return Response(data, 201, headers=headers)
 
-    @extend_schema(parameters=[REFERENCE, *parameters(InProject, ReadOptions)])
+    @documented(ReadOptions)
     def retrieve(self, request: Request, id: str) -> Response:
         options, sandbox = query(ReadOptions, request), self.sandbox()
         if (seen := options.after_version) is None:
             return Response(SandboxSerializer(sandbox).data)
         return Response(async_to_sync(wait_until)(sandbox, lambda it: it["version"] > seen, options.timeout))
 
-    @extend_schema(request=LabelChange, parameters=[REFERENCE, *parameters(InProject)])
+    @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> Response:
         sandbox = requests.label_sandbox(self.actor, self.sandbox(), parse(LabelChange, request.data))
         return Response(SandboxSerializer(sandbox).data)
 
-    @extend_schema(
-        parameters=[REFERENCE, *parameters(InProject, DeleteOptions)],
-        responses={202: SandboxSerializer, 204: None},
-    )
+    @documented(DeleteOptions, responses={202: SandboxSerializer, 204: None})
     def destroy(self, request: Request, id: str) -> Response:
         """204 when it is gone, 202 while its node is still removing it."""
         options = query(DeleteOptions, request)
         sandbox = requests.delete_sandbox(self.actor, self.sandbox(), force=options.force)
-        data = SandboxSerializer(sandbox).data
+        data: SandboxData = SandboxSerializer(sandbox).data
         if options.wait and sandbox.state != State.DELETED:
             data = async_to_sync(wait_until)(
                 sandbox, lambda it: it["state"] == State.DELETED, options.timeout
             )
         return Response(status=204) if data["state"] == State.DELETED else Response(data, 202)
 
-    @extend_schema(request=Extension, parameters=[REFERENCE, *parameters(InProject)])
+    @documented(request=Extension)
     @action(["POST"], detail=True)
     def extend(self, request: Request, id: str) -> Response:
         """Set what is left of its lifetime."""
         sandbox = requests.extend_sandbox(self.actor, self.sandbox(), parse(Extension, request.data).lifetime)
         return Response(SandboxSerializer(sandbox).data)
 
-    @extend_schema(parameters=[REFERENCE, *parameters(InProject)], responses=EventSerializer(many=True))
+    @documented(responses=EventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def events(self, request: Request, id: str) -> Response:
         """Its history, which stays for a while after it is deleted."""

@@ -1,6 +1,6 @@
 """Commits bindings and preemptions, and records the decisions behind them."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from django.db import transaction
@@ -32,6 +32,10 @@ class Plan:
     decision: engine.Decision | None = None
     wait: Wait | None = None
 
+    @property
+    def node(self) -> str | None:
+        return self.decision.node if self.decision else None
+
 
 def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, Sandbox]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
@@ -44,44 +48,48 @@ def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[st
 
 def commit(view: ClusterView, plans: Sequence[Plan]) -> list[Sandbox]:
     """Carry out the plans that still hold. Returns the sandboxes that are now known to have to wait."""
-    unchanged = [plan.sandbox for plan in plans if plan.wait == Wait.of(plan.sandbox) and not _preempts(plan)]
-    known = {sandbox.pk for sandbox in unchanged}
-    if not (plans := [plan for plan in plans if plan.sandbox.pk not in known]):
-        return unchanged
-    decisions = [plan.decision for plan in plans if plan.decision]
-    sandbox_ids = [plan.sandbox.pk for plan in plans]
-    sandbox_ids += [
-        key for it in decisions for key in (*(victim.key for victim in it.victims), *it.displaced)
-    ]
+    if not (news := list(filter(_is_news, plans))):
+        return [plan.sandbox for plan in plans]
+    decisions = [plan.decision for plan in news if plan.decision]
+    sandbox_ids = [plan.sandbox.pk for plan in news]
+    for decision in decisions:
+        sandbox_ids += [*(victim.key for victim in decision.victims), *decision.displaced]
     with transaction.atomic():
         epoch = view.epoch
         rows = _lock(view, sandbox_ids, [name for it in decisions if (name := it.node or it.nominated)])
-        undisturbed = view.epoch is epoch
-        bindings, waits, recorded = [], [], []
-        for plan in plans:
-            sandbox, decision = rows.get(plan.sandbox.pk), plan.decision
-            if sandbox is None or sandbox.version != plan.sandbox.version:
-                undisturbed = False
-                continue
+        valid = list(_still_valid(view, plans, rows, disturbed=view.epoch is not epoch))
+        _write(view, list(filter(_is_news, valid)), rows)
+    return [plan.sandbox for plan in valid if plan.wait]
+
+
+def _is_news(plan: Plan) -> bool:
+    return plan.wait != Wait.of(plan.sandbox) or _preempts(plan)
+
+
+def _still_valid(
+    view: ClusterView, plans: Sequence[Plan], rows: dict[str, Sandbox], *, disturbed: bool
+) -> Iterator[Plan]:
+    """Each plan counts on the bindings before it, so the first of those that fails ends the batch."""
+    for plan in plans:
+        current = rows.get(plan.sandbox.pk) if _is_news(plan) else plan.sandbox
+        if current is None or current.version != plan.sandbox.version:
             if plan.wait is None:
-                assert decision
-                assert decision.node
-                if not _claim(view, sandbox, decision.node):
-                    # Those behind it in the queue must not take the room that it may get next time.
-                    break
-                bindings.append((sandbox, view.nodes[decision.node]))
-            elif _preempts(plan) and not (undisturbed or _still_needed(view, plan, rows)):
-                break
-            else:
-                waits.append((sandbox, plan.wait))
-            recorded.append(Plan(sandbox, decision, plan.wait))
-        _record(recorded)
-        placing.bind(bindings)
-        view.note_bound(node for _, node in bindings)
-        placing.keep_waiting(waits)
-        for plan in filter(_preempts, recorded):
-            _preempt(plan, rows)
-    return unchanged + [sandbox for sandbox, _ in waits]
+                return
+            disturbed = True
+        elif plan.node and not _claim(view, current, plan.node):
+            return
+        elif not (_preempts(plan) and disturbed) or _still_needed(view, plan):
+            yield replace(plan, sandbox=current)
+
+
+def _write(view: ClusterView, plans: Sequence[Plan], rows: dict[str, Sandbox]) -> None:
+    _record(plans)
+    bindings = [(plan.sandbox, view.nodes[plan.node]) for plan in plans if plan.node]
+    placing.bind(bindings)
+    view.note_bound(node for _, node in bindings)
+    placing.keep_waiting([(plan.sandbox, plan.wait) for plan in plans if plan.wait])
+    for plan in filter(_preempts, plans):
+        _preempt(plan, rows)
 
 
 def _preempts(plan: Plan) -> bool:
@@ -96,13 +104,13 @@ def _claim(view: ClusterView, sandbox: Sandbox, node: str) -> bool:
     return True
 
 
-def _still_needed(view: ClusterView, plan: Plan, rows: dict[str, Sandbox]) -> bool:
+def _still_needed(view: ClusterView, plan: Plan) -> bool:
     """Nobody is evicted on an old picture: after any change, the same victims must still be the answer."""
     assert plan.decision
     if not (profile := view.profiles.get(plan.sandbox.scheduler_name)):
         return False
     view.load_budgets()
-    workload = as_workload(rows[plan.sandbox.pk])
+    workload = as_workload(plan.sandbox)
     if engine.decide(view.cluster, workload, profile, preempt=False).outcome is not Outcome.UNSCHEDULABLE:
         return False
     again = engine.decide(view.cluster, replace(workload, required_node=plan.decision.nominated), profile)

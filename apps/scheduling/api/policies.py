@@ -1,13 +1,14 @@
 from typing import Any
 
 import django_filters
-from drf_spectacular.utils import extend_schema, extend_schema_field
+from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import ActorViewSet
 from apps.common.errors import parse
+from apps.common.schema import shaped_like
 from apps.scheduling import engine
 from apps.scheduling.actions import policies
 from apps.scheduling.budgets import standings
@@ -25,7 +26,7 @@ class ProfileSerializer(serializers.ModelSerializer[Profile]):
         model = Profile
         fields = ["name", "built_in", "spec", "weights"]
 
-    @extend_schema_field(ProfileSpec)
+    @shaped_like(ProfileSpec)
     def get_spec(self, profile: Profile) -> Any:
         return profile.spec
 

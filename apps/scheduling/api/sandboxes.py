@@ -1,15 +1,12 @@
 from typing import Any
 
-from drf_spectacular.utils import extend_schema
 from rest_framework import serializers
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import InProject
 from apps.common.errors import parse
-from apps.common.schema import parameters
-from apps.sandboxes.api.base import REFERENCE, SandboxRoutes
+from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.scheduling import privacy
@@ -33,7 +30,7 @@ class DecisionSerializer(serializers.ModelSerializer[Decision]):
 class SandboxSchedulingViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 
-    @extend_schema(parameters=[REFERENCE, *parameters(InProject)], responses=DecisionSerializer(many=True))
+    @documented(responses=DecisionSerializer(many=True))
     @action(["GET"], detail=True)
     def decisions(self, request: Request, id: str) -> Response:
         """Why it is where it is, or why it waits. The newest decision comes last."""
@@ -41,9 +38,7 @@ class SandboxSchedulingViewSet(SandboxRoutes):
         context = {"projects": privacy.visible_projects(self.actor)}
         return self.get_paginated_response(DecisionSerializer(page, many=True, context=context).data)
 
-    @extend_schema(
-        parameters=[REFERENCE, *parameters(InProject)], request=Binding, responses=SandboxSerializer
-    )
+    @documented(request=Binding, responses=SandboxSerializer)
     @action(["POST"], detail=True)
     def binding(self, request: Request, id: str) -> Response:
         """For an outside scheduler: place a pending sandbox whose `scheduler_name` names no profile."""

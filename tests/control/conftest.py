@@ -1,0 +1,104 @@
+"""The control plane in this process, on SQLite and a real Redis, with fake nodes."""
+
+import contextlib
+import importlib
+import subprocess
+
+import pytest
+import redis
+from django.apps import apps
+from django.conf import settings
+from django.contrib.auth.models import User
+from rest_framework.test import APIClient
+
+from apps.accounts import actions
+from apps.accounts.actors import CLUSTER
+from apps.accounts.models import Membership, Project, Token
+from apps.scheduling import passes
+from apps.scheduling.passes import Scheduler
+from apps.scheduling.view import ClusterView, shared_view
+from apps.scheduling.waking import SCHEDULE_TASK
+from cubeweb.home import BROKER_SOCKET
+from cubeweb.local import services
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="session", autouse=True)
+def broker():
+    command = services.broker(settings.SOCKETS_FOLDER).command()
+    with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
+        until((settings.SOCKETS_FOLDER / BROKER_SOCKET).exists)
+        yield
+        process.terminate()
+
+
+@pytest.fixture(autouse=True)
+def new_cluster(db):
+    """Tests that commit empty the database, so what the migrations put there is put back."""
+    importlib.import_module("apps.accounts.migrations.0002_default_project").add_default_project(apps, None)
+    importlib.import_module("apps.sandboxes.migrations.0002_base_template").add_base_template(apps, None)
+    shared_view.forget()
+
+
+def settle(scheduler):
+    for _ in range(100):
+        if not scheduler.run_pass():
+            return
+    raise AssertionError("the scheduler never comes to rest")
+
+
+@pytest.fixture
+def scheduler():
+    return Scheduler(ClusterView(), seed=0)
+
+
+@pytest.fixture
+def schedule(scheduler):
+    return lambda: settle(scheduler)
+
+
+def caller(username, project="default", *, role=None, scope="write", **token_fields):
+    """A client with a token. With no role, its user is an operator."""
+    project, _ = Project.objects.get_or_create(name=project)
+    user, _ = User.objects.get_or_create(username=username, is_superuser=not role, is_staff=not role)
+    if role:
+        Membership.objects.get_or_create(user=user, project=project, role=role)
+    token = Token(name="test", user=user, project=project, scope=scope, **token_fields)
+    client = APIClient(headers={"Authorization": f"Bearer {actions.issue_token(CLUSTER, token)}"})
+    client.default_format, client.user, client.token = "json", user, token
+    return client
+
+
+@pytest.fixture
+def api():
+    return caller("operator", scope="operator")
+
+
+@pytest.fixture
+def wakes(django_capture_on_commit_callbacks):
+    """Asserts that the block puts a pass on the scheduler's queue."""
+
+    @contextlib.contextmanager
+    def block():
+        with redis.Redis(unix_socket_path=str(settings.SOCKETS_FOLDER / BROKER_SOCKET)) as queues:
+            queues.delete("control")
+            with django_capture_on_commit_callbacks(execute=True):
+                yield
+            assert any(SCHEDULE_TASK.encode() in message for message in queues.lrange("control", 0, -1))
+
+    return block
+
+
+@pytest.fixture
+def during_the_next_pass(monkeypatch):
+    """Run something once, after a pass has planned and before it commits."""
+
+    def arrange(interruption):
+        def commit(*arguments):
+            monkeypatch.undo()
+            interruption()
+            return passes.commit(*arguments)
+
+        monkeypatch.setattr(passes, "commit", commit)
+
+    return arrange

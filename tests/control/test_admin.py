@@ -1,0 +1,82 @@
+import re
+
+import pytest
+from django.apps import apps
+from django.contrib import admin
+from django.test import Client
+
+from apps.accounts.actions import use_token
+from apps.accounts.models import AuditEntry, Project
+from apps.nodes.models import Node
+from apps.sandboxes.models import Template
+from apps.scheduling.models import DisruptionBudget
+from tests.control.conftest import caller
+from tests.support.fakes import change_node, fake_node, fresh, priority_class, submit, where
+
+
+@pytest.fixture
+def browser(api):
+    client = Client()
+    client.force_login(api.user)
+    return client
+
+
+def test_every_model_has_pages_that_render(browser, schedule):
+    change_node(fake_node("n1"), taints=[{"key": "a", "effect": "PreferNoSchedule"}])
+    priority_class("high", 1)
+    caller("dev", role="member")
+    DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
+    submit(env={"X": "<script>"})
+    schedule()
+    for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
+        assert admin.site.is_registered(model)
+        url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
+        for page in (url, f"{url}?q=x", f"{url}{model.objects.first().pk}/change/"):
+            response = browser.get(page)
+            assert response.status_code == 200, page
+            assert "gateway secret" not in response.text.lower()
+
+
+def test_deleting_a_sandbox_goes_through_its_node(browser, schedule):
+    fake_node("n1")
+    sandbox = submit()
+    schedule()
+    browser.post(f"/admin/sandboxes/sandbox/{sandbox.pk}/delete/", {"post": "yes"})
+    assert where(sandbox) == ("Terminating", "n1")
+    assert AuditEntry.objects.get(action="sandbox.delete").actor == "operator"
+
+
+def test_a_taint_and_a_cordon_reach_the_scheduler(browser, schedule):
+    tainted, cordoned = fake_node("n1"), fake_node("n2")
+    schedule()
+    browser.post("/admin/nodes/taint/add/", {"node": tainted.pk, "key": "gpu", "effect": "NoSchedule"})
+    browser.post("/admin/nodes/node/", {"action": "cordon", "_selected_action": cordoned.pk})
+    sandbox = submit()
+    schedule()
+    assert "1 node(s) had untolerated taint(s), 1 node(s) were unschedulable" in fresh(sandbox).message
+
+
+def test_an_action_that_refuses_shows_why(browser):
+    node = fake_node("n1")
+    page = browser.post(f"/admin/nodes/node/{node.pk}/change/", {"labels": '{"a b": "c"}'}, follow=True)
+    assert "is not a valid key" in page.text
+    assert Node.objects.get().labels == node.labels
+    submit("tenant")
+    page = browser.post(
+        f"/admin/accounts/project/{Project.objects.get().pk}/delete/", {"post": "yes"}, follow=True
+    )
+    assert "in use by tenant" in page.text
+
+
+def test_a_template_is_edited_in_quantities(browser):
+    url = f"/admin/sandboxes/template/{Template.objects.get().pk}/change/"
+    assert "512Mi" in browser.get(url).text
+    limits = '{"cpu": "2", "memory": "1Gi", "disk": "8Gi"}'
+    browser.post(url, {"architecture": "amd64", "user": "user", "limits": limits})
+    assert submit().limits == {"cpu": 2000, "memory": 1 << 30, "ephemeral-storage": 8 << 30}
+
+
+def test_a_new_token_is_shown_once(browser, api):
+    fields = {"name": "ci", "user": api.user.pk, "project": Project.objects.get().pk, "scope": "write"}
+    (secret,) = re.findall(r"cw_[0-9a-f]{48}", browser.post("/admin/accounts/token/add/", fields).text)
+    assert secret not in browser.get(f"/admin/accounts/token/{use_token(secret).pk}/change/").text

@@ -1,0 +1,90 @@
+from django.test import Client
+from django.utils import timezone
+
+from apps.nodes.actions import mark_silent_nodes, register
+from apps.nodes.models import Node, Taint
+from tests.support.fakes import change_node, fake_node, fresh, heartbeat, registration, report, submit
+
+
+def as_node(node):
+    client = Client(headers={"Authorization": f"Bearer {node.token}"})
+    client.send = lambda path, body: client.post(f"/node/v1/{path}", body, content_type="application/json")
+    return client
+
+
+def test_a_node_is_shown_with_what_it_reported(api):
+    snapshot = {"template": "base", "cpus": 1, "memory": 512 << 20, "disk": 4 << 30, "state": "Ready"}
+    heartbeat(fake_node("n1", labels={"disk": "ssd"}), usage={"cpu": 250}, snapshots=[snapshot])
+    node = api.get("/api/v1/nodes/n1/").json()
+    assert (node["state"], node["accelerator"], node["usage"]["cpu"]) == ("Ready", "tcg", "250m")
+    standard = {"kubernetes.io/hostname": "n1", "kubernetes.io/arch": "amd64", "kubernetes.io/os": "linux"}
+    assert node["labels"] == standard | {"disk": "ssd"}
+    assert "gateway_secret" not in node
+    (state,) = api.get("/api/v1/templates/base/").json()["snapshots"]
+    assert (state["node"], state["memory"], state["state"]) == ("n1", "512Mi", "Ready")
+
+
+def test_a_silent_node_is_not_ready_until_it_speaks():
+    silent, _ = fake_node("silent"), fake_node("heard")
+    Node.objects.filter(pk=silent.pk).update(heartbeat_due_at=timezone.now())
+    mark_silent_nodes()
+    assert dict(Node.objects.values_list("name", "ready")) == {"silent": False, "heard": True}
+    heartbeat(silent)
+    assert Node.objects.get(pk=silent.pk).ready
+
+
+def test_registering_again_keeps_what_operators_set():
+    node = fake_node("n1", labels={"old": "1"})
+    change_node(node, labels={"team": "red"}, taints=[{"key": "a", "effect": "NoSchedule"}], cordoned=True)
+    node = register(node, registration("n1", labels={"new": "2"}))
+    assert {key for key in node.labels if "/" not in key} == {"team", "new"}
+    assert (node.cordoned, node.taints.count()) == (True, 1)
+
+
+def test_a_taint_that_stays_keeps_its_age():
+    node, first = fake_node("n1"), {"key": "a", "effect": "NoExecute"}
+    change_node(node, taints=[first])
+    added_at = Taint.objects.get().added_at
+    change_node(node, taints=[first, {"key": "b", "effect": "NoSchedule"}])
+    assert Taint.objects.get(key="a").added_at == added_at
+
+
+def test_a_node_speaks_only_for_itself(api, schedule):
+    owner, other = fake_node("owner"), fake_node("other")
+    sandbox = submit(node_name="owner", env={"KEY": "secret"})
+    schedule()
+    route = f"sandboxes/{sandbox.pk}/"
+    assert as_node(owner).get(f"/node/v1/{route}").json()["spec"]["env"] == {"KEY": "secret"}
+    assert as_node(other).get(f"/node/v1/{route}").status_code == 204
+    assert as_node(other).send(route, {"generation": 1, "outcome": "lost"}).status_code == 409
+    assert as_node(other).send("heartbeat/", {"usage": {}, "snapshots": []}).json() == {"assignments": []}
+    assert as_node(owner).get("/api/v1/sandboxes/").status_code == 401
+    assert api.get(f"/node/v1/{route}").status_code == 401
+    assert fresh(sandbox).state == "Starting"
+
+
+def test_what_a_node_says_is_bounded(schedule):
+    client, sandbox = as_node(fake_node("n1")), submit()
+    schedule()
+    assert client.send("heartbeat/", {"usage": {"cpu": -1}, "snapshots": []}).status_code == 400
+    client.send(f"sandboxes/{sandbox.pk}/", {"generation": 1, "outcome": "lost", "message": "x\0" * 50_000})
+    assert fresh(sandbox).message == "x" * 4000
+
+
+def test_a_node_of_another_version_is_told_so():
+    response = as_node(fake_node("n1")).send("registration/", registration("n1", protocol=99).model_dump())
+    assert response.status_code == 409
+    assert "version 99" in response.json()["message"]
+
+
+def test_deleting_a_node_in_use_names_its_users(api, schedule):
+    node, sandbox = fake_node("n1"), submit("tenant")
+    schedule()
+    assert "still running" in api.delete("/api/v1/nodes/n1/").json()["message"]
+    heartbeat(node, ready=False)
+    refusal = api.delete("/api/v1/nodes/n1/")
+    assert refusal.status_code == 409
+    assert "in use by tenant" in refusal.json()["message"]
+    report(sandbox, "lost")
+    assert api.delete("/api/v1/nodes/n1/").status_code == 204
+    assert (fresh(sandbox).state, fresh(sandbox).node) == ("Failed", None)

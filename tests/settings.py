@@ -1,0 +1,20 @@
+"""The real settings, in a home that lasts for one run."""
+
+import atexit
+import os
+import shutil
+import tempfile
+
+for name in [name for name in os.environ if name.startswith(("CUBEWEB_", "E2B_"))]:
+    if name != "CUBEWEB_DEBIAN_MIRROR":
+        del os.environ[name]
+os.environ["CUBEWEB_HOME"] = home = tempfile.mkdtemp(prefix="cubeweb-test-", dir="/tmp")
+os.mkdir(f"{home}/run")
+atexit.register(shutil.rmtree, home, ignore_errors=True)
+
+from cubeweb.settings import *  # noqa: E402, F403
+from cubeweb.settings import DATABASES  # noqa: E402
+
+# A file, since threads that share a database in memory do not lock as processes do.
+DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
+PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]

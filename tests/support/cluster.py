@@ -1,0 +1,175 @@
+"""A real cluster, started as a user starts one. The benchmarks use it too."""
+
+import contextlib
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import httpx
+import psutil
+
+from cubeweb import env_file
+from cubeweb.home import Home
+from tests.support.waiting import until
+
+CHECKOUT = Path(__file__).parents[2]
+CUBEWEB = [sys.executable, "-m", "cubeweb"]
+FIRST_START_SECONDS = 1200  # The images may have to be built.
+
+
+def clean_environment(**variables):
+    inherited = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
+    return inherited | {name: str(value) for name, value in variables.items()}
+
+
+class Cluster:
+    def __init__(self, home, *arguments, prefix=(), **variables):
+        self.home = Path(home)
+        self.env = clean_environment(CUBEWEB_HOME=home, **variables)
+        self._command = [*prefix, *CUBEWEB, "up", "--port=0", *arguments]
+        self._log = self.home.parent / "up.log"
+        self.process = None
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    @property
+    def log(self):
+        return self._log.read_text()
+
+    def start(self):
+        self.home.parent.mkdir(parents=True, exist_ok=True)
+        with self._log.open("w") as log:
+            self.process = subprocess.Popen(
+                self._command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/"
+            )
+        try:
+            until(
+                lambda: "CubeWeb is ready" in self.log or self.process.poll() is not None, FIRST_START_SECONDS
+            )
+            assert self.process.poll() is None, self.log
+        except BaseException:
+            self.stop()
+            raise
+        exported = env_file.read(Home(self.home))
+        self.url, self.token = exported["CUBEWEB_URL"], exported["CUBEWEB_TOKEN"]
+        self.sockets = (self.home / "run").readlink()
+        self.headers = {"Authorization": f"Bearer {self.token}"}
+        self.api = httpx.Client(
+            base_url=f"{self.url}/api/v1/", headers=self.headers, timeout=180, trust_env=False
+        )
+
+    def stop(self, with_signal=signal.SIGTERM):
+        self.process.send_signal(with_signal)
+        return self.process.wait(120)
+
+    def call(self, method, path, body=None, **query):
+        response = self.api.request(method, path, json=body, params=query)
+        assert response.is_success, response.text
+        return response.json() if response.content else None
+
+    def submit(self, **fields):
+        return self.call("POST", "sandboxes/", fields)
+
+    def create(self, **fields):
+        sandbox = self.call("POST", "sandboxes/", fields, wait=True, timeout=150)
+        assert sandbox["state"] == "Running", sandbox
+        return sandbox
+
+    def get(self, sandbox):
+        return self.call("GET", f"sandboxes/{sandbox['id']}/")
+
+    def reaches(self, sandbox, state, **fields):
+        wanted = {"state": state, **fields}.items()
+        return until(lambda: (now := self.get(sandbox)).items() >= wanted and now, 150, 0.1)
+
+    def delete(self, sandbox):
+        assert self.call("DELETE", f"sandboxes/{sandbox['id']}/", wait=True) is None
+
+    def delete_all(self):
+        for wait in (False, True):
+            for sandbox in self.call("GET", "sandboxes/", limit=1000)["results"]:
+                assert self.api.delete(f"sandboxes/{sandbox['id']}/", params={"wait": wait}).status_code < 500
+
+    def events(self, sandbox):
+        return self.call("GET", f"sandboxes/{sandbox['id']}/events/")["results"]
+
+    def execute(self, sandbox, *command, **options):
+        return self.call("POST", f"sandboxes/{sandbox['id']}/exec/", {"command": command, **options})
+
+    def shell(self, sandbox, script, **options):
+        result = self.execute(sandbox, "bash", "-c", script, **options)
+        assert result["exit_code"] == 0, result
+        return result["stdout"].strip()
+
+    def cli(self, *arguments, stdin=b"", **options):
+        return subprocess.run(
+            [*CUBEWEB, *map(str, arguments)],
+            env=self.env,
+            input=stdin,
+            capture_output=True,
+            timeout=180,
+            **options,
+        )
+
+    def spawn_cli(self, *arguments):
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+        return subprocess.Popen([*CUBEWEB, *arguments], env=self.env, **pipes)
+
+    def manage(self, code):
+        command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "-c", code]
+        subprocess.run(command, env=self.env, check=True)
+
+    def processes(self, *words, under=None):
+        """The cluster's own living processes whose command line holds all of these words."""
+        found = []
+        for process in (under or psutil.Process(self.process.pid)).children(recursive=True):
+            with contextlib.suppress(psutil.NoSuchProcess):
+                line = " ".join(process.cmdline())
+                if line and all(word in line for word in words):
+                    found.append(process)
+        return found
+
+    def enclosure(self, node):
+        (process,) = [
+            it for it in self.processes("cubenode.enclosure", f"/{node}/") if it.name() != "unshare"
+        ]
+        return process
+
+    def worker(self, node):
+        return min(
+            self.processes("cubenode.worker", under=self.enclosure(node)), key=psutil.Process.create_time
+        )
+
+    def qemu(self, sandbox):
+        (process,) = self.processes("qemu-system", sandbox["id"])
+        return process
+
+    def network_table(self, node, name):
+        return Path(f"/proc/{self.enclosure(node).pid}/net/{name}").read_text()
+
+    def footprint(self):
+        """The processes, files and network devices of the nodes, to compare before and after."""
+        nodes = sorted(folder.name for folder in (self.home / "nodes").iterdir())
+        files = set()
+        for root in [
+            self.home / "nodes",
+            *(f"/proc/{self.enclosure(it).pid}/root/run/cubeweb/libvirt" for it in nodes),
+        ]:
+            files |= {
+                os.path.join(at, name) for at, folders, names in os.walk(root) for name in folders + names
+            }
+        devices = {
+            (it, row.split()[0]) for it in nodes for row in self.network_table(it, "dev").splitlines()[2:]
+        }
+        return {
+            "processes": {process.pid for process in self.processes()},
+            "files": files,
+            "devices": devices,
+        }

@@ -1,0 +1,81 @@
+"""Fake nodes: rows made through the real actions, with the test reporting in a node's place."""
+
+from apps.accounts.actors import CLUSTER
+from apps.common.errors import parse
+from apps.nodes import actions as node_actions
+from apps.nodes.models import Node
+from apps.sandboxes.actions import catalog, reports, requests
+from apps.sandboxes.models import PriorityClass, Sandbox
+from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report
+from cubespec.requests import NewSandbox, NodeChange
+from cubespec.resources import parse_resources
+
+
+def registration(name, *, cpu=4, memory="64Gi", pods=110, labels=None, extra=None, **facts):
+    resources = parse_resources({"cpu": cpu, "memory": memory, "disk": "1Ti", "pods": pods, **(extra or {})})
+    defaults = {
+        "protocol": PROTOCOL_VERSION,
+        "architecture": "amd64",
+        "accelerator": "tcg",
+        "accelerator_reason": "it is fake",
+        "hypervisor": "none",
+        "vm_memory_cap": 4 * resources["memory"],
+        "max_starts": 1000,
+        "gateway": f"local:{name}.sock",
+        "gateway_secret": "fake",
+    }
+    return Registration(labels=labels or {}, capacity=resources, allocatable=resources, **defaults | facts)
+
+
+def fake_node(name, **facts):
+    token = node_actions.enroll(CLUSTER, name)
+    node = node_actions.register(Node.objects.get(name=name), registration(name, **facts))
+    heartbeat(node)
+    node.refresh_from_db()
+    node.token = token
+    return node
+
+
+def heartbeat(node, **fields):
+    node_actions.record_heartbeat(node, Heartbeat(**{"usage": {}, "snapshots": []} | fields))
+
+
+def change_node(node, **change):
+    node_actions.change_node(CLUSTER, node, parse(NodeChange, change))
+
+
+def priority_class(name, value, **fields):
+    catalog.save_priority_class(CLUSTER, PriorityClass(name=name, value=value, **fields))
+
+
+def submit(name=None, *, cpu=None, **fields):
+    wish = {"name": name, **({"requests": {"cpu": cpu}} if cpu is not None else {}), **fields}
+    return requests.create_sandbox(CLUSTER, parse(NewSandbox, wish))[0]
+
+
+def delete(sandbox, **options):
+    return requests.delete_sandbox(CLUSTER, sandbox, **options)
+
+
+def fresh(sandbox):
+    return Sandbox.objects.select_related("node").get(pk=sandbox.pk)
+
+
+def where(sandbox):
+    now = fresh(sandbox)
+    return now.state, now.node and now.node.name
+
+
+def report(sandbox, outcome, **details):
+    now = fresh(sandbox)
+    reports.record_report(now.node, now.pk, Report(generation=now.generation, outcome=outcome, **details))
+    return fresh(sandbox)
+
+
+def start_all():
+    for sandbox in Sandbox.objects.filter(state="Starting"):
+        report(sandbox, "running")
+
+
+def reasons(sandbox):
+    return list(sandbox.events.values_list("reason", flat=True))

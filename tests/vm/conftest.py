@@ -1,0 +1,37 @@
+"""Real clusters, with real virtual machines."""
+
+import pytest
+
+from tests.support.cluster import Cluster
+
+QUICK_HEARTBEATS = {"CUBEWEB_HEARTBEAT_SECONDS": 0.5, "CUBEWEB_NODE_GRACE_SECONDS": 12}
+
+
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "vm":
+            item.add_marker(pytest.mark.vm)
+
+
+@pytest.fixture(scope="session")
+def shared_cluster(tmp_path_factory):
+    """Its home is hard on purpose: long, with spaces and quotes, under a folder that QEMU cannot enter."""
+    parent = tmp_path_factory.mktemp("shared")
+    parent.chmod(0o700)
+    home = parent / ('a state folder\'s "näme", with $pecial <characters> ' + "and a long tail " * 8)
+    capacity = ("--node-cpu=2", "--node-memory=4Gi", "--node-disk=200Gi")
+    with Cluster(home, "--nodes=2", *capacity, **QUICK_HEARTBEATS) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def cluster(shared_cluster):
+    yield shared_cluster
+    shared_cluster.delete_all()
+
+
+@pytest.fixture(scope="module")
+def box(shared_cluster):
+    """One sandbox for all of a module's tests, which use `shared_cluster` so that it stays."""
+    yield shared_cluster.create(env={"GREETING": "hello"})
+    shared_cluster.delete_all()
