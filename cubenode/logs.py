@@ -45,6 +45,8 @@ class Log:
             return b""
 
     def _last_lines(self, lines: int) -> bytes:
+        if lines == 0:
+            return b""
         kept = self._read(self._previous_start, -1) if self._start else b""
         kept += self._read(self._start, -1)
         start = len(kept) - kept.endswith(b"\n")

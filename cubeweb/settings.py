@@ -1,4 +1,4 @@
-"""Django's settings. What can be changed comes from the environment; docs/settings.md lists it."""
+"""Django's settings. What can be changed comes from the environment; docs/running.md lists it."""
 
 import hashlib
 import os

@@ -23,12 +23,12 @@ def every_path(patterns=None, prefix="/"):
             yield prefix + text
 
 
-def test_only_login_and_health_answer_without_credentials():
+def test_only_login_and_health_answer_without_credentials(client):
     paths = set(every_path())
     assert {"/api/v1/sandboxes/1/files/", "/node/v1/heartbeat/", "/api/schema/", *OPEN} <= paths
     for path in paths - OPEN:
         for method in ("get", "post", "put", "patch", "delete"):
-            response = getattr(Client(), method)(path)
+            response = getattr(client, method)(path)
             sent_to_login = response.status_code == 302 and re.match("/login/|/admin/", response["Location"])
             assert response.status_code == 401 or sent_to_login, (method, path, response.status_code)
 

@@ -1,4 +1,4 @@
-"""Run inside new namespaces: clones a VM with the node's own parts, attaches a disk and prints what it holds."""
+"""Run inside new namespaces: clones a VM as a node does, attaches a disk and prints what it holds."""
 
 import asyncio
 import os
@@ -55,4 +55,8 @@ if __name__ == "__main__":
         update={"state": Path(sys.argv[2])}
     )
     enclosure.furnish(config)
-    asyncio.run(main(config, sys.argv[3]))
+    if child := os.fork():
+        while os.wait()[0] != child:  # As process 1, it must reap QEMU, or libvirt waits for that.
+            pass
+    else:
+        asyncio.run(main(config, sys.argv[3]))

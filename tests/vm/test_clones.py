@@ -12,7 +12,8 @@ from tests.support.cluster import CHECKOUT
 from tests.support.waiting import until
 
 IDENTITY = """
-head -c 16 /dev/urandom | od -An -tx1; cat /proc/sys/kernel/random/boot_id /etc/machine-id /sys/class/net/eth0/address
+head -c 16 /dev/urandom | od -An -tx1
+cat /proc/sys/kernel/random/boot_id /etc/machine-id /sys/class/net/eth0/address
 hostname; hostname -I | cut -d' ' -f1
 """
 

@@ -72,7 +72,8 @@ def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster):
     (cluster.home / "nodes/node-1/images/garbage.squashfs").write_bytes(bytes(1 << 20))
     cluster.manage(
         "from apps.sandboxes.models import Template;"
-        "Template.objects.create(name='broken', image='garbage', limits=Template.objects.get(name='base').limits)"
+        "limits = Template.objects.get(name='base').limits;"
+        "Template.objects.create(name='broken', image='garbage', limits=limits)"
     )
     sandbox = cluster.submit(template="broken", node_name="node-1")
     failure, *_ = until(lambda: [it for it in cluster.events(sandbox) if it["reason"] == "StartFailed"])

@@ -1,0 +1,114 @@
+"""What goes wrong before there is a cluster gets one clear message, and leaves nothing behind."""
+
+import socket
+import subprocess
+import sys
+
+import pytest
+
+from cubenode import programs
+from cubeweb.cli import COMMANDS, main
+from cubeweb.cli.arguments import seconds
+from cubeweb.cli.text import table
+
+
+@pytest.fixture
+def home(tmp_path, monkeypatch):
+    monkeypatch.setenv("CUBEWEB_HOME", str(tmp_path / "home"))
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+    return tmp_path / "home"
+
+
+@pytest.fixture
+def cubeweb(home, monkeypatch, capsys):
+    def run(*words):
+        monkeypatch.setattr(sys, "argv", ["cubeweb", *words])
+        try:
+            status = main()
+        except SystemExit as stop:
+            status = stop.code
+        output = capsys.readouterr()
+        return status, output.out + output.err
+
+    return run
+
+
+@pytest.mark.parametrize(
+    ("flag", "says"),
+    [
+        ("--nodes=0", "--nodes: '0' is not a whole number from 1 to 64"),
+        ("--port=70000", "--port: '70000' is not"),
+        ("--node-memory=8m", "--node-memory: '8m' counts fractions of a byte; did you mean 8Mi?"),
+        ("--node-memory=8", "--node-memory: no node can have 8"),
+        ("--node-cpu=many", "--node-cpu: "),
+        ("--node-resource=gpu=1", "did you mean nvidia.com/gpu?"),
+        ("--node-label=a b=c", "--node-label: 'a b' is not a valid key"),
+        ("--memory-overcommit=nan", "--memory-overcommit must be"),
+    ],
+)
+def test_up_refuses_a_bad_option(cubeweb, home, flag, says):
+    status, output = cubeweb("up", flag)
+    assert status
+    assert says in output
+    assert not home.exists()
+
+
+def test_up_names_a_port_in_use(cubeweb, home):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        status, output = cubeweb("up", f"--port={port}")
+    assert (status, home.exists()) == (1, False)
+    assert output.endswith(f"error: Port {port} is in use. Choose another with --port.\n")
+
+
+def test_up_names_a_home_that_is_a_file(cubeweb, home):
+    home.write_text("mine")
+    status, output = cubeweb("up", "--port=0")
+    assert (status, home.read_text()) == (1, "mine")
+    assert f"{home} is not a folder" in output
+
+
+@pytest.mark.parametrize("command", ["up", "doctor"])
+def test_a_missing_program_is_named_with_its_package(cubeweb, home, command, tmp_path, monkeypatch):
+    for name in programs.PACKAGES.keys() - {"qemu-img"}:
+        (tmp_path / name).symlink_to(programs.find(name))
+    monkeypatch.setenv("PATH", str(tmp_path))
+    status, output = cubeweb(command)
+    assert (status, home.exists()) == (1, False)
+    assert "qemu-img is not installed" in output
+    assert "sudo apt-get install qemu-utils" in output
+
+
+def test_doctor_passes_on_a_machine_that_is_set_up(cubeweb):
+    status, output = cubeweb("doctor")
+    assert status == 0, output
+    assert "ok    namespaces" in output
+
+
+def test_a_client_says_when_there_is_no_cluster(cubeweb, monkeypatch):
+    assert "No cluster is known" in cubeweb("get", "nodes")[1]
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        monkeypatch.setenv("CUBEWEB_URL", f"http://127.0.0.1:{closed.getsockname()[1]}")
+        monkeypatch.setenv("CUBEWEB_TOKEN", "any")
+        assert "Is the cluster up?" in cubeweb("get", "nodes")[1]
+        assert "Did you mean templates?" in cubeweb("get", "tempaltes")[1]
+        assert "Give a command after --" in cubeweb("run", "base")[1]
+        assert "--limits: write KEY=VALUE" in cubeweb("run", "base", "--limits=1Gi", "--", "ls")[1]
+        assert "exactly one" in cubeweb("cp", "a", "b")[1]
+        assert "give -l or --all" in cubeweb("delete", "sandboxes")[1]
+
+
+def test_the_clients_do_not_load_django():
+    modules = ", ".join(f"cubeweb.cli.{name}" for name in COMMANDS if name != "up")
+    check = f"import sys, {modules}; sys.exit('django' in sys.modules)"
+    subprocess.run([sys.executable, "-c", check], check=True)
+
+
+@pytest.mark.parametrize(("text", "expected"), [("90", 90), ("1.5s", 1.5), ("1h30m", 5400), ("250ms", 0.25)])
+def test_durations(text, expected):
+    assert seconds(text) == expected
+
+
+def test_a_table_lets_no_escape_sequence_through():
+    assert table([("A", "B"), ("", "\x1b[2Jone\ntwo")]) == "A        B\n<none>   \ufffd[2Jone\n         two"
