@@ -4,13 +4,17 @@ import asyncio
 import contextlib
 import hmac
 import secrets
-from collections.abc import Mapping
+import time
+from collections.abc import Coroutine, Mapping
 from pathlib import Path
 
 from cubenode.sandbox import Sandbox
 from cubespec.streams import Event, Kind, SocketStream, Stream, StreamError
 
 GREETING_SECONDS = 10
+ANSWER_SECONDS = 120
+KILL_SECONDS = 20
+WATCH_SECONDS = 1
 
 
 class Gateway:
@@ -31,7 +35,7 @@ class Gateway:
                     await _send_logs(sandbox, request, caller)
                 else:
                     with contextlib.closing(await (await sandbox.channel()).open(request)) as guest:
-                        await _relay(caller, guest)
+                        await _relay(request, caller, guest)
             except StreamError as error:
                 with contextlib.suppress(StreamError):
                     await caller.send_error(error)
@@ -56,23 +60,53 @@ async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) ->
             pass
 
 
-async def _copy(source: Stream, target: Stream) -> None:
-    while True:
-        await target.send(*await source.receive())
+async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
+    """Pass messages both ways until either end closes. A guest may be frozen, so the node keeps the time."""
+    is_command = request["event"] == "exec"
+    began = time.monotonic()
 
+    def patience() -> float | None:
+        if is_command and request["timeout"]:
+            return max(0.0, began + float(request["timeout"]) - time.monotonic()) + KILL_SECONDS
+        return None if is_command or request["event"] == "write_file" else ANSWER_SECONDS
 
-async def _relay(caller: Stream, guest: Stream) -> None:
     async def inwards() -> None:
         with contextlib.suppress(StreamError):
-            await _copy(caller, guest)
-        guest.close()
+            while True:
+                message = await caller.receive()
+                async with asyncio.timeout(None if is_command else ANSWER_SECONDS):
+                    await guest.send(*message)
+        guest.close()  # What it has already sent is still passed on.
+        await asyncio.Event().wait()
 
-    feeding = asyncio.create_task(inwards())
+    async def outwards() -> None:
+        seconds: float | None = min(ANSWER_SECONDS, patience() or ANSWER_SECONDS)
+        while True:
+            async with asyncio.timeout(seconds):
+                message = await guest.receive()
+            await caller.send(*message)
+            seconds = patience()
+
     try:
-        await _copy(guest, caller)
+        await _race(inwards(), outwards(), _departure(caller))
+    except TimeoutError:
+        raise StreamError("no_answer", "The sandbox does not answer.") from None
+
+
+async def _departure(caller: SocketStream) -> None:
+    while not caller.other_end_left():
+        await asyncio.sleep(WATCH_SECONDS)
+
+
+async def _race(*work: Coroutine[None, None, object]) -> None:
+    """End as the first of these ends, and cancel the others."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
     finally:
-        feeding.cancel()
-        await asyncio.wait([feeding])
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _send_logs(sandbox: Sandbox, request: Event, caller: Stream) -> None:
@@ -85,8 +119,4 @@ async def _send_logs(sandbox: Sandbox, request: Event, caller: Stream) -> None:
         await caller.send_event("done")
 
     # The caller sends nothing more, so a receive that ends means that it has left.
-    tasks = [asyncio.create_task(send()), asyncio.create_task(caller.receive())]
-    await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    for task in tasks:
-        task.cancel()
-    await asyncio.gather(*tasks, return_exceptions=True)
+    await _race(send(), caller.receive())

@@ -10,6 +10,7 @@ from pyroute2 import IPRoute, NetlinkError
 
 from cubenode import programs
 from cubenode.errors import NodeError
+from cubenode.guest import linux
 from cubenode.threads import finish
 
 GUESTS = IPv4Network("10.210.0.0/16")
@@ -37,9 +38,9 @@ table inet cubeweb {{
 
 
 def _install_rules() -> None:
-    # An ordinary user's worker passes its capability on to nft alone.
-    raised = [] if os.geteuid() == 0 else ["--ambient-caps=+net_admin"]
-    programs.run("setpriv", *raised, programs.find("nft"), "-f", "-", stdin=RULES)
+    if os.geteuid() != 0:  # Only this thread passes the capability on, and it starts nothing but nft.
+        linux.raise_ambient_capability(linux.CAP_NET_ADMIN)
+    programs.run("nft", "-f", "-", stdin=RULES)
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ class Network:
     async def prepare(self, in_use: set[Slot]) -> None:
         """Install the rules, and remove the taps that no VM uses."""
         self._taken = set(in_use)
-        await finish(_install_rules)
+        await finish(_install_rules, executor=self._thread)
         await finish(self._remove_others, {slot.tap for slot in in_use}, executor=self._thread)
 
     def reserve(self) -> Slot:
@@ -94,7 +95,10 @@ class Network:
             raise NodeError(f"Cannot make the network device {slot.tap}: {error}") from error
 
     async def release(self, slot: Slot) -> None:
-        await finish(self._remove, slot.tap, executor=self._thread)
+        try:
+            await finish(self._remove, slot.tap, executor=self._thread)
+        except NetlinkError as error:
+            raise NodeError(f"Cannot remove the network device {slot.tap}: {error}") from error
         self._taken.discard(slot)
 
     def _add(self, slot: Slot) -> None:

@@ -62,6 +62,7 @@ class Node:
         try:
             welcome = await self._register(choice, host.hypervisor.version, gateway.secret)
             async with asyncio.TaskGroup() as group:
+                group.create_task(_trim_logs(host.hypervisor))
                 for template in welcome.prepare:
                     group.create_task(_prepare(snapshots, template))
                 await self._send_heartbeats(welcome.heartbeat_seconds, snapshots, reconciler)
@@ -108,6 +109,12 @@ class Node:
                 log.warning("A heartbeat failed: %s", error)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
+
+
+async def _trim_logs(hypervisor: Hypervisor) -> None:
+    while True:
+        await asyncio.to_thread(hypervisor.trim_logs)
+        await asyncio.sleep(2)
 
 
 async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:

@@ -5,15 +5,15 @@ are lost, doubled or out of order can never bring back an older wish.
 """
 
 import asyncio
+import json
 import logging
 import shutil
 from collections.abc import Iterable
 
-from pydantic import ValidationError
-
 from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.control import ControlPlane, Unreachable
+from cubenode.errors import NodeError
 from cubenode.network import Slot
 from cubenode.sandbox import FORMAT, Record, Sandbox, Services
 from cubenode.threads import finish
@@ -33,13 +33,12 @@ def stored_records() -> list[Record]:
     records = []
     for folder in layout.SANDBOXES.iterdir():
         try:
-            record = Record.model_validate_json((folder / "record.json").read_bytes())
-        except (FileNotFoundError, ValidationError):
+            stored = json.loads((folder / "record.json").read_bytes())
+            if stored["format"] > FORMAT:
+                raise NodeError(f"Sandbox {folder.name} was stored by a newer CubeWeb. Upgrade this node.")
+            records.append(Record.model_validate(stored))
+        except (FileNotFoundError, ValueError):
             shutil.rmtree(folder)
-            continue
-        if record.format > FORMAT:
-            raise SystemExit(f"{folder.name} was stored by a newer CubeWeb. Upgrade this node.")
-        records.append(record)
     return records
 
 

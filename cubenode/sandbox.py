@@ -15,13 +15,14 @@ from pydantic import BaseModel
 
 from cubenode import layout
 from cubenode.errors import NodeError
+from cubenode.guest.mux import MESSAGE_COST
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.threads import finish
 from cubenode.vm.channel import Channel
 from cubenode.vm.domain import Domain
 from cubenode.vm.machine import Host, Machine
-from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
+from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk, vm_cpus
 from cubespec import sizes
 from cubespec.messages import Order, Outcome, Report
 from cubespec.resources import CPU, MEMORY
@@ -29,6 +30,8 @@ from cubespec.streams import Kind, StreamError, decode_event
 
 FORMAT = 1
 START_SECONDS = 120
+TEARDOWN_RETRY_SECONDS = 2
+LOG_BYTES_A_SECOND = 8 << 20
 SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126, "invalid": 126}
 
 log = logging.getLogger(__name__)
@@ -120,16 +123,23 @@ class Sandbox:
                 log.exception("Sandbox %s failed", self.order.id)
             outcome = Outcome.LOST if self.record.report else Outcome.START_FAILED
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
-        await self._tear_down()
+        while True:  # Its room is held until this has worked.
+            try:
+                await self._tear_down()
+                break
+            except NodeError as error:
+                log.warning("Cannot remove sandbox %s yet: %s", self.order.id, error)
+                await asyncio.sleep(TEARDOWN_RETRY_SECONDS)
         await self.conclude(ending)
 
     def _make_machine(self, slot: Slot, snapshot: Snapshot) -> Machine:
         spec = self.order.spec
+        self._services.snapshots.hold(snapshot, self.order.id)
         domain = Domain(
             name=self.domain_name,
             folder=self._folder,
             slot=slot,
-            cpus=sizes.vm_cpus(spec.limits),
+            cpus=vm_cpus(spec.limits),
             memory=sizes.vm_memory(spec.limits),
             image=layout.image(spec.template.image),
             memory_file=snapshot.memory,
@@ -147,14 +157,14 @@ class Sandbox:
         machine = self._make_machine(slot, snapshot)
         self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         self._save()
-        try:
-            async with machine.starting(START_SECONDS):
-                shutil.copyfile(snapshot.blank_overlay, machine.domain.disk)
-                await machine.start(snapshot.device_state.read_bytes())
-        except NodeError:
-            self._services.snapshots.discard(snapshot)
-            raise
         async with machine.starting(START_SECONDS):
+            shutil.copyfile(snapshot.blank_overlay, machine.domain.disk)
+            await machine.launch(boots=False)
+            try:
+                await machine.run(snapshot.device_state.read_bytes())
+            except (NodeError, StreamError, FileNotFoundError):
+                self._services.snapshots.discard(snapshot)
+                raise
             await self._personalize(machine)
             if spec.command and (refusal := await self._start_main(machine.channel)):
                 return refusal
@@ -212,10 +222,13 @@ class Sandbox:
         return self.report_of(Outcome.LOST, reason="VMStopped", message=message)
 
     async def _follow_main(self, channel: Channel) -> Report:
-        stream = await channel.open({"event": "follow_main"})
+        stream, unpaced = await channel.open({"event": "follow_main"}), 0
         while (message := await stream.receive())[0] is not Kind.EVENT:
             with contextlib.suppress(OSError):  # A full disk on the node costs log lines, not the sandbox.
                 self.logs["main"].append(message[1])
+            if (unpaced := unpaced + len(message[1]) + MESSAGE_COST) > LOG_BYTES_A_SECOND // 10:
+                unpaced = 0
+                await asyncio.sleep(0.1)
         event = decode_event(message[1])
         status = event.get("exit_code")
         if type(status) is not int or not 0 <= status <= 255:
@@ -231,8 +244,9 @@ class Sandbox:
             if machine:
                 await machine.destroy()
         except NodeError:
-            self.machine = machine  # The next reconciliation tries again.
+            self.machine = machine
             raise
+        self._services.snapshots.release(self.order.id)
         (self._folder / "disk.qcow2").unlink(missing_ok=True)
         for stored in self.logs.values():
             stored.end()

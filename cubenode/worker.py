@@ -20,7 +20,6 @@ from cubenode.node import Node
 from cubespec.broker import celery_settings
 from cubespec.messages import NUDGE_TASK, node_queue
 
-PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL = 47, 4
 BLOCKING_THREADS = 32
 
 log = logging.getLogger("cubenode")
@@ -67,7 +66,7 @@ def main() -> None:
     logging.basicConfig(format="%(message)s", level=logging.WARNING)
     log.setLevel(logging.INFO)
     # An ordinary user's node has capabilities in its namespaces. QEMU must not inherit them.
-    linux.prctl(PR_CAP_AMBIENT, PR_CAP_AMBIENT_CLEAR_ALL)
+    linux.clear_ambient_capabilities()
     try:
         uvloop.run(_serve(NodeConfig.model_validate_json(layout.CONFIG.read_bytes())))
     except NodeError as error:

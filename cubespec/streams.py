@@ -5,6 +5,7 @@ The guest agent carries this module, so it imports only the standard library.
 
 import asyncio
 import json
+import select
 import struct
 from abc import ABC, abstractmethod
 from enum import IntEnum
@@ -128,5 +129,13 @@ class SocketStream(Stream):
         except (asyncio.IncompleteReadError, OSError):
             raise disconnected() from None
 
+    def other_end_left(self) -> bool:
+        """True even while what it sent is still unread."""
+        if self._writer.is_closing():
+            return True
+        poll = select.poll()
+        poll.register(self._writer.get_extra_info("socket").fileno(), select.POLLRDHUP)
+        return bool(poll.poll(0))
+
     def close(self) -> None:
-        self._writer.close()
+        self._writer.transport.abort()  # An orderly close would wait for a reader that may never read.

@@ -15,6 +15,7 @@ def main() -> None:
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=settings.MAX_BODY_BYTES,
+        ws_ping_timeout=None,  # A client whose own reader is slow, as with `| less`, answers pings late.
         ws_per_message_deflate=False,
         log_config=None,
         access_log=False,

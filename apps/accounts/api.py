@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
 from django.db.models import Model, QuerySet
@@ -99,8 +100,13 @@ class ProjectViewSet(ActorViewSet[Project]):
 class NewToken(Input):
     name: Line
     project: Line | None = None
-    scope: Annotated[Scope, Field(strict=False)] = Scope.WRITE
-    expires_at: Annotated[AwareDatetime, Field(strict=False)] | None = None
+    scope: Scope = Scope.WRITE
+    expires_at: (
+        Annotated[
+            AwareDatetime, Field(gt=datetime(2000, 1, 1, tzinfo=UTC), lt=datetime(9000, 1, 1, tzinfo=UTC))
+        ]
+        | None
+    ) = None
 
 
 class TokenSerializer(serializers.ModelSerializer[Token]):

@@ -8,6 +8,7 @@ from typing import Any
 
 from django.conf import settings
 
+from apps.common.cleanup import request_scope
 from apps.common.errors import Refusal
 
 Message = dict[str, Any]
@@ -67,7 +68,8 @@ class BoundedBodies:
             await upload.read_to_end.wait()
             return await receive()
 
-        return await self._application({**scope, "headers": headers}, replay, send)
+        with request_scope():
+            return await self._application({**scope, "headers": headers}, replay, send)
 
 
 def _check_length(length: int) -> None:

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
+from django.core.exceptions import ValidationError
 from django.http import Http404
 from rest_framework import exceptions
 from rest_framework.negotiation import BaseContentNegotiation
@@ -67,6 +68,12 @@ class Pages(CursorPagination):
     page_size = 100
     page_size_query_param = "limit"
     max_page_size = 1000
+
+    def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
+        try:
+            return super().paginate_queryset(queryset, request, view)
+        except (ValueError, OverflowError, ValidationError, exceptions.NotFound):
+            raise Invalid({"cursor": "take it from the `next` of an earlier page"}) from None
 
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:
         return tuple(queryset.model._meta.ordering)

@@ -4,6 +4,7 @@ import asyncio
 
 from django.conf import settings
 
+from apps.common.cleanup import when_request_ends
 from apps.nodes.models import Node
 from cubespec.streams import Event, SocketStream, Stream, StreamError
 
@@ -17,6 +18,7 @@ async def open_stream(node: Node, sandbox_id: str, generation: int, request: Eve
     except OSError:
         raise StreamError("unavailable", f"Node {node} does not answer.") from None
     stream = SocketStream(*connection)
+    when_request_ends(stream.close)
     try:
         await stream.send_event(
             "connect", secret=node.gateway_secret, sandbox=sandbox_id, generation=generation

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+from collections.abc import Awaitable
 from typing import Any
 from urllib.parse import parse_qs
 
@@ -21,6 +22,7 @@ from apps.sandboxes.models import Sandbox
 from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
 from cubespec.streams import Kind, Stream, StreamError
 
+STALL_SECONDS = 2
 CALLER_EVENTS: dict[str, type[Input]] = {"end_input": Input, "signal": Signal, "resize": TerminalSize}
 
 
@@ -65,13 +67,25 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def _forward(self, stream: Stream, text: str | None, data: bytes | None) -> None:
         if text is None:
-            await stream.send_bytes(Kind.INPUT, data or b"")
+            await self._patiently(stream.send_bytes(Kind.INPUT, data or b""))
             return
         event = read_json(text)
         name = str(event.pop("event", None)) if isinstance(event, dict) else ""
         if name not in CALLER_EVENTS:
             raise Invalid({"event": f"expected one of {', '.join(CALLER_EVENTS)}"})
-        await stream.send_event(name, **parse(CALLER_EVENTS[name], event).model_dump())
+        await self._patiently(stream.send_event(name, **parse(CALLER_EVENTS[name], event).model_dump()))
+
+    async def _patiently(self, sending: Awaitable[None]) -> None:
+        """While the command takes no input, nothing is read from the caller. Only writing shows a hang-up."""
+        task = asyncio.ensure_future(sending)
+        try:
+            while not (await asyncio.wait([task], timeout=STALL_SECONDS))[0]:
+                await self.send(json.dumps({"event": "input_stalled"}))
+            await task
+        except OSError:
+            await self.disconnect(0)
+        finally:
+            task.cancel()
 
     async def _relay_output(self, stream: Stream) -> None:
         with contextlib.suppress(OSError):  # The caller has left.

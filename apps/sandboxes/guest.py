@@ -24,6 +24,7 @@ STATUS_OF_CODE = {
     "not_running": 409,
     "busy": 429,
     "unavailable": 503,
+    "no_answer": 504,
     "disk_full": 507,
 }
 

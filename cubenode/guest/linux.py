@@ -6,7 +6,9 @@ from pathlib import Path
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOATIME = 0x1, 0x2, 0x4, 0x400
 MS_BIND, MS_MOVE, MS_REC = 0x1000, 0x2000, 0x4000
+CAP_NET_ADMIN = 12
 _MNT_DETACH = 2
+_PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 2, 4
 _SYS_FINIT_MODULE = 313
 
 _libc = ctypes.CDLL(None, use_errno=True)
@@ -33,6 +35,14 @@ def load_module(path: Path) -> None:
         _check(_libc.syscall(_SYS_FINIT_MODULE, module.fileno(), b"", 0), f"cannot load {path.name}")
 
 
-def prctl(option: int, argument: int) -> None:
-    unused = [ctypes.c_ulong(0)] * 3
-    _check(_libc.prctl(option, ctypes.c_ulong(argument), *unused), "prctl")
+def clear_ambient_capabilities() -> None:
+    """For this thread, and for the threads and programs that it starts."""
+    _ambient(_PR_CAP_AMBIENT_CLEAR_ALL, 0)
+
+
+def raise_ambient_capability(capability: int) -> None:
+    _ambient(_PR_CAP_AMBIENT_RAISE, capability)
+
+
+def _ambient(operation: int, capability: int) -> None:
+    _check(_libc.prctl(_PR_CAP_AMBIENT, *map(ctypes.c_ulong, (operation, capability, 0, 0))), "prctl")

@@ -51,7 +51,7 @@ async def _probe(host: Host) -> Choice:
     machine = Machine(host, domain, Log(folder / "console.log"))
     try:
         async with machine.starting(PROBE_SECONDS):
-            await machine.start()
+            await machine.boot()
     except NodeError as error:
         why = str(error).splitlines()[0].rstrip(".")
         return Choice(accelerator="tcg", reason=f"a probe guest did not boot on KVM ({why})")

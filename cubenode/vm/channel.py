@@ -4,14 +4,16 @@ import asyncio
 import contextlib
 import itertools
 import os
+import time
+from collections.abc import AsyncIterator
 from typing import Any
 
 from cubenode.guest.mux import HELLO, MAX_STREAMS, OPEN, PADDING, FrameReader, Mux, encode_frame
-from cubespec.streams import MAX_PAYLOAD, Event, Stream, StreamError, disconnected, encode_event
+from cubespec.streams import CHUNK, MAX_PAYLOAD, Event, Stream, StreamError, disconnected, encode_event
 
-# What the guest may send beyond its windows before the node reads only a trickle.
-JUNK_ALLOWANCE = 4 << 20
-JUNK_PAUSE_SECONDS = 0.1
+# However a guest floods its channel, the node spends about this share of one CPU on reading it.
+READING_SHARE = 0.1
+LEAST_PAUSE_SECONDS = 0.005
 
 
 class Channel:
@@ -45,33 +47,34 @@ class Channel:
     async def _read(self) -> None:
         try:
             with contextlib.suppress(OSError):
-                await self._read_frames(await self._skip_to_greeting())
+                await self._read_frames()
         finally:
             self._writer.transport.abort()
             self._mux.fail_all(disconnected())
             self._greeted.set()
 
-    async def _skip_to_greeting(self) -> bytes:
-        seen = b""
-        while self._greeting not in seen and (data := await self._reader.read(MAX_PAYLOAD)):
-            seen = seen[-len(self._greeting) :] + data
-        if self._greeting in seen:
-            self._greeted.set()
-        return seen.partition(self._greeting)[2]
+    async def _chunks(self) -> AsyncIterator[bytes]:
+        owed = 0.0
+        while data := await self._reader.read(CHUNK):
+            began = time.thread_time()
+            yield data
+            owed += (time.thread_time() - began) * (1 / READING_SHARE - 1)
+            if owed > LEAST_PAUSE_SECONDS:
+                await asyncio.sleep(min(owed, 1))
+                owed = 0
+            else:
+                await asyncio.sleep(0)
 
-    async def _read_frames(self, data: bytes) -> None:
-        frames = FrameReader()
-        junk = 0
-        while True:
-            junk += len(data)
+    async def _read_frames(self) -> None:
+        frames, skipped = FrameReader(), b""
+        async for data in self._chunks():
+            if not self._greeted.is_set():
+                skipped = skipped[-len(self._greeting) :] + data
+                _, greeting, data = skipped.partition(self._greeting)
+                if greeting:
+                    self._greeted.set()
             for frame in frames.feed(data):
-                if frame[1] in self._mux.streams:
-                    junk = max(0, junk - 2 * len(frame[2]))
                 self._mux.deliver(frame)
-            await asyncio.sleep(JUNK_PAUSE_SECONDS if junk > JUNK_ALLOWANCE else 0)
-            junk = min(junk, JUNK_ALLOWANCE)
-            if not (data := await self._reader.read(MAX_PAYLOAD // 4)):
-                return
 
     async def open(self, request: Event) -> Stream:
         if self.closed.done() or not self._greeted.is_set():

@@ -1,5 +1,6 @@
 """The shape of every VM, as libvirt's domain XML. A snapshot fixes this: raise SHAPE when it changes."""
 
+import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
@@ -65,8 +66,9 @@ def _virtio(devices: Element, tag: str, **attributes: object) -> Element:
 
 
 def _source(parent: Element, path: Path) -> None:
-    # The node sets owners itself; libvirt would hand shared files to each VM's user in turn.
-    _add(_add(parent, "source", file=path), "seclabel", model="dac", relabel="no")
+    source = _add(parent, "source", file=path)
+    if os.geteuid() == 0:  # The node sets owners itself; libvirt would hand shared files to each VM in turn.
+        _add(source, "seclabel", model="dac", relabel="no")
 
 
 def _add_disks(devices: Element, domain: Domain, image: Path) -> None:

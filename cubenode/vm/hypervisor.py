@@ -20,6 +20,7 @@ from cubenode.network import Slot
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
+MAX_LOG_BYTES = 1 << 20
 QEMU_CONF = """
 stdio_handler = "file"
 seccomp_sandbox = 1
@@ -97,10 +98,18 @@ class Hypervisor:
 
     def last_words(self, name: str) -> str:
         """What QEMU itself complained of."""
-        with contextlib.suppress(FileNotFoundError):
-            lines = _log_file(name).read_text(errors="replace").splitlines()
+        with contextlib.suppress(FileNotFoundError), _log_file(name).open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
+            lines = file.read().decode(errors="replace").splitlines()
             return "\n".join([line for line in lines if "qemu-system-x86_64: " in line][-3:])
         return ""
+
+    def trim_logs(self) -> None:
+        """A guest can make QEMU complain without end, and these files are in memory."""
+        for path in _log_file("*").parent.glob("*.log"):
+            with contextlib.suppress(FileNotFoundError):
+                if path.stat().st_size > MAX_LOG_BYTES:
+                    os.truncate(path, 0)
 
     def save_device_state(self, name: str) -> bytes:
         """Stop the VM, and return all of its state but the memory, which is in its own file."""

@@ -40,19 +40,27 @@ class Machine:
             raise StreamError("not_running", "The sandbox is not running.")
         return self._channel
 
-    async def start(self, device_state: bytes | None = None) -> None:
-        """Boot the VM, or carry on from a snapshot's state, and wait for its agent."""
-        hypervisor, domain = self._host.hypervisor, self.domain
-        own_files = [domain.disk] if domain.image else []
-        own_files += [domain.memory_file] if domain.memory_file and device_state is None else []
-        for path in own_files:
-            self._hand_over(path)
+    async def boot(self) -> None:
+        await self.launch(boots=True)
+        await self.run()
+
+    async def launch(self, *, boots: bool) -> None:
+        """Start QEMU, paused. Only a VM that boots may write to its memory's file."""
+        domain = self.domain
+        if domain.image:
+            self._hand_over(domain.disk)
+        if domain.memory_file and boots:
+            self._hand_over(domain.memory_file)
         await self._host.network.connect(domain.slot)
-        await finish(hypervisor.create_paused, domain_xml(domain, self._host.platform, vm_user(domain.slot)))
+        xml = domain_xml(domain, self._host.platform, vm_user(domain.slot))
+        await finish(self._host.hypervisor.create_paused, xml)
         await self._connect(takeover=False)
+
+    async def run(self, device_state: bytes | None = None) -> None:
+        """Let the VM run, from a snapshot's state if there is one, and wait for its agent."""
         if device_state is not None:
-            await finish(hypervisor.load_device_state, domain.name, device_state)
-        await finish(hypervisor.resume, domain.name)
+            await finish(self._host.hypervisor.load_device_state, self.domain.name, device_state)
+        await finish(self._host.hypervisor.resume, self.domain.name)
         await self.channel.greet()
 
     def _hand_over(self, path: Path) -> None:

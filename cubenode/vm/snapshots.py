@@ -21,11 +21,12 @@ from cubenode.vm.domain import SHAPE, Domain
 from cubenode.vm.machine import Host, Machine
 from cubespec import sizes
 from cubespec.messages import SnapshotState, SnapshotStatus, TemplateSpec
-from cubespec.resources import DISK, Resources
+from cubespec.resources import CPU, DISK, Resources
 
 FORMAT = 1
 BOOT_SECONDS = 180
 CONCURRENT_BOOTS = 2
+UNUSED_KEPT = 8
 
 log = logging.getLogger(__name__)
 
@@ -64,6 +65,11 @@ class Snapshot:
         return self.folder / "snapshot.json"
 
 
+def vm_cpus(limits: Resources) -> int:
+    """More than the machine has would only slow the guest down."""
+    return sizes.vm_cpus({CPU: min(limits[CPU], 1000 * (os.cpu_count() or 1))})
+
+
 def snapshot_disk(template: TemplateSpec, limits: Resources) -> int:
     """A clone's disk can grow but not shrink, so it starts from the template's size or from the least."""
     usual = sizes.disk_size(template.limits)
@@ -76,7 +82,8 @@ class Snapshots:
         self._on_change = on_change
         self._builds: dict[str, asyncio.Task[Snapshot | NodeError]] = {}
         self._boots = asyncio.Semaphore(CONCURRENT_BOOTS)
-        self._ready: dict[str, Snapshot] = {}
+        self._ready: dict[str, Snapshot] = {}  # The most recently used is last.
+        self._users: dict[str, Snapshot] = {}
         self.statuses: dict[str, SnapshotStatus] = {}
 
     def load(self, in_use: set[Path]) -> None:
@@ -105,13 +112,14 @@ class Snapshots:
         """The snapshot for these limits, built first if there is none. Callers share one build."""
         wanted = SnapshotStatus(
             template=template.name,
-            cpus=sizes.vm_cpus(limits),
+            cpus=vm_cpus(limits),
             memory=sizes.vm_memory(limits),
             disk=snapshot_disk(template, limits),
             state=SnapshotState.BUILDING,
         )
         key = self._key(template.image, wanted)
         if key in self._ready and self._ready[key].description.exists():
+            self._ready[key] = self._ready.pop(key)
             return self._ready[key]
         if key not in self._builds:
             self._ready.pop(key, None)
@@ -122,12 +130,30 @@ class Snapshots:
             raise built
         return built
 
+    def hold(self, snapshot: Snapshot, user: str) -> None:
+        self._users[user] = snapshot
+
+    def release(self, user: str) -> None:
+        if snapshot := self._users.pop(user, None):
+            self._remove_if_orphaned(snapshot)
+            self._evict()
+
     def discard(self, snapshot: Snapshot) -> None:
-        """Have a snapshot that a clone could not start from built anew. Open files stay valid."""
-        shutil.rmtree(snapshot.folder, ignore_errors=True)
+        """Make no more clones of a snapshot. Its files stay for those that use them."""
+        snapshot.description.unlink(missing_ok=True)
         for key in [key for key, ready in self._ready.items() if ready == snapshot]:
             del self._ready[key], self.statuses[key]
             self._on_change()
+        self._remove_if_orphaned(snapshot)
+
+    def _remove_if_orphaned(self, snapshot: Snapshot) -> None:
+        if snapshot not in self._ready.values() and snapshot not in self._users.values():
+            shutil.rmtree(snapshot.folder, ignore_errors=True)
+
+    def _evict(self) -> None:
+        unused = [snapshot for snapshot in self._ready.values() if snapshot not in self._users.values()]
+        for snapshot in unused[:-UNUSED_KEPT]:
+            self.discard(snapshot)
 
     async def stop_builds(self) -> None:
         builds = list(self._builds.values())
@@ -169,6 +195,7 @@ class Snapshots:
         log.info("Snapshotted %s after a boot of %.1f s", status.template, seconds)
         self._ready[key] = final
         self._set_status(key, status)
+        self._evict()
         return final
 
     async def _boot_and_save(self, draft: Snapshot, image: str, size: SnapshotStatus) -> float:
@@ -188,7 +215,7 @@ class Snapshots:
         try:
             async with machine.starting(BOOT_SECONDS):
                 started = time.monotonic()
-                await machine.start()
+                await machine.boot()
                 await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
                 seconds = time.monotonic() - started
                 state = await finish(self._host.hypervisor.save_device_state, domain.name)

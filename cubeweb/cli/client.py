@@ -40,13 +40,17 @@ class Client:
                 "No cluster is known. Start one with `scripts/up` and source the file that it names, "
                 "or set CUBEWEB_URL and CUBEWEB_TOKEN."
             )
-        if not self.url.startswith(("http://", "https://")) or not self.token.isascii():
-            raise CommandError(
-                "CUBEWEB_URL must begin with http:// or https://, and CUBEWEB_TOKEN be a token."
-            )
+        try:
+            address = httpx.URL(self.url)
+        except httpx.InvalidURL as error:
+            raise CommandError(f"CUBEWEB_URL is not a URL: {error}") from None
+        if address.scheme not in ("http", "https") or not address.host:
+            raise CommandError("CUBEWEB_URL must look like http://127.0.0.1:8000")
+        if not (self.token.isascii() and self.token.isprintable()):
+            raise CommandError("CUBEWEB_TOKEN is not a token.")
         self.project = project
         self.headers = {"Authorization": f"Bearer {self.token}"}
-        self.is_local = httpx.URL(self.url).host in ("localhost", "127.0.0.1", "::1")
+        self.is_local = address.host in ("localhost", "127.0.0.1", "::1")
         self._http = httpx.Client(
             base_url=f"{self.url}/api/v1/",
             headers=self.headers,

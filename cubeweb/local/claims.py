@@ -38,7 +38,7 @@ def listen(host: str, port: int) -> socket.socket:
     """The supervisor keeps the socket, so connections wait while the web process restarts."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=BACKLOG)
+        return socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
             raise CommandError(f"Port {port} is in use. Choose another with --port.") from None

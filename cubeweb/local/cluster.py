@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import resource
 import shlex
 import signal
 import socket
@@ -23,6 +24,7 @@ from cubeweb.local.supervisor import POLL_SECONDS, Child, Supervisor
 from cubeweb.local.terminal import Terminal
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+OPEN_FILES = 65536
 ANY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -57,6 +59,9 @@ class LocalCluster:
     def _start(self) -> None:
         home, options, hold = self._home, self._options, self._held.enter_context
         self._check_machine()
+        # Every stream and every VM takes descriptors, and the usual soft limit is 1024.
+        most = min(resource.getrlimit(resource.RLIMIT_NOFILE)[1], OPEN_FILES)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
         listener = hold(claims.listen(options.host, options.port))
         hold(claims.lock_home(home))
         env_file.set_aside(home)

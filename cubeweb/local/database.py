@@ -12,6 +12,8 @@ from apps.accounts.models import DEFAULT_PROJECT, Project, Scope, Token
 from apps.nodes.actions import enroll
 from apps.nodes.models import Node
 from apps.sandboxes.actions.catalog import BASE_TEMPLATE
+from apps.sandboxes.models import Template
+from cubespec import sizes
 from cubespec.messages import SnapshotState
 from cubeweb import env_file
 from cubeweb.cli.errors import CommandError
@@ -52,6 +54,8 @@ def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
 
 def awaited(names: Sequence[str]) -> str | None:
     """What must still happen before every node can start a sandbox at once."""
+    limits = Template.objects.get(name=BASE_TEMPLATE).limits
+    usual = BASE_TEMPLATE, sizes.vm_memory(limits), sizes.disk_size(limits)
     for node in nodes(names):
         if not node.ready:
             return (
@@ -59,12 +63,16 @@ def awaited(names: Sequence[str]) -> str | None:
                 if not node.gateway
                 else f"Starting {node}"
             )
-        states = {it["state"]: it["message"] for it in node.snapshots if it["template"] == BASE_TEMPLATE}
-        if SnapshotState.FAILED in states:
+        states = {
+            it["state"]: it["message"]
+            for it in node.snapshots
+            if (it["template"], it["memory"], it["disk"]) == usual
+        }
+        if states.keys() == {SnapshotState.FAILED}:
             raise CommandError(
                 f"{node} cannot boot the template {BASE_TEMPLATE}. {states[SnapshotState.FAILED]}"
             )
-        if states.keys() != {SnapshotState.READY}:
+        if SnapshotState.READY not in states:
             return f"Booting the template {BASE_TEMPLATE} on {node} for its snapshot"
     return None
 

@@ -93,6 +93,9 @@ def test_a_client_says_when_there_is_no_cluster(cubeweb, monkeypatch):
         monkeypatch.setenv("CUBEWEB_TOKEN", "any")
         assert "Is the cluster up?" in cubeweb("get", "nodes")[1]
         assert "Did you mean templates?" in cubeweb("get", "tempaltes")[1]
+        with monkeypatch.context() as patch:
+            patch.setenv("CUBEWEB_URL", "http://localhost:abc")
+            assert "CUBEWEB_URL is not a URL" in cubeweb("get", "nodes")[1]
         assert "Give a command after --" in cubeweb("run", "base")[1]
         assert "--limits: write KEY=VALUE" in cubeweb("run", "base", "--limits=1Gi", "--", "ls")[1]
         assert "exactly one" in cubeweb("cp", "a", "b")[1]

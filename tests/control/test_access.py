@@ -131,3 +131,12 @@ def test_changes_are_audited_without_their_secrets(api):
     actor = f"operator (token {api.token.prefix})"
     assert [(it.actor, it.action) for it in entries] == [(actor, "sandbox.create"), (actor, "sandbox.delete")]
     assert "hunter2" not in str(list(entries.values()))
+
+
+@pytest.mark.parametrize(
+    "when", ["9999-12-31T23:59:59-23:00", "0001-01-01T00:00:00+23:00", "2030-01-01T00:00"]
+)
+def test_a_tokens_expiry_must_be_a_real_moment(api, when):
+    assert api.post("/api/v1/tokens/", {"name": "x", "expires_at": when}).json()["fields"].keys() == {
+        "expires_at"
+    }

@@ -130,3 +130,9 @@ def test_what_ended_long_ago_is_pruned(starting):
         prune_sandboxes()
     assert list(Sandbox.objects.all()) == [kept]
     assert Event.objects.count() == 1
+
+
+def test_a_sandbox_that_never_ran_still_expires(starting):
+    report(starting, "exited", exit_code=127)
+    let_pass(starting, "expires_at")
+    assert fresh(starting).state == "Deleted"

@@ -43,7 +43,14 @@ def test_selectors_mean_in_the_database_what_they_mean_to_the_scheduler(api, sel
 
 
 @pytest.mark.parametrize(
-    "query", [{"selector": "a in ("}, {"selector": 'a"=b'}, {"state": "Asleep"}, {"name": "\0"}]
+    "query",
+    [
+        {"selector": "a in ("},
+        {"selector": 'a"=b'},
+        {"state": "Asleep"},
+        {"cursor": "cD1nYXJiYWdl"},
+        {"name": "\0"},
+    ],
 )
 def test_a_bad_filter_is_named(api, query):
     response = api.get("/api/v1/sandboxes/", query)

@@ -103,3 +103,26 @@ def test_deletes_at_any_moment_leave_nothing_behind(cluster):
     assert "Traceback" not in "".join(
         line for line in cluster.log.splitlines() if line.startswith(("web", "scheduler"))
     )
+
+
+def test_a_frozen_guest_does_not_hold_a_caller_past_its_timeout(cluster):
+    sandbox = cluster.create()
+    cluster.qemu(sandbox).suspend()
+    response = cluster.api.post(
+        f"sandboxes/{sandbox['id']}/exec/", json={"command": ["true"], "timeout": 0.1}
+    )
+    assert (response.status_code, response.json()["code"]) == (504, "no_answer")
+    cluster.qemu(sandbox).resume()
+    assert cluster.shell(sandbox, "echo thawed") == "thawed"
+
+
+def test_a_damaged_snapshot_is_made_anew(cluster):
+    bystander = cluster.create(node_name="node-1")
+    for state in cluster.home.glob("nodes/node-1/snapshots/*/devices"):
+        state.unlink()
+        state.write_bytes(b"damaged")
+    sandbox = cluster.create(node_name="node-1")
+    assert [it["reason"] for it in cluster.events(sandbox)].count("StartFailed") == 1
+    assert cluster.shell(bystander, "git --version").startswith("git version")
+    cluster.delete(bystander)
+    assert len(list(cluster.home.glob("nodes/node-1/snapshots/*"))) == 1

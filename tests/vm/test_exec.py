@@ -7,9 +7,10 @@ import signal
 import subprocess
 import termios
 from concurrent.futures import ThreadPoolExecutor
+from socket import SHUT_RDWR
 
 import pytest
-from websockets.exceptions import InvalidStatus
+from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
 from tests.support.cluster import CUBEWEB
@@ -152,7 +153,7 @@ def test_a_stalled_reader_holds_up_only_its_own_command(cluster, box):
         written = "grep wchar /proc/$(pgrep -x yes)/io"
         until(lambda: cluster.shell(box, written) == cluster.shell(box, written))
         assert int(cluster.shell(box, written).split()[1]) < 64 << 20
-        socket.socket.close()
+        socket.socket.shutdown(SHUT_RDWR)
         socket.close_timeout = 0
     until(lambda: not running(cluster, box))
 
@@ -194,3 +195,29 @@ def test_a_terminal_has_a_size_and_takes_keys(cluster, box):
 def test_the_agent_outlives_an_attempt_to_kill_everything(cluster, box):
     cluster.execute(box, "sh", "-c", "kill -9 1 -1; kill -INT 1; kill -TERM 1", user="root")
     assert cluster.shell(box, "echo alive") == "alive"
+
+
+def test_hanging_up_at_any_moment_leaks_no_command(cluster, box):
+    body = json.dumps({"command": ["sleep", "1000"], "stream": True})
+    connections = [http.client.HTTPConnection(cluster.url.removeprefix("http://")) for _ in range(30)]
+    for connection in connections:
+        connection.request("POST", f"/api/v1/sandboxes/{box['id']}/exec/", body, cluster.headers)
+    for connection in connections:  # Each call lets the others get a little further.
+        running(cluster, box)
+        connection.close()
+    until(lambda: not running(cluster, box))
+
+
+def test_hanging_up_behind_unread_input_kills_the_command(cluster, box):
+    with interactive(cluster, box, "sleep", "1000", stdin=True) as socket:
+
+        def flood():
+            with contextlib.suppress(ConnectionClosed):
+                for _ in range(1000):
+                    socket.send(bytes(1 << 16))
+
+        with ThreadPoolExecutor(1) as pool:
+            pool.submit(flood)
+            assert json.loads(socket.recv(60)) == {"event": "input_stalled"}
+            socket.socket.shutdown(SHUT_RDWR)
+    until(lambda: not running(cluster, box))

@@ -8,8 +8,8 @@ from tests.support.waiting import until
 
 CHILDREN = {
     "web": ["cubeweb.serve"],
-    "scheduler": ["celery", "worker"],
-    "clock": ["celery", "beat"],
+    "scheduler": ["celery worker"],
+    "clock": ["celery beat"],
     "redis": ["redis-server"],
 }
 
@@ -29,7 +29,8 @@ def test_a_child_that_dies_is_restarted_and_nothing_is_lost(cluster, name):
     until(lambda: [it for it in cluster.processes(*CHILDREN[name]) if it != victim])
     until(lambda: answers(cluster, survivor))
     assert f"up        | {name} ended with status -9" in cluster.log
-    newcomer = cluster.create(lifetime=0.1)
+    newcomer = cluster.create()
+    cluster.call("POST", f"sandboxes/{newcomer['id']}/extend/", {"lifetime": 0.1})
     until(lambda: cluster.api.get(f"sandboxes/{newcomer['id']}/").status_code == 404)
 
 

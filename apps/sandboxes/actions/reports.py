@@ -1,6 +1,6 @@
 """What nodes say of their sandboxes."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import transaction
 from django.utils import timezone
@@ -37,12 +37,21 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         _finish(sandbox, succeeded, report.reason or "VMStopped", report.message, report.exit_code)
 
 
+def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
+    return None if sandbox.lifetime is None else start + timedelta(seconds=sandbox.lifetime)
+
+
 def _started(sandbox: Sandbox, report: Report) -> None:
     now = timezone.now()
-    expires_at = None if sandbox.lifetime is None else now + timedelta(seconds=sandbox.lifetime)
     changes.note(sandbox, "Started", f"Running on {sandbox.node}.")
     changes.move(
-        sandbox, State.RUNNING, "", "", address=report.address, started_at=now, expires_at=expires_at
+        sandbox,
+        State.RUNNING,
+        "",
+        "",
+        address=report.address,
+        started_at=now,
+        expires_at=_expiry(sandbox, now),
     )
 
 
@@ -50,9 +59,9 @@ def _finish(
     sandbox: Sandbox, succeeded: bool, reason: str, message: str, exit_code: int | None = None
 ) -> None:
     changes.note(sandbox, reason, message, warning=not succeeded)
-    changes.move(
-        sandbox, State.SUCCEEDED if succeeded else State.FAILED, reason, message, exit_code=exit_code
-    )
+    state = State.SUCCEEDED if succeeded else State.FAILED
+    expires_at = sandbox.expires_at or _expiry(sandbox, timezone.now())
+    changes.move(sandbox, state, reason, message, exit_code=exit_code, expires_at=expires_at)
 
 
 def _torn_down(sandbox: Sandbox) -> None:

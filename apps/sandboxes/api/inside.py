@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Annotated, Any, Literal, TypeVar
 
 from asgiref.sync import async_to_sync
+from django.db import connection
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from pydantic import BaseModel, Field
@@ -68,6 +69,7 @@ class RunningCommands(BaseModel):
 
 
 def _ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+    connection.close()  # A stream may last for hours, and needs no database.
     with guest.as_refusals():
         return async_to_sync(function)(*args, **kwargs)
 
