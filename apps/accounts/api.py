@@ -14,7 +14,7 @@ from apps.accounts import actions
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Scope, Token
 from apps.common.errors import Missing, parse
-from apps.common.rest import query
+from apps.common.rest import body, query
 from cubespec.requests import Input, Line
 
 Row = TypeVar("Row", bound=Model)
@@ -61,8 +61,8 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
 
     def replaced(self, model: type[BaseModel]) -> Row:
         """The row, not yet saved, with the fields of the request's body. The path has the say on its name."""
-        row, body = self.get_object(), self.request.data
-        given = parse(model, {**body, "name": self.kwargs["name"]} if isinstance(body, dict) else body)
+        row, sent = self.get_object(), self.request.data
+        given = parse(model, {**sent, "name": self.kwargs["name"]} if isinstance(sent, dict) else sent)
         for name, value in given.model_dump(mode="json", exclude={"project"}).items():
             setattr(row, name, value)
         return row
@@ -88,7 +88,7 @@ class ProjectViewSet(ActorViewSet[Project]):
 
     @extend_schema(request=NewProject)
     def create(self, request: Request) -> Response:
-        project = Project(name=parse(NewProject, request.data).name)
+        project = Project(name=body(NewProject, request).name)
         actions.save_project(self.actor, project)
         return self.answer(project, 201)
 
@@ -148,7 +148,7 @@ class TokenViewSet(ActorViewSet[Token]):
 
     @extend_schema(request=NewToken, responses={201: IssuedTokenSerializer})
     def create(self, request: Request) -> Response:
-        new = parse(NewToken, request.data)
+        new = body(NewToken, request)
         project = self.actor.project(new.project)
         token: Any = Token(
             name=new.name, user=self.actor.user, project=project, scope=new.scope, expires_at=new.expires_at

@@ -36,6 +36,11 @@ def query(model: type[Model], request: Request) -> Model:
     return parse(model, request.query_params.dict())
 
 
+def body(model: type[Model], request: Request) -> Model:
+    """An empty body is more likely a slip than a wish for every default."""
+    return parse(model, request.data if request.stream else None)
+
+
 class AnyJSONParser(BaseParser):
     """Reads JSON whatever the Content-Type says, so that a plain `curl -d` works."""
 

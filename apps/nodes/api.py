@@ -4,8 +4,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import ActorViewSet
-from apps.common.errors import parse
 from apps.common.filters import SelectorFilter
+from apps.common.rest import body
 from apps.nodes import actions
 from apps.nodes.models import Node
 from apps.nodes.serializers import NodeSerializer
@@ -28,9 +28,7 @@ class NodeViewSet(ActorViewSet[Node]):
     @extend_schema(request=NodeChange)
     def partial_update(self, request: Request, name: str) -> Response:
         """Change labels, taints or the cordon."""
-        return self.answer(
-            actions.change_node(self.actor, self.get_object(), parse(NodeChange, request.data))
-        )
+        return self.answer(actions.change_node(self.actor, self.get_object(), body(NodeChange, request)))
 
     def destroy(self, request: Request, name: str) -> Response:
         """Forget a node that has stopped and holds no sandbox."""

@@ -4,7 +4,7 @@ from django.conf import settings
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.errors import parse
+from apps.common.rest import body
 from apps.nodes import actions as node_actions
 from apps.nodes.authentication import NodeView
 from apps.sandboxes.actions import reports
@@ -29,7 +29,7 @@ def _answer(message: messages.Message) -> Response:
 
 class RegistrationView(NodeView):
     def post(self, request: Request) -> Response:
-        node_actions.register(self.node, parse(messages.Registration, request.data))
+        node_actions.register(self.node, body(messages.Registration, request))
         prepare = [template.spec for template in Template.objects.filter(name=BASE_TEMPLATE)]
         return _answer(
             messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
@@ -38,7 +38,7 @@ class RegistrationView(NodeView):
 
 class HeartbeatView(NodeView):
     def post(self, request: Request) -> Response:
-        node_actions.record_heartbeat(self.node, parse(messages.Heartbeat, request.data))
+        node_actions.record_heartbeat(self.node, body(messages.Heartbeat, request))
         bound = (
             self.node.sandboxes.filter(state__in=GOALS).order_by().values_list("id", "generation", "state")
         )
@@ -62,5 +62,5 @@ class OrderView(NodeView):
         )
 
     def post(self, request: Request, sandbox_id: str) -> Response:
-        reports.record_report(self.node, sandbox_id, parse(messages.Report, request.data))
+        reports.record_report(self.node, sandbox_id, body(messages.Report, request))
         return Response(status=204)

@@ -72,7 +72,7 @@ def test_bad_input_names_its_cause_and_makes_nothing(api, body, says):
 
 
 @pytest.mark.parametrize(
-    "raw", [b"{", b'{"lifetime": NaN}', b"[" * 100_000, b'{"user": "\\ud800"}', b"\xff{}"]
+    "raw", [b"", b"{", b'{"lifetime": NaN}', b"[" * 100_000, b'{"user": "\\ud800"}', b"\xff{}"]
 )
 def test_a_body_that_is_not_json_is_refused(api, raw):
     response = api.generic("POST", URL, raw, "application/json")

@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import ActorViewSet
-from apps.common.errors import parse
+from apps.common.rest import body
 from apps.nodes.models import Node
 from apps.sandboxes.actions import catalog
 from apps.sandboxes.models import PriorityClass, Template
@@ -37,7 +37,7 @@ class PriorityClassViewSet(ActorViewSet[PriorityClass]):
 
     @extend_schema(request=NewPriorityClass)
     def create(self, request: Request) -> Response:
-        priority_class = PriorityClass(**parse(NewPriorityClass, request.data).model_dump())
+        priority_class = PriorityClass(**body(NewPriorityClass, request).model_dump())
         catalog.save_priority_class(self.actor, priority_class)
         return self.answer(priority_class, 201)
 

@@ -14,8 +14,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.bodies import Upload
-from apps.common.errors import Conflict, parse
-from apps.common.rest import query
+from apps.common.errors import Conflict
+from apps.common.rest import body, query
 from apps.sandboxes import guest
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.base import SandboxRoutes, documented
@@ -118,7 +118,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["POST"], detail=True, url_path="exec")
     def execute(self, request: Request, id: str) -> Response | StreamingHttpResponse:
         """Run a command. The same path is a websocket, for binary data, live input and terminals."""
-        wish = parse(BatchExecution, request.data)
+        wish = body(BatchExecution, request)
         sandbox = self._enter("exec", program=wish.command[0][:200])
         arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
         stream, started = _ask(guest.begin, sandbox, "exec", **arguments)
@@ -138,7 +138,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["POST"], detail=True, url_path=r"processes/(?P<pid>[0-9]{1,9})/signal")
     def signal(self, request: Request, id: str, pid: str) -> Response:
         """Signal a command and its children."""
-        details = {"pid": int(pid), "signal": parse(Signal, request.data).signal}
+        details = {"pid": int(pid), "signal": body(Signal, request).signal}
         _ask(guest.call, self._enter("signal", **details), "signal", **details)
         return Response(status=204)
 

@@ -10,9 +10,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.errors import parse
 from apps.common.filters import SelectorFilter
-from apps.common.rest import query
+from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.sandboxes.actions import requests
 from apps.sandboxes.api.base import SandboxRoutes, documented
@@ -71,7 +70,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def create(self, request: Request) -> Response:
         """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
         options, key = query(CreateOptions, request), request.headers.get("Idempotency-Key", "")
-        sandbox, new = requests.create_sandbox(self.actor, parse(NewSandbox, request.data), key)
+        sandbox, new = requests.create_sandbox(self.actor, body(NewSandbox, request), key)
         if options.wait:
             waiting = (State.PENDING, State.STARTING)
             data = async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in waiting, options.timeout)
@@ -91,7 +90,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
 
     @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> Response:
-        sandbox = requests.label_sandbox(self.actor, self.sandbox(), parse(LabelChange, request.data))
+        sandbox = requests.label_sandbox(self.actor, self.sandbox(), body(LabelChange, request))
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(DeleteOptions, responses={202: SandboxSerializer, 204: None})
@@ -110,7 +109,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @action(["POST"], detail=True)
     def extend(self, request: Request, id: str) -> Response:
         """Set what is left of its lifetime."""
-        sandbox = requests.extend_sandbox(self.actor, self.sandbox(), parse(Extension, request.data).lifetime)
+        sandbox = requests.extend_sandbox(self.actor, self.sandbox(), body(Extension, request).lifetime)
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(responses=EventSerializer(many=True))

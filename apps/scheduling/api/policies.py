@@ -7,7 +7,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import ActorViewSet
-from apps.common.errors import parse
+from apps.common.rest import body
 from apps.common.schema import shaped_like
 from apps.scheduling import engine
 from apps.scheduling.actions import policies
@@ -44,7 +44,7 @@ class ProfileViewSet(ActorViewSet[Profile]):
 
     @extend_schema(request=NewProfile)
     def create(self, request: Request) -> Response:
-        profile = Profile(**parse(NewProfile, request.data).model_dump(mode="json"))
+        profile = Profile(**body(NewProfile, request).model_dump(mode="json"))
         policies.save_profile(self.actor, profile)
         return self.answer(profile, 201)
 
@@ -89,7 +89,7 @@ class DisruptionBudgetViewSet(ActorViewSet[DisruptionBudget]):
 
     @extend_schema(request=NewBudget)
     def create(self, request: Request) -> Response:
-        new = parse(NewBudget, request.data)
+        new = body(NewBudget, request)
         fields = new.model_dump(mode="json", exclude={"project"})
         budget = DisruptionBudget(project=self.actor.project(new.project), **fields)
         policies.save_budget(self.actor, budget)

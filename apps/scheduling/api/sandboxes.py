@@ -5,7 +5,7 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.errors import parse
+from apps.common.rest import body
 from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
@@ -42,7 +42,5 @@ class SandboxSchedulingViewSet(SandboxRoutes):
     @action(["POST"], detail=True)
     def binding(self, request: Request, id: str) -> Response:
         """For an outside scheduler: place a pending sandbox whose `scheduler_name` names no profile."""
-        sandbox = bind_from_outside(
-            self.actor, shared_view, self.sandbox(), parse(Binding, request.data).node
-        )
+        sandbox = bind_from_outside(self.actor, shared_view, self.sandbox(), body(Binding, request).node)
         return Response(SandboxSerializer(sandbox).data)

@@ -11,8 +11,8 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.actors import Actor
-from apps.common.errors import Invalid, parse
-from apps.common.rest import query
+from apps.common.errors import Invalid
+from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.sandboxes import admission
 from apps.scheduling import engine, privacy
@@ -73,7 +73,7 @@ class Moves(BaseModel):
 
 class WhatIfViewSet(viewsets.ViewSet):
     def _about_sandbox(self, request: Request, ask: Callable[[engine.Workload, engine.Profile], Any]) -> Any:
-        wish = parse(NewSandbox, request.data)
+        wish = body(NewSandbox, request)
         workload = as_workload(admission.admit(Actor.of(request).project(wish.project), wish))
         with view.fresh():
             if profile := view.profiles.get(wish.scheduler_name):
@@ -85,7 +85,7 @@ class WhatIfViewSet(viewsets.ViewSet):
 
     def _about_node(self, request: Request, ask: Callable[..., list[engine.Move]]) -> Response:
         Actor.of(request).require_operator()
-        node = parse(NodeQuestion, request.data).node
+        node = body(NodeQuestion, request).node
         with view.fresh():
             if node in view.nodes:
                 view.load_budgets()
