@@ -1,12 +1,16 @@
 """The node's calls to the control plane."""
 
+import contextlib
 import logging
+from collections.abc import AsyncIterator
 
 import httpx
 
 from cubenode import layout
 from cubenode.config import NodeConfig
 from cubespec.messages import Heartbeat, HeartbeatReply, Message, Order, Registration, Report, Welcome
+
+TRANSFER_SECONDS = 300
 
 log = logging.getLogger(__name__)
 
@@ -15,13 +19,20 @@ class Unreachable(Exception):
     """The control plane did not take a call. Whatever it was is repaired by a later heartbeat."""
 
 
+def _complaint(response: httpx.Response) -> str:
+    try:
+        return str(response.json()["message"])
+    except (ValueError, KeyError, TypeError):
+        return f"The control plane answered {response.status_code}."
+
+
 class ControlPlane:
     def __init__(self, config: NodeConfig) -> None:
         self._client = httpx.AsyncClient(
             base_url="http://localhost/node/v1/",
             transport=httpx.AsyncHTTPTransport(uds=str(layout.SOCKETS / config.control_socket), verify=False),
             headers={"Authorization": f"Bearer {config.token}", "Content-Type": "application/json"},
-            timeout=30,
+            timeout=httpx.Timeout(30, pool=None),
             trust_env=False,
         )
 
@@ -32,8 +43,24 @@ class ControlPlane:
         except httpx.HTTPError as error:
             raise Unreachable(f"the control plane does not answer ({error!r})") from error
         if not response.is_success and response.status_code != also:
-            raise Unreachable(f"the control plane answered {response.status_code}: {response.text[:300]}")
+            raise Unreachable(_complaint(response))
         return response
+
+    @contextlib.asynccontextmanager
+    async def transfer(
+        self, method: str, path: str, content: AsyncIterator[bytes] | None = None
+    ) -> AsyncIterator[httpx.Response]:
+        """A call whose body, or whose answer, is a stream."""
+        try:
+            async with self._client.stream(
+                method, path, content=content, timeout=TRANSFER_SECONDS
+            ) as response:
+                if not response.is_success:
+                    await response.aread()
+                    raise Unreachable(_complaint(response))
+                yield response
+        except httpx.HTTPError as error:
+            raise Unreachable(f"The store does not answer ({error!r})") from error
 
     async def register(self, registration: Registration) -> Welcome:
         return Welcome.model_validate_json((await self._call("registration/", registration)).content)

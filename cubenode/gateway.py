@@ -5,10 +5,11 @@ import contextlib
 import hmac
 import secrets
 import time
-from collections.abc import Coroutine, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 
 from cubenode.sandbox import Sandbox
+from cubenode.threads import race
 from cubespec.streams import Event, Kind, SocketStream, Stream, StreamError
 
 GREETING_SECONDS = 10
@@ -88,7 +89,7 @@ async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
             seconds = patience()
 
     try:
-        await _race(inwards(), outwards(), _departure(caller))
+        await race(inwards(), outwards(), _departure(caller))
     except TimeoutError:
         raise StreamError("no_answer", "The sandbox does not answer.") from None
 
@@ -96,17 +97,6 @@ async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
 async def _departure(caller: SocketStream) -> None:
     while not caller.other_end_left():
         await asyncio.sleep(WATCH_SECONDS)
-
-
-async def _race(*work: Coroutine[None, None, object]) -> None:
-    """End as the first of these ends, and cancel the others."""
-    tasks = [asyncio.create_task(each) for each in work]
-    try:
-        (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
-    finally:
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 async def _send_logs(sandbox: Sandbox, request: Event, caller: Stream) -> None:
@@ -119,4 +109,4 @@ async def _send_logs(sandbox: Sandbox, request: Event, caller: Stream) -> None:
         await caller.send_event("done")
 
     # The caller sends nothing more, so a receive that ends means that it has left.
-    await _race(send(), caller.receive())
+    await race(send(), caller.receive())

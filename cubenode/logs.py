@@ -44,11 +44,13 @@ class Log:
         except FileNotFoundError:
             return b""
 
+    def contents(self) -> bytes:
+        return (self._read(self._previous_start, -1) if self._start else b"") + self._read(self._start, -1)
+
     def _last_lines(self, lines: int) -> bytes:
         if lines == 0:
             return b""
-        kept = self._read(self._previous_start, -1) if self._start else b""
-        kept += self._read(self._start, -1)
+        kept = self.contents()
         start = len(kept) - kept.endswith(b"\n")
         for _ in range(lines):
             if (start := kept.rfind(b"\n", 0, start)) < 0:

@@ -15,6 +15,7 @@ from cubenode.threads import finish
 
 GUESTS = IPv4Network("10.210.0.0/16")
 GATEWAY = GUESTS[1]
+GATEWAY_MAC = "02:cb:00:00:00:01"  # The same on every tap, so a guest that moves still knows it.
 TAP_PREFIX = "cw"
 SLOTS = range(2, GUESTS.num_addresses - 1)
 RT_SCOPE_LINK = 253
@@ -108,7 +109,7 @@ class Network:
         if (ipv6 := Path(f"/proc/sys/net/ipv6/conf/{slot.tap}/disable_ipv6")).exists():
             ipv6.write_text("1")
         netlink.addr("add", index=index, address=str(GATEWAY), prefixlen=32)
-        netlink.link("set", index=index, state="up")
+        netlink.link("set", index=index, address=GATEWAY_MAC, state="up")
         netlink.route("add", dst=f"{slot.address}/32", oif=index, scope=RT_SCOPE_LINK)
 
     def _remove(self, tap: str) -> None:

@@ -12,12 +12,13 @@ from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError
 from cubenode.gateway import Gateway
 from cubenode.network import Network, Slot
-from cubenode.reconciler import Reconciler, stored_records, vm_memory_cap
+from cubenode.reconciler import Reconciler, vm_memory_cap
+from cubenode.records import stored_records
 from cubenode.sandbox import Services
 from cubenode.threads import finish
 from cubenode.usage import UsageMeter
 from cubenode.vm import accelerator
-from cubenode.vm.domain import Platform
+from cubenode.vm.domain import SHAPE, Platform
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
@@ -54,7 +55,7 @@ class Node:
 
         snapshots = Snapshots(host, self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
-        reconciler = Reconciler(config, self._control, Services(host, snapshots, self._control.report))
+        reconciler = Reconciler(config, self._control, Services(host, snapshots, self._control))
         await reconciler.recover(records)
         gateway = Gateway(reconciler.sandboxes)
         await gateway.listen(layout.SOCKETS / config.gateway_socket)
@@ -74,12 +75,14 @@ class Node:
 
     async def _register(self, choice: accelerator.Choice, hypervisor: str, gateway_secret: str) -> Welcome:
         config = self._config
+        minor_version = hypervisor.rpartition(".")[0]
         registration = Registration(
             protocol=PROTOCOL_VERSION,
             architecture="amd64",
             accelerator=choice.accelerator,
             accelerator_reason=choice.reason,
             hypervisor=hypervisor,
+            platform=f"{choice.accelerator}, {config.guest_cpu}, {minor_version}, VM shape {SHAPE}",
             labels=config.labels,
             capacity=config.capacity,
             allocatable=config.allocatable,

@@ -5,17 +5,14 @@ are lost, doubled or out of order can never bring back an older wish.
 """
 
 import asyncio
-import json
 import logging
-import shutil
 from collections.abc import Iterable
 
-from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.control import ControlPlane, Unreachable
-from cubenode.errors import NodeError
 from cubenode.network import Slot
-from cubenode.sandbox import FORMAT, Record, Sandbox, Services
+from cubenode.records import Record
+from cubenode.sandbox import Sandbox, Services
 from cubenode.threads import finish
 from cubespec import sizes
 from cubespec.messages import Assignment, Goal, Order, Outcome, Report
@@ -26,20 +23,6 @@ log = logging.getLogger(__name__)
 
 def vm_memory_cap(config: NodeConfig) -> int:
     return int(config.allocatable[MEMORY] * config.memory_overcommit)
-
-
-def stored_records() -> list[Record]:
-    """The records that an earlier worker left. A folder without one never had a VM."""
-    records = []
-    for folder in layout.SANDBOXES.iterdir():
-        try:
-            stored = json.loads((folder / "record.json").read_bytes())
-            if stored["format"] > FORMAT:
-                raise NodeError(f"Sandbox {folder.name} was stored by a newer CubeWeb. Upgrade this node.")
-            records.append(Record.model_validate(stored))
-        except (FileNotFoundError, ValueError):
-            shutil.rmtree(folder)
-    return records
 
 
 class Reconciler:
@@ -113,10 +96,14 @@ class Reconciler:
         if local is None:
             report = self._begin(order)
         elif order.goal in (Goal.STOP, Goal.KEEP_LOGS):
-            await local.stop()
+            await local.stop(order.grace_seconds)
             report = local.remember(local.report_of(Outcome.STOPPED))
-        else:
+        elif order.goal is Goal.START or local.ended:
             report = local.record.report
+        else:
+            local.want_pause(order.pause if order.goal is Goal.PAUSE else None)
+            settled = local.pause_report and local.pause_report.pause == local.wanted_pause
+            report = local.pause_report if settled else None
         if report:
             await self._control.report(sandbox_id, report)
 
@@ -124,7 +111,7 @@ class Reconciler:
         """Start a sandbox that is not here, or say why it will not be."""
         if order.goal is Goal.STOP:
             return Report(generation=order.generation, outcome=Outcome.STOPPED)
-        if order.goal is Goal.RUN:
+        if order.goal in (Goal.RUN, Goal.PAUSE):
             text = "Its node no longer has it."
             return Report(generation=order.generation, outcome=Outcome.LOST, reason="VMStopped", message=text)
         if lacking := self._lacking(order):
@@ -166,7 +153,8 @@ def _agree(wanted: Assignment | None, local: Sandbox | None) -> bool:
         return False
     return {
         Goal.START: local.record.report is None,
-        Goal.RUN: not local.ended,
+        Goal.RUN: not local.ended and local.wanted_pause is None,
+        Goal.PAUSE: False,
         Goal.STOP: False,
         Goal.KEEP_LOGS: local.ended,
     }[wanted.goal]

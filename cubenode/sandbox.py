@@ -2,68 +2,60 @@
 
 import asyncio
 import contextlib
+import functools
 import logging
-import os
 import shutil
-import time
-import uuid
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
-from pathlib import Path
 
-from pydantic import BaseModel
-
-from cubenode import layout
+from cubenode import layout, saving, starting
+from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError
-from cubenode.guest.mux import MESSAGE_COST
 from cubenode.logs import Log
 from cubenode.network import Slot
-from cubenode.threads import finish
+from cubenode.records import Record
+from cubenode.store import Store
+from cubenode.threads import finish, race
 from cubenode.vm.channel import Channel
 from cubenode.vm.domain import Domain
 from cubenode.vm.machine import Host, Machine
-from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk, vm_cpus
+from cubenode.vm.snapshots import Snapshot, Snapshots, vm_cpus
+from cubenode.watching import until_it_ends
 from cubespec import sizes
-from cubespec.messages import Order, Outcome, Report
-from cubespec.resources import CPU, MEMORY
-from cubespec.streams import Kind, StreamError, decode_event
+from cubespec.messages import Outcome, Report
+from cubespec.streams import StreamError
 
-FORMAT = 1
 START_SECONDS = 120
+RESUME_SECONDS = 480
+DETACH_SECONDS = 20
 TEARDOWN_RETRY_SECONDS = 2
-LOG_BYTES_A_SECOND = 8 << 20
 SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126, "invalid": 126}
+PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes, unattached.")
 
 log = logging.getLogger(__name__)
-
-
-class Record(BaseModel):
-    """A sandbox's `record.json`: all that a restarted worker needs to carry on."""
-
-    format: int = FORMAT
-    order: Order
-    slot: int | None = None
-    snapshot: Path | None = None
-    report: Report | None = None
 
 
 @dataclass(frozen=True)
 class Services:
     host: Host
     snapshots: Snapshots
-    send_report: Callable[[str, Report], Awaitable[None]]
+    control: ControlPlane
 
 
 class Sandbox:
     def __init__(self, record: Record, services: Services) -> None:
         self.record = record
         self.order = record.order
-        self._services = services
-        self._folder = layout.SANDBOXES / self.order.id
         self.machine: Machine | None = None
+        self.logs = {name: Log(record.folder / f"{name}.log") for name in ("main", "console")}
+        # The number of the pause that the control plane asks for, and how the last one went.
+        self.wanted_pause: int | None = None
+        self.pause_report: Report | None = None
+        self._services = services
+        self._store = Store(services.control, self.order.id)
         self._life: asyncio.Task[None] | None = None
         self._reachable = asyncio.Event()
-        self.logs = {name: Log(self._folder / f"{name}.log") for name in ("main", "console")}
+        self._wish_changed = asyncio.Event()
 
     @property
     def domain_name(self) -> str:
@@ -80,16 +72,27 @@ class Sandbox:
         return self.machine.channel
 
     def start(self) -> None:
-        self._life = asyncio.create_task(self._live(self._clone))
+        self._life = asyncio.create_task(self._live(self._begin))
 
     def adopt(self) -> None:
         self._life = asyncio.create_task(self._live(self._take_over))
 
+    def want_pause(self, number: int | None) -> None:
+        self.wanted_pause = number
+        self._wish_changed.set()
+
     def report_of(self, outcome: Outcome, **details: object) -> Report:
         return Report.model_validate({"generation": self.order.generation, "outcome": outcome, **details})
 
-    async def stop(self) -> None:
-        """Destroy the VM and its disk, and keep the logs."""
+    async def stop(self, grace_seconds: float = 0) -> None:
+        """Destroy the VM and its disk, and keep the logs. With a grace, its commands first get SIGTERM."""
+        if grace_seconds:
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(grace_seconds):
+                    with contextlib.suppress(StreamError):  # Its main command's exit may come first.
+                        await (await self.channel()).call("terminate")
+                    if self._life and self.order.spec.command:  # For its last lines and its status.
+                        await asyncio.wait([self._life])
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
@@ -97,29 +100,26 @@ class Sandbox:
 
     async def remove(self) -> None:
         await self.stop()
-        await finish(shutil.rmtree, self._folder, True)
+        await finish(shutil.rmtree, self.record.folder, True)
 
     def remember(self, report: Report) -> Report:
         self.record.report = report
         with contextlib.suppress(OSError):  # The report matters more than a record on a full disk.
-            self._save()
+            self.record.save()
         log.info("Sandbox %s is %s %s", self.order.id, report.outcome, report.reason)
         return report
 
     async def conclude(self, report: Report) -> None:
-        await self._services.send_report(self.order.id, self.remember(report))
-
-    def _save(self) -> None:
-        draft = self._folder / "record.draft"
-        draft.touch(0o600)
-        draft.write_text(self.record.model_dump_json())
-        draft.replace(self._folder / "record.json")
+        await self._services.control.report(self.order.id, self.remember(report))
 
     async def _live(self, begin: Callable[[], Awaitable[Report | None]]) -> None:
         try:
-            ending = await begin() or await self._watch()
+            ending = await begin()
+            while ending is None:
+                if (ending := await self._run_until_paused()) is None:
+                    await self._pause()
         except Exception as error:
-            if not isinstance(error, NodeError | OSError):
+            if not isinstance(error, NodeError | OSError | Unreachable):
                 log.exception("Sandbox %s failed", self.order.id)
             outcome = Outcome.LOST if self.record.report else Outcome.START_FAILED
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
@@ -133,15 +133,15 @@ class Sandbox:
         await self.conclude(ending)
 
     def _make_machine(self, slot: Slot, snapshot: Snapshot) -> Machine:
-        spec = self.order.spec
         self._services.snapshots.hold(snapshot, self.order.id)
+        self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         domain = Domain(
             name=self.domain_name,
-            folder=self._folder,
+            folder=self.record.folder,
             slot=slot,
-            cpus=vm_cpus(spec.limits),
-            memory=sizes.vm_memory(spec.limits),
-            image=layout.image(spec.template.image),
+            cpus=self.order.saved.cpus if self.order.saved else vm_cpus(self.order.spec.limits),
+            memory=sizes.vm_memory(self.order.spec.limits),
+            image=snapshot.image,
             memory_file=snapshot.memory,
             clone_of_disk=snapshot.disk,
             sandbox=(self.order.id, self.order.generation),
@@ -149,48 +149,28 @@ class Sandbox:
         self.machine = Machine(self._services.host, domain, self.logs["console"])
         return self.machine
 
-    async def _clone(self) -> Report | None:
-        spec, host = self.order.spec, self._services.host
-        layout.make_folder(self._folder)
-        snapshot = await self._services.snapshots.get(spec.template, spec.limits)
-        slot = host.network.reserve()
-        machine = self._make_machine(slot, snapshot)
-        self.record.slot, self.record.snapshot = slot.number, snapshot.folder
-        self._save()
-        async with machine.starting(START_SECONDS):
-            shutil.copyfile(snapshot.blank_overlay, machine.domain.disk)
-            await machine.launch(boots=False)
-            try:
-                await machine.run(snapshot.device_state.read_bytes())
-            except (NodeError, StreamError, FileNotFoundError):
-                self._services.snapshots.discard(snapshot)
-                raise
-            await self._personalize(machine)
-            if spec.command and (refusal := await self._start_main(machine.channel)):
-                return refusal
+    async def _begin(self) -> Report | None:
+        spec, saved, snapshots = self.order.spec, self.order.saved, self._services.snapshots
+        layout.make_folder(self.record.folder)
+        if saved:
+            fetch = functools.partial(
+                saving.fetch_base, saved.base, sizes.vm_memory(spec.limits), self._store
+            )
+            snapshot = await snapshots.get_base(saved.base, fetch)
+        else:
+            snapshot = await snapshots.get(spec.template, spec.limits)
+        machine = self._make_machine(self._services.host.network.reserve(), snapshot)
+        self.record.save()
+        async with machine.starting(RESUME_SECONDS if saved else START_SECONDS):
+            if saved:
+                await starting.resume(machine, saved, self._store, self.logs["main"])
+            else:
+                await starting.clone(machine, spec, snapshot, snapshots)
+                if spec.command and (refusal := await self._start_main(machine.channel)):
+                    return refusal
         self._reachable.set()
-        await self.conclude(self.report_of(Outcome.RUNNING, address=slot.address))
+        await self.conclude(self.report_of(Outcome.RUNNING, address=machine.domain.slot.address))
         return None
-
-    async def _personalize(self, machine: Machine) -> None:
-        spec = self.order.spec
-        disk = sizes.disk_size(spec.limits)
-        if grow := disk > snapshot_disk(spec.template, spec.limits):
-            await finish(self._services.host.hypervisor.resize_disk, self.domain_name, disk)
-        await machine.channel.call(
-            "personalize",
-            entropy=os.urandom(64).hex(),
-            hostname=spec.name[:63].rstrip(".-"),
-            machine_id=uuid.uuid4().hex,
-            network=machine.domain.slot.for_guest(),
-            millicores=spec.limits[CPU],
-            memory=spec.limits[MEMORY],
-            grow_disk_to=disk if grow else 0,
-            user=spec.user,
-            workdir=spec.workdir,
-            env=spec.env,
-            time_ns=time.time_ns(),
-        )
 
     async def _start_main(self, channel: Channel) -> Report | None:
         try:
@@ -204,38 +184,71 @@ class Sandbox:
     async def _take_over(self) -> None:
         assert self.record.slot
         assert self.record.snapshot
-        machine = self._make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot))
+        await self._reconnect(self._make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot)))
+
+    async def _reconnect(self, machine: Machine) -> None:
+        self._reachable.clear()
         async with machine.starting(START_SECONDS):
-            await machine.adopt()
+            await machine.take_over()
+            await starting.wake(machine)
         self._reachable.set()
 
-    async def _watch(self) -> Report:
-        assert self.machine
-        what = "The VM stopped by itself."
-        try:
-            if self.order.spec.command:
-                return await self._follow_main(self.machine.channel)
-            await asyncio.wait([self.machine.channel.closed])
-        except StreamError as error:
-            what = what if error.code == "disconnected" else error.message
-        message = await self.machine.describe_failure(what)
-        return self.report_of(Outcome.LOST, reason="VMStopped", message=message)
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._wish_changed.clear()
+            await self._wish_changed.wait()
 
-    async def _follow_main(self, channel: Channel) -> Report:
-        stream, unpaced = await channel.open({"event": "follow_main"}), 0
-        while (message := await stream.receive())[0] is not Kind.EVENT:
-            with contextlib.suppress(OSError):  # A full disk on the node costs log lines, not the sandbox.
-                self.logs["main"].append(message[1])
-            if (unpaced := unpaced + len(message[1]) + MESSAGE_COST) > LOG_BYTES_A_SECOND // 10:
-                unpaced = 0
-                await asyncio.sleep(0.1)
-        event = decode_event(message[1])
-        status = event.get("exit_code")
-        if type(status) is not int or not 0 <= status <= 255:
-            raise StreamError("garbled", "The sandbox sent an exit status that is not one.")
-        reason = "OOMKilled" if event.get("out_of_memory") else "Error" if status else "Completed"
-        text = f"The main command exited with status {status}."
-        return self.report_of(Outcome.EXITED, reason=reason, message=text, exit_code=status)
+    async def _run_until_paused(self) -> Report | None:
+        """Returns how it ended, or None when it is to be paused and its log is complete."""
+        assert self.machine
+        machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
+        settled = (None, self.pause_report.pause if self.pause_report else None)
+        watch = asyncio.create_task(until_it_ends(machine, main_log))
+        try:
+            await race(asyncio.wait([watch]), self._until(lambda: self.wanted_pause not in settled))
+            if (
+                watch.done() and watch.result() is None
+            ):  # The guest let go unasked; its log waits for a pause.
+                await self._until(lambda: self.wanted_pause not in settled)
+            with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
+                async with asyncio.timeout(DETACH_SECONDS):
+                    if not watch.done():
+                        await machine.channel.call("detach")
+                    if main_log:
+                        await asyncio.wait([watch])
+            return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
+        finally:
+            watch.cancel()
+
+    async def _pause(self) -> None:
+        """Save the VM, and keep it stopped. Once the control plane has the state, it orders the teardown.
+
+        Until then nothing is lost: if the save fails or is called off, this returns with the VM running.
+        """
+        assert self.machine
+        assert self.record.snapshot
+        machine, snapshot, number = self.machine, Snapshot(self.record.snapshot), self.wanted_pause
+
+        async def tell(outcome: Outcome, **details: object) -> None:
+            self.pause_report = self.report_of(outcome, pause=number, **details)
+            await self._services.control.report(self.order.id, self.pause_report)
+
+        async def save() -> None:
+            machine.channel.refuse(PAUSED)
+            await tell(
+                Outcome.SAVED, saved=await saving.save(machine, snapshot, self.logs["main"], self._store)
+            )
+            await asyncio.Event().wait()
+
+        failure = None
+        try:
+            if number is not None:
+                await race(save(), self._until(lambda: self.wanted_pause != number))
+        except (NodeError, OSError, Unreachable) as error:
+            failure = str(error)
+        await self._reconnect(machine)
+        if failure:
+            await tell(Outcome.PAUSE_FAILED, message=failure)
 
     async def _tear_down(self) -> None:
         machine, self.machine = self.machine, None
@@ -247,6 +260,6 @@ class Sandbox:
             self.machine = machine
             raise
         self._services.snapshots.release(self.order.id)
-        (self._folder / "disk.qcow2").unlink(missing_ok=True)
+        (self.record.folder / "disk.qcow2").unlink(missing_ok=True)
         for stored in self.logs.values():
             stored.end()

@@ -1,8 +1,8 @@
-"""Blocking work from the event loop."""
+"""Blocking and competing work on the event loop."""
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from concurrent.futures import Executor
 from typing import TypeVar
 
@@ -23,3 +23,14 @@ async def uninterrupted(work: Awaitable[T]) -> T:
 async def finish(function: Callable[..., T], *arguments: object, executor: Executor | None = None) -> T:
     """Run a function in a thread, uninterrupted."""
     return await uninterrupted(asyncio.get_running_loop().run_in_executor(executor, function, *arguments))
+
+
+async def race(*work: Coroutine[None, None, object]) -> None:
+    """End as the first of these ends, and cancel the others."""
+    tasks = [asyncio.create_task(each) for each in work]
+    try:
+        (await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED))[0].pop().result()
+    finally:
+        for task in tasks:
+            task.cancel()
+        await asyncio.gather(*tasks, return_exceptions=True)

@@ -32,5 +32,5 @@ def _stored_bytes() -> int:
     total = 0
     for folder in (layout.SANDBOXES, layout.SNAPSHOTS):
         with contextlib.suppress(FileNotFoundError):
-            total += sum(path.stat().st_blocks * 512 for path in folder.glob("*/*"))
+            total += sum(path.lstat().st_blocks * 512 for path in folder.glob("*/*"))
     return total

@@ -8,6 +8,7 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from cubespec.labels import validate_labels
 
 PROTOCOL_VERSION = 1
+STATE_FORMAT = 1
 NUDGE_TASK = "cubenode.reconcile"
 MAX_MESSAGE = 4000
 
@@ -24,6 +25,7 @@ Word = Annotated[str, Field(max_length=253), AfterValidator(_storable)]
 Text = Annotated[str, AfterValidator(lambda text: _storable(text)[-MAX_MESSAGE:])]
 Amount = Annotated[int, Field(ge=0, lt=1 << 60)]
 Amounts = Annotated[dict[Word, Amount], Field(max_length=64)]
+Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Accelerator = Literal["kvm", "tcg"]
 
 
@@ -44,6 +46,7 @@ class Registration(Message):
     accelerator: Accelerator
     accelerator_reason: Text
     hypervisor: Word
+    platform: Word  # Saved state loads only on a node that has the same.
     labels: Annotated[dict[str, str], Field(max_length=64), AfterValidator(validate_labels)]
     capacity: Amounts
     allocatable: Amounts
@@ -86,6 +89,7 @@ class Heartbeat(Message):
 class Goal(StrEnum):
     START = "start"
     RUN = "run"  # The control plane already knows that it started.
+    PAUSE = "pause"
     STOP = "stop"
     KEEP_LOGS = "keep-logs"  # The control plane already knows that it ended.
 
@@ -111,14 +115,47 @@ class SandboxSpec(Message):
     limits: Amounts
 
 
+class Base(Message):
+    """The snapshot that a paused sandbox was cloned from, as files in the store."""
+
+    image: Digest
+    memory: Digest
+    disk: Digest
+
+    @property
+    def digests(self) -> set[str]:
+        return {self.image, self.memory, self.disk}
+
+
+class SavedState(Message):
+    """A paused sandbox, as files in the store. `memory` and `disk` hold what differs from its base."""
+
+    format: Amount
+    cpus: Annotated[int, Field(ge=1, le=64)]
+    base: Base
+    devices: Digest
+    memory: Digest
+    disk: Digest
+    log: Digest
+
+    @property
+    def own_digests(self) -> set[str]:
+        return {self.devices, self.memory, self.disk, self.log}
+
+
 class Order(Assignment):
     spec: SandboxSpec
+    saved: SavedState | None = None  # What to start from.
+    pause: int = 0  # Rises with every pause that is asked for.
+    grace_seconds: float = 0
 
 
 class Outcome(StrEnum):
     RUNNING = "running"
     REFUSED = "refused"  # No fault of the sandbox: another node, or a later try, may take it.
     START_FAILED = "start-failed"
+    SAVED = "saved"
+    PAUSE_FAILED = "pause-failed"
     EXITED = "exited"
     LOST = "lost"
     STOPPED = "stopped"
@@ -131,3 +168,5 @@ class Report(Message):
     message: Text = ""
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
     address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""
+    pause: Amount | None = None
+    saved: SavedState | None = None

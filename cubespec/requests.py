@@ -119,6 +119,12 @@ class NewSandbox(Program, Placement):
     limits: Quantities = Field(default_factory=dict, description="The most that it can use.")
     lifetime: Seconds | None = Field(default=None, description="Seconds from its start until it is deleted.")
     priority_class: Name | None = None
+    on_eviction: Literal["Pause", "Terminate"] = Field(
+        default="Pause", description="On preemption, a taint or a drain."
+    )
+    grace_period: Annotated[float, Field(strict=True, ge=0, le=240)] = Field(
+        default=30, description="With Terminate, the seconds between SIGTERM and its end."
+    )
     scheduler_name: Name = Field(default=DEFAULT_PROFILE, description="A profile, or an outside scheduler.")
 
 
@@ -178,4 +184,5 @@ class NewPriorityClass(Input):
     value: Annotated[int, Field(strict=True, ge=-(2**31), le=1_000_000_000)]
     global_default: bool = False
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
+    terminate_if_pause_fails: bool = False
     description: Annotated[Text, Field(max_length=1000)] = ""

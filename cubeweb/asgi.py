@@ -13,6 +13,8 @@ from apps.common.bodies import BoundedBodies  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
 
+UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
+
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
@@ -20,7 +22,7 @@ websocket_routes = [
 ]
 application = ProtocolTypeRouter(
     {
-        "http": BoundedBodies(django_application, streamed_puts=r"/api/v1/sandboxes/[^/]+/files/"),
+        "http": BoundedBodies(django_application, streamed_puts=UPLOADS),
         "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
     }
 )

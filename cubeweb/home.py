@@ -49,6 +49,14 @@ class Home:
         return self.control / "db.sqlite3"
 
     @property
+    def states(self) -> Path:
+        return self.control / "states"
+
+    @property
+    def uploads(self) -> Path:
+        return self.control / "uploads"
+
+    @property
     def env(self) -> Path:
         return self.path / "env"
 
@@ -66,12 +74,11 @@ class Home:
 
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
-        for folder in (self.control, self.path / "nodes"):
+        for folder in (self.control, self.uploads, self.path / "nodes"):
             folder.mkdir(mode=0o700, exist_ok=True)
 
     def secret_key(self) -> str:
         file = self.control / "secret-key"
         if not file.exists():
-            self.create()
             write_private(file, secrets.token_urlsafe(50))
         return file.read_text()

@@ -36,8 +36,10 @@ HEARTBEAT_INTERVAL = _seconds("CUBEWEB_HEARTBEAT_SECONDS", 5)
 NODE_GRACE = _seconds("CUBEWEB_NODE_GRACE_SECONDS", 30)
 SWEEP_INTERVAL = _seconds("CUBEWEB_SWEEP_SECONDS", 1)
 RETENTION = _seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
+PAUSED_RETENTION = _seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
+_home.create()
 SECRET_KEY = _home.secret_key()
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
@@ -106,6 +108,15 @@ DATABASES = {
         },
     }
 }
+STORAGES = {
+    "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
+    "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
+    "states": {
+        "BACKEND": "apps.common.storage.DurableStorage",
+        "OPTIONS": {"location": _home.states, "allow_overwrite": True},
+    },
+}
+FILE_UPLOAD_TEMP_DIR = _home.uploads  # On the same disk, so that storing is renaming.
 CHANNEL_LAYERS = {
     "default": {
         # The other Redis layer fails on idle connections with current redis-py.

@@ -16,6 +16,7 @@ from apps.sandboxes.api import (
     TemplateViewSet,
 )
 from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
+from apps.sandboxes.store_api import BlobView
 from apps.scheduling.api import (
     DisruptionBudgetViewSet,
     ProfileViewSet,
@@ -58,4 +59,7 @@ urlpatterns = [
     path("node/v1/registration/", RegistrationView.as_view()),
     path("node/v1/heartbeat/", HeartbeatView.as_view()),
     path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
+    re_path(
+        r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
+    ),
 ]

@@ -112,9 +112,24 @@ def change_node(actor: Actor, node: Node, change: NodeChange) -> Node:
     except ValueError as error:
         raise Invalid({"labels": str(error)}) from None
     audit(actor, "change", node, **change.model_dump(mode="json", exclude_unset=True))
+    cordoned = node.cordoned if change.cordoned is None else change.cordoned
     return _update(
-        node, labels=merged, cordoned=node.cordoned if change.cordoned is None else change.cordoned
+        node, labels=merged, cordoned=cordoned, drain_started_at=node.drain_started_at if cordoned else None
     )
+
+
+@transaction.atomic
+def drain_node(actor: Actor, node: Node) -> Node:
+    """Cordon it, and record the wish. The sweep moves its sandboxes."""
+    actor.require_operator()
+    audit(actor, "drain", node)
+    return _update(_locked(node), cordoned=True, drain_started_at=timezone.now())
+
+
+@transaction.atomic
+def end_drain(node: Node) -> None:
+    if (current := _locked(node)).drain_started_at == node.drain_started_at:
+        _update(current, affects_placement=False, drain_started_at=None)
 
 
 def _replace_taints(node: Node, wanted: Iterable[placement.Taint]) -> None:

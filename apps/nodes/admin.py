@@ -45,7 +45,7 @@ class NodeAdmin(ActionAdmin):
         for field in Node._meta.fields
         if field.editable and field.name not in ("labels", "cordoned")
     ]
-    actions = ["cordon", "uncordon"]
+    actions = ["cordon", "uncordon", "drain"]
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
@@ -59,6 +59,11 @@ class NodeAdmin(ActionAdmin):
     def uncordon(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
         for node in nodes:
             actions.change_node(Actor.of(request), node, NodeChange(cordoned=False))
+
+    @admin.action(description="Drain the selected nodes", permissions=["change"])
+    def drain(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:
+        for node in nodes:
+            actions.drain_node(Actor.of(request), node)
 
 
 @admin.register(Taint)

@@ -1,5 +1,6 @@
 import django_filters
 from drf_spectacular.utils import extend_schema
+from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
@@ -29,6 +30,12 @@ class NodeViewSet(ActorViewSet[Node]):
     def partial_update(self, request: Request, name: str) -> Response:
         """Change labels, taints or the cordon."""
         return self.answer(actions.change_node(self.actor, self.get_object(), body(NodeChange, request)))
+
+    @extend_schema(request=None, responses={202: NodeSerializer})
+    @action(["POST"], detail=True)
+    def drain(self, request: Request, name: str) -> Response:
+        """Cordon it and move its sandboxes, within their budgets. At the end `drain_started_at` is null."""
+        return self.answer(actions.drain_node(self.actor, self.get_object()), 202)
 
     def destroy(self, request: Request, name: str) -> Response:
         """Forget a node that has stopped and holds no sandbox."""

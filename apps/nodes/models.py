@@ -14,6 +14,7 @@ class Node(models.Model):
 
     labels = models.JSONField(default=dict, blank=True)
     cordoned = models.BooleanField(default=False, help_text="It takes no new sandboxes.")
+    drain_started_at = models.DateTimeField(null=True, blank=True, help_text="Set until the drain ends.")
 
     # As the node registered.
     own_labels = models.JSONField(default=dict, editable=False)
@@ -21,6 +22,9 @@ class Node(models.Model):
     accelerator = models.CharField(max_length=8, blank=True, help_text="`kvm`, or `tcg` for emulation.")
     accelerator_reason = models.TextField(blank=True)
     hypervisor = models.CharField(max_length=253, blank=True)
+    platform = models.CharField(
+        max_length=253, blank=True, help_text="Saved state loads where this is the same."
+    )
     capacity = models.JSONField(default=dict)
     allocatable = models.JSONField(default=dict)
     vm_memory_cap = models.PositiveBigIntegerField(default=0)

@@ -5,7 +5,7 @@ from django.http import HttpRequest
 
 from apps.accounts.admin_base import ActionAdmin
 from apps.sandboxes.actions import catalog, requests
-from apps.sandboxes.models import Event, PriorityClass, Sandbox, Template
+from apps.sandboxes.models import Blob, Event, PriorityClass, Sandbox, Template
 from apps.sandboxes.states import State
 from cubespec.resources import format_resources
 
@@ -38,6 +38,12 @@ class EventAdmin(ActionAdmin):
     list_filter = ["type", "reason"]
     search_fields = ["sandbox__name", "sandbox__id", "message"]
     ordering = ["-id"]
+
+
+@admin.register(Blob)
+class BlobAdmin(ActionAdmin):
+    list_display = ["digest", "size", "used_at"]
+    search_fields = ["digest"]
 
 
 @admin.register(Template)

@@ -30,6 +30,8 @@ def admit(project: Project, request: NewSandbox) -> Sandbox:
         lifetime=request.lifetime,
         placement=request.stored_placement(),
         scheduler_name=request.scheduler_name,
+        on_eviction=request.on_eviction,
+        grace_period=request.grace_period,
     )
     if priority_class := _priority_class(request.priority_class):
         sandbox.priority_class, sandbox.priority = priority_class.name, priority_class.value

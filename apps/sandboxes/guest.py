@@ -22,6 +22,7 @@ STATUS_OF_CODE = {
     "cannot_execute": 400,
     "not_found": 404,
     "not_running": 409,
+    "paused": 409,
     "busy": 429,
     "unavailable": 503,
     "no_answer": 504,

@@ -66,6 +66,11 @@ class Template(models.Model):
         return TemplateSpec(name=self.name, image=self.image, limits=self.limits)
 
 
+class Eviction(models.TextChoices):
+    PAUSE = "Pause"
+    TERMINATE = "Terminate"
+
+
 class PriorityClass(models.Model):
     class Policy(models.TextChoices):
         PREEMPT = "PreemptLowerPriority", "PreemptLowerPriority"
@@ -75,6 +80,9 @@ class PriorityClass(models.Model):
     value = models.IntegerField()
     global_default = models.BooleanField(default=False, help_text="For sandboxes that name no class.")
     preemption_policy = models.CharField(max_length=24, choices=Policy, default=Policy.PREEMPT)
+    terminate_if_pause_fails = models.BooleanField(
+        default=False, help_text="End a victim that cannot be paused, rather than look for another."
+    )
     description = models.CharField(max_length=1000, blank=True)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -92,6 +100,21 @@ class PriorityClass(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class Blob(models.Model):
+    """A file of saved state."""
+
+    digest = models.CharField(primary_key=True, max_length=64)
+    size = models.PositiveBigIntegerField()
+    used_at = models.DateTimeField(default=timezone.now, db_index=True)
+
+    def __str__(self) -> str:
+        return self.digest
+
+    @property
+    def path(self) -> str:
+        return f"{self.digest[:2]}/{self.digest}"
 
 
 class Sandbox(models.Model):
@@ -113,12 +136,14 @@ class Sandbox(models.Model):
     workdir = models.CharField(max_length=4096, blank=True)
     requests = models.JSONField(default=dict)
     limits = models.JSONField(default=dict)
-    lifetime = models.FloatField(null=True, help_text="In seconds.")
+    lifetime = models.FloatField(null=True, help_text="In seconds, from its last start or its next.")
     placement = models.JSONField(default=dict)
     scheduler_name = models.CharField(max_length=253, default=DEFAULT_PROFILE)
     priority_class = models.CharField(max_length=253, blank=True)
     priority = models.IntegerField(default=0)
     preemption_policy = models.CharField(max_length=24, default=PriorityClass.Policy.PREEMPT)
+    on_eviction = models.CharField(max_length=16, choices=Eviction, default=Eviction.PAUSE)
+    grace_period = models.FloatField(default=30, help_text="Seconds after SIGTERM, when an eviction ends it.")
 
     # What has become of it.
     version = models.PositiveBigIntegerField(default=1, help_text="Rises with every change.")
@@ -136,12 +161,21 @@ class Sandbox(models.Model):
     state_after_teardown = models.CharField(max_length=16, choices=State, blank=True)
     start_failures = models.PositiveSmallIntegerField(default=0)
     avoided_nodes = models.JSONField(default=list)
+    pauses = models.PositiveIntegerField(default=0)
+    # A taint evicted it. Until it runs again, tolerations with a time limit must not let it back.
+    outstayed_taint = models.BooleanField(default=False)
+    terminate_unless_paused = models.BooleanField(default=False)
+    # Empty, or what it resumes from: `state`, `platform`, `node`, `generation` and `bytes`.
+    saved_state = models.JSONField(default=dict)
+    blobs = models.ManyToManyField(Blob, related_name="sandboxes", editable=False)
 
     created_at = models.DateTimeField(default=timezone.now)
+    placed_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True, db_index=True)
     expires_at = models.DateTimeField(null=True)
-    # When Starting or Terminating is overdue, or when a Pending one may try its avoided nodes again.
+    # When a passing state is overdue, when a Pending one may try its avoided nodes again, or when a
+    # Running one whose pause failed may be evicted again.
     deadline = models.DateTimeField(null=True, db_index=True)
 
     class Meta:
@@ -169,6 +203,11 @@ class Sandbox(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.id})"
+
+    @property
+    def is_saved(self) -> bool:
+        """Whether the store has the state of its present placement."""
+        return bool(self.saved_state.get("generation") == self.generation)
 
 
 class Event(models.Model):

@@ -9,7 +9,7 @@ from apps.nodes import actions as node_actions
 from apps.nodes.authentication import NodeView
 from apps.sandboxes.actions import reports
 from apps.sandboxes.actions.catalog import BASE_TEMPLATE
-from apps.sandboxes.models import Template
+from apps.sandboxes.models import Sandbox, Template
 from apps.sandboxes.states import State
 from cubespec import messages
 from cubespec.messages import Goal
@@ -17,10 +17,16 @@ from cubespec.messages import Goal
 GOALS: dict[str, Goal] = {
     State.STARTING: Goal.START,
     State.RUNNING: Goal.RUN,
+    State.PAUSING: Goal.PAUSE,
+    State.PAUSED: Goal.KEEP_LOGS,
     State.TERMINATING: Goal.STOP,
     State.SUCCEEDED: Goal.KEEP_LOGS,
     State.FAILED: Goal.KEEP_LOGS,
 }
+
+
+def _goal(sandbox: Sandbox) -> Goal:
+    return Goal.STOP if sandbox.state == State.PAUSING and sandbox.is_saved else GOALS[sandbox.state]
 
 
 def _answer(message: messages.Message) -> Response:
@@ -40,10 +46,12 @@ class HeartbeatView(NodeView):
     def post(self, request: Request) -> Response:
         node_actions.record_heartbeat(self.node, body(messages.Heartbeat, request))
         bound = (
-            self.node.sandboxes.filter(state__in=GOALS).order_by().values_list("id", "generation", "state")
+            self.node.sandboxes.filter(state__in=GOALS)
+            .order_by()
+            .only("node", "generation", "state", "saved_state")
         )
         assignments = [
-            messages.Assignment(id=pk, generation=number, goal=GOALS[state]) for pk, number, state in bound
+            messages.Assignment(id=it.pk, generation=it.generation, goal=_goal(it)) for it in bound
         ]
         return _answer(messages.HeartbeatReply(assignments=assignments))
 
@@ -57,9 +65,17 @@ class OrderView(NodeView):
             return Response(status=204)
         copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields}
         spec = messages.SandboxSpec(**copied | {"template": sandbox.template.spec})
-        return _answer(
-            messages.Order(id=sandbox.pk, generation=sandbox.generation, goal=GOALS[sandbox.state], spec=spec)
+        evicted = (sandbox.state, sandbox.state_after_teardown) == (State.TERMINATING, State.FAILED)
+        order = messages.Order(
+            id=sandbox.pk,
+            generation=sandbox.generation,
+            goal=_goal(sandbox),
+            spec=spec,
+            saved=sandbox.saved_state.get("state"),
+            pause=sandbox.pauses,
+            grace_seconds=sandbox.grace_period if evicted else 0,
         )
+        return _answer(order)
 
     def post(self, request: Request, sandbox_id: str) -> Response:
         reports.record_report(self.node, sandbox_id, body(messages.Report, request))

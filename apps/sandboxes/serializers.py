@@ -24,6 +24,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     requests = ResourcesField()
     limits = ResourcesField()
     placement = PlacementField()
+    saved_bytes = serializers.SerializerMethodField(help_text="The size of its own saved memory and disk.")
 
     class Meta:
         model = Sandbox
@@ -55,12 +56,18 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "priority_class",
             "priority",
             "preemption_policy",
+            "on_eviction",
+            "grace_period",
+            "saved_bytes",
             "created_by",
             "created_at",
             "started_at",
             "expires_at",
             "ended_at",
         ]
+
+    def get_saved_bytes(self, sandbox: Sandbox) -> int | None:
+        return int(sandbox.saved_state["bytes"]) if sandbox.saved_state else None
 
 
 class EventSerializer(serializers.ModelSerializer[Event]):

@@ -5,17 +5,18 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from apps.nodes.models import Node
+from apps.nodes.models import Node, Taint
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling import engine
-from cubespec import sizes
+from cubespec import placement, sizes
 from cubespec.messages import SnapshotState
-from cubespec.placement import Taint
 from cubespec.requests import Placement
 
 # With these, and nothing else, a sandbox becomes a workload without a further query.
 RELATED = ("project", "template", "node")
+# For a while after its pause has failed, a sandbox is nobody's victim.
+ABOVE_ALL = 2**31 - 1
 
 
 @functools.lru_cache(maxsize=4096)
@@ -24,8 +25,12 @@ def _placement(stored: str) -> Placement:
 
 
 def as_workload(sandbox: Sandbox) -> engine.Workload:
-    placement = _placement(json.dumps(sandbox.placement))
+    rules = _placement(json.dumps(sandbox.placement))
     template = sandbox.template
+    tolerations = rules.tolerations
+    if sandbox.outstayed_taint and sandbox.state != State.RUNNING:
+        tolerations = tuple(it for it in tolerations if it.toleration_seconds is None)
+    in_respite = sandbox.state == State.RUNNING and sandbox.deadline is not None
     return engine.Workload(
         key=sandbox.pk,
         name=sandbox.name,
@@ -33,23 +38,25 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         labels=sandbox.labels,
         requests=sandbox.requests,
         vm_memory=sizes.vm_memory(sandbox.limits),
-        priority=sandbox.priority,
+        priority=ABOVE_ALL if in_respite else sandbox.priority,
         preemption_policy=sandbox.preemption_policy,
         scheduler_name=sandbox.scheduler_name,
-        required_node=placement.node_name,
-        node_selector=placement.node_selector,
-        affinity=placement.affinity,
-        tolerations=placement.tolerations,
-        spread=placement.topology_spread_constraints,
-        host_ports=placement.host_ports,
+        required_node=rules.node_name,
+        node_selector=rules.node_selector,
+        affinity=rules.affinity,
+        tolerations=tolerations,
+        spread=rules.topology_spread_constraints,
+        host_ports=rules.host_ports,
         template=template.name,
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
+        platform=sandbox.saved_state.get("platform", ""),
+        paused_on=sandbox.saved_state.get("node", ""),
         avoid_nodes=frozenset(sandbox.avoided_nodes),
         node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
         nominated_node=sandbox.nominated_node or None,
         starting=sandbox.state == State.STARTING,
-        terminating=sandbox.state == State.TERMINATING,
+        terminating=sandbox.state in (State.PAUSING, State.TERMINATING),
         start_time=sandbox.started_at.timestamp() if sandbox.started_at else None,
     )
 
@@ -61,19 +68,21 @@ def _cached_templates(snapshots: Iterable[dict[str, Any]]) -> dict[str, int]:
     return {template: size for size, template in ready}
 
 
+def as_engine_taint(taint: Taint) -> placement.Taint:
+    return placement.Taint.model_validate({"key": taint.key, "value": taint.value, "effect": taint.effect})
+
+
 def as_engine_node(node: Node) -> engine.Node:
     return engine.Node(
         name=node.name,
         labels=node.labels,
-        taints=tuple(
-            Taint.model_validate({"key": it.key, "value": it.value, "effect": it.effect})
-            for it in node.taints.all()
-        ),
+        taints=tuple(map(as_engine_taint, node.taints.all())),
         allocatable=node.allocatable,
         ready=node.ready,
         cordoned=node.cordoned,
         architecture=node.architecture,
         accelerator=node.accelerator,
+        platform=node.platform,
         templates=_cached_templates(node.snapshots),
         usage=node.usage,
         max_starting=node.max_starts,

@@ -31,6 +31,9 @@ class Agent:
         self._operations: dict[str, Operation] = {
             "mount_root": self._mount_root,
             "personalize": self._personalize,
+            "detach": self.commands.detach,
+            "wake": self._wake,
+            "terminate": self.commands.terminate,
             "exec": self.commands.execute,
             "start_main": self.commands.start_main,
             "follow_main": self.commands.follow_main,
@@ -71,11 +74,15 @@ class Agent:
         gc.freeze()
         await stream.send_event("done")
 
+    async def _wake(self, request: Event, stream: Stream) -> None:
+        with contextlib.suppress(OSError):  # The workload may have rearranged /dev or the network.
+            _catch_up(request)
+        self.commands.attach()
+        await stream.send_event("done")
+
     async def _personalize(self, request: Event, stream: Stream) -> None:
-        identity.set_clock(request["time_ns"])
-        identity.reseed(bytes.fromhex(request["entropy"]))
+        _catch_up(request)
         identity.set_names(request["hostname"], request["machine_id"])
-        identity.set_address(request["network"])
         identity.set_limits(request["millicores"], min(request["memory"], self._available_memory))
         if request["grow_disk_to"]:
             identity.grow_disk(self._disk, request["grow_disk_to"])
@@ -83,6 +90,12 @@ class Agent:
         self._defaults.workdir = request["workdir"]
         self._defaults.env = request["env"]
         await stream.send_event("done")
+
+
+def _catch_up(request: Event) -> None:
+    identity.set_clock(request["time_ns"])
+    identity.reseed(bytes.fromhex(request["entropy"]))
+    identity.set_address(request["network"])
 
 
 def _as_stream_error(error: BaseException) -> StreamError:

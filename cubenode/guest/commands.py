@@ -1,6 +1,8 @@
 """The agent's operations on commands."""
 
 import asyncio
+import contextlib
+import os
 import signal
 
 from cubenode.guest.boot import WORKLOAD_CGROUP
@@ -14,10 +16,36 @@ class Commands:
     def __init__(self, defaults: Defaults) -> None:
         self.table = ProcessTable(defaults)
         self._main: Process | None = None
+        self._detached = False
+
+    async def detach(self, request: Event, stream: Stream) -> None:
+        """Before a pause: commands will outlive their callers, and the main command's log stops cleanly."""
+        self._detached = True
+        for process in self.table.running.values():
+            process.outlives_caller = True
+        if self._main:
+            self._main.hold_output(True)
+        await stream.send_event("done")
+
+    def attach(self) -> None:
+        self._detached = False
+        if self._main:
+            self._main.hold_output(False)
+
+    async def terminate(self, request: Event, stream: Stream) -> None:
+        """Send SIGTERM to every process of the workload, and answer when none is left."""
+        processes = WORKLOAD_CGROUP / "cgroup.procs"
+        for pid in processes.read_text().split():
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(int(pid), signal.SIGTERM)
+        while processes.read_text():
+            await asyncio.sleep(0.1)
+        await stream.send_event("done")
 
     async def execute(self, request: Event, stream: Stream) -> None:
         """Run a command for as long as its caller stays."""
         process = self.table.start(request)
+        process.outlives_caller = self._detached
         inputs: asyncio.Queue[bytes | None] = asyncio.Queue(QUEUED_INPUT_MESSAGES)
         timed_out = False
 
@@ -59,7 +87,8 @@ class Commands:
                     helper.cancel()
             await stream.send_event("exit", exit_code=exit_code, timed_out=timed_out)
         finally:
-            process.signal(signal.SIGKILL)
+            if not process.outlives_caller:
+                process.signal(signal.SIGKILL)
             process.release()
 
     async def start_main(self, request: Event, stream: Stream) -> None:
@@ -71,7 +100,9 @@ class Commands:
         """Send the main command's output from where the last follower stopped, then its exit."""
         if self._main is None:
             raise StreamError("invalid", "The sandbox has no main command.")
-        exit_code = await self._main.relay_output(stream.send)
+        if (exit_code := await self._main.relay_output(stream.send)) is None:
+            await stream.send_event("detached")
+            return
         out_of_memory = exit_code == 128 + signal.SIGKILL and _killed_for_memory()
         await stream.send_event("exit", exit_code=exit_code, out_of_memory=out_of_memory)
 

@@ -1,5 +1,6 @@
 """Makes a clone its own machine: time, randomness, names, address and exact limits."""
 
+import contextlib
 import fcntl
 import os
 import socket
@@ -64,7 +65,7 @@ def set_address(network: Event) -> None:
     _configure("eth0", SIOCSIFNETMASK, _sockaddr(network["netmask"]))
     bring_up("eth0")
     anywhere, gateway = _sockaddr("0.0.0.0"), _sockaddr(network["gateway"])
-    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control:
+    with socket.socket(socket.AF_INET, socket.SOCK_DGRAM) as control, contextlib.suppress(FileExistsError):
         route = struct.pack("L16s16s16sH62x", 0, anywhere, gateway, anywhere, RTF_UP_GATEWAY)
         fcntl.ioctl(control, SIOCADDRT, route)
 

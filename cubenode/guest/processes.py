@@ -11,6 +11,7 @@ import subprocess
 import termios
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import Any
 
 from cubenode.guest.boot import WORKLOAD_CGROUP
 from cubenode.guest.users import User, find_user
@@ -50,7 +51,7 @@ class CannotStart(StreamError):
         )
 
 
-async def _until_ready(descriptor: int, *, writing: bool, unless: "asyncio.Future[int]") -> None:
+async def _until_ready(descriptor: int, *, writing: bool, unless: "list[asyncio.Future[Any]]") -> None:
     loop = asyncio.get_running_loop()
     add, remove = (loop.add_writer, loop.remove_writer) if writing else (loop.add_reader, loop.remove_reader)
     ready = asyncio.Event()
@@ -59,12 +60,14 @@ async def _until_ready(descriptor: int, *, writing: bool, unless: "asyncio.Futur
         ready.set()
 
     add(descriptor, wake)
-    unless.add_done_callback(wake)
+    for future in unless:
+        future.add_done_callback(wake)
     try:
         await ready.wait()
     finally:
         remove(descriptor)
-        unless.remove_done_callback(wake)
+        for future in unless:
+            future.remove_done_callback(wake)
 
 
 def _read(descriptor: int) -> bytes | None:
@@ -103,6 +106,7 @@ class Process:
             raise StreamError("invalid", f"The working folder {os.path.normpath(workdir)} does not exist.")
         self.command: list[str] = request["command"]
         self.user = user.name
+        self.outlives_caller = False
         self._terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self._terminal else {})
@@ -134,6 +138,7 @@ class Process:
             os.set_blocking(descriptor, False)
         self.pid = self._child.pid
         self.exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
+        self._held: asyncio.Future[None] = asyncio.get_running_loop().create_future()
 
     def _open_terminal(self, size: Event) -> list[int]:
         self._input, theirs = os.openpty()
@@ -180,7 +185,7 @@ class Process:
             try:
                 rest = rest[os.write(self._input, rest) :]
             except BlockingIOError:
-                await _until_ready(self._input, writing=True, unless=self.exit_code)
+                await _until_ready(self._input, writing=True, unless=[self.exit_code])
             except OSError:
                 return
 
@@ -195,24 +200,33 @@ class Process:
             os.close(self._input)
             self._input = -1
 
-    async def relay_output(self, send: Send) -> int:
-        """Send all that the command writes until it exits, and return its exit code."""
+    def hold_output(self, held: bool) -> None:
+        """While it is held, output stays in the pipe."""
+        if held and not self._held.done():
+            self._held.set_result(None)
+        elif not held and self._held.done():
+            self._held = asyncio.get_running_loop().create_future()
+
+    async def relay_output(self, send: Send) -> int | None:
+        """Send all that the command writes, and return its exit code, or None once its output is held."""
         async with asyncio.TaskGroup() as group:
             for kind, descriptor in self._outputs.items():
                 group.create_task(self._relay(descriptor, kind, send))
-        return await asyncio.shield(self.exit_code)
+        ends: list[asyncio.Future[Any]] = [self.exit_code, self._held]
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+        return None if self._held.done() else self.exit_code.result()
 
     async def _relay(self, descriptor: int, kind: Kind, send: Send) -> None:
         # Children in the background may hold the pipe for ever, so the exit ends the output, not EOF.
         left_after_exit = PIPE_CAPACITY
-        while left_after_exit > 0 and (data := _read(descriptor)) != b"":
+        while left_after_exit > 0 and not self._held.done() and (data := _read(descriptor)) != b"":
             if data:
                 left_after_exit -= len(data) if self.exit_code.done() else 0
                 await send(kind, data)
             elif self.exit_code.done():
                 return
             else:
-                await _until_ready(descriptor, writing=False, unless=self.exit_code)
+                await _until_ready(descriptor, writing=False, unless=[self.exit_code, self._held])
 
     def release(self) -> None:
         self._close_input()

@@ -4,6 +4,9 @@
  * the guest frees pages. That would let one guest change the memory of every clone. Here the file is
  * opened read-only, and punching it does nothing; QEMU then drops its private copy of the pages, as
  * wanted. The file's mode is what protects it: without this library a clone just fails to start.
+ *
+ * QEMU is told that the mapping is shared, so that it leaves the memory out when it saves the VM's state.
+ * Here the mapping is made private after all, and the node reads only the pages that the guest changed.
  */
 #undef _FORTIFY_SOURCE
 #define _GNU_SOURCE
@@ -11,6 +14,7 @@
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/syscall.h>
 #include <unistd.h>
 
@@ -46,4 +50,11 @@ int fallocate64(int descriptor, int mode, off64_t offset, off64_t length)
     if (descriptor >= 0 && descriptor == memory_descriptor)
         return 0;
     return syscall(SYS_fallocate, descriptor, mode, offset, length);
+}
+
+void *mmap64(void *address, size_t length, int protection, int flags, int descriptor, off64_t offset)
+{
+    if (descriptor >= 0 && descriptor == memory_descriptor)
+        flags = (flags & ~MAP_TYPE) | MAP_PRIVATE;
+    return (void *)syscall(SYS_mmap, address, length, protection, flags, descriptor, offset);
 }

@@ -25,6 +25,7 @@ class Channel:
         self._greeting = encode_frame(HELLO, 0, os.urandom(16))
         self._greeted = asyncio.Event()
         self._takeover = takeover
+        self._refusal: StreamError | None = None
         self.closed = asyncio.create_task(self._read())
 
     def _write(self, data: bytes) -> None:
@@ -77,6 +78,8 @@ class Channel:
                 self._mux.deliver(frame)
 
     async def open(self, request: Event) -> Stream:
+        if self._refusal:
+            raise self._refusal
         if self.closed.done() or not self._greeted.is_set():
             raise disconnected()
         if len(self._mux.streams) >= MAX_STREAMS:
@@ -94,6 +97,11 @@ class Channel:
     async def call(self, operation: str, /, **arguments: Any) -> Event:
         with contextlib.closing(await self.open({**arguments, "event": operation})) as stream:
             return await stream.receive_event("done")
+
+    def refuse(self, error: StreamError) -> None:
+        """End every stream and take no more, without the guest hearing of it."""
+        self._refusal = error
+        self._mux.fail_all(error)
 
     def close(self) -> None:
         self.closed.cancel()

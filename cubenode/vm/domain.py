@@ -144,9 +144,8 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
         arguments = ["-kernel", f"{platform.runtime}/kernel", "-initrd", f"{platform.runtime}/initramfs"]
         arguments += ["-append", _kernel_command_line(platform.accelerator)]
     if domain.memory_file:
-        backend = (
-            f"id=ram,size={domain.memory},mem-path={domain.memory_file},share={'off' if clone else 'on'}"
-        )
+        # For a clone, the memory guard makes this mapping private.
+        backend = f"id=ram,size={domain.memory},mem-path={domain.memory_file},share=on"
         arguments += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=ram"]
     for feature in NETWORK_CONTROL_FEATURES:
         arguments += ["-global", f"virtio-net-device.{feature}=off"]

@@ -20,6 +20,7 @@ from cubenode.network import Slot
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
+MAX_DEVICE_STATE = 64 << 20
 MAX_LOG_BYTES = 1 << 20
 QEMU_CONF = """
 stdio_handler = "file"
@@ -76,7 +77,11 @@ class Hypervisor:
 
     def resume(self, name: str) -> None:
         with _explained():
-            self._connection.lookupByName(name).resume()
+            if (domain := self._connection.lookupByName(name)).state()[0] == libvirt.VIR_DOMAIN_PAUSED:
+                domain.resume()
+
+    def pid(self, name: str) -> int:
+        return int((layout.LIBVIRT / "run/qemu" / f"{name}.pid").read_text())
 
     def resize_disk(self, name: str, size: int) -> None:
         with _explained():
@@ -117,7 +122,7 @@ class Hypervisor:
             domain = self._connection.lookupByName(name)
             domain.suspend()
             with _migration(domain, "migrate") as channel, channel.makefile("rb") as reader:
-                state = reader.read()
+                state = reader.read(MAX_DEVICE_STATE)
             _wait_for_migration(domain)
         return state
 

@@ -11,6 +11,7 @@ from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.network import Network
 from cubenode.threads import finish, uninterrupted
+from cubenode.vm import pages
 from cubenode.vm.channel import Channel
 from cubenode.vm.domain import Domain, Platform, domain_xml, volume_xml
 from cubenode.vm.hypervisor import Hypervisor, vm_user
@@ -44,7 +45,7 @@ class Machine:
         await self.launch(boots=True)
         await self.run()
 
-    async def launch(self, *, boots: bool) -> None:
+    async def launch(self, *, boots: bool, takeover: bool = False) -> None:
         """Start QEMU, paused. Only a VM that boots may write to its memory's file."""
         domain = self.domain
         if domain.image:
@@ -54,7 +55,7 @@ class Machine:
         await self._host.network.connect(domain.slot)
         xml = domain_xml(domain, self._host.platform, vm_user(domain.slot))
         await finish(self._host.hypervisor.create_paused, xml)
-        await self._connect(takeover=False)
+        await self._connect(takeover=takeover)
 
     async def run(self, device_state: bytes | None = None) -> None:
         """Let the VM run, from a snapshot's state if there is one, and wait for its agent."""
@@ -72,14 +73,34 @@ class Machine:
         self._hand_over(path)
         await finish(self._host.hypervisor.attach_disk, self.domain.name, volume_xml(path, number, serial))
 
-    async def adopt(self) -> None:
-        """Take over a VM that an earlier worker started."""
+    async def resize_disk(self, size: int) -> None:
+        await finish(self._host.hypervisor.resize_disk, self.domain.name, size)
+
+    async def freeze(self) -> bytes:
+        """Stop the VM with its disk flushed, and return the state of its devices."""
+        return await finish(self._host.hypervisor.save_device_state, self.domain.name)
+
+    async def save_memory(self, pack: Path) -> None:
+        await finish(pages.pack_changes, *self._mapping(), pack)
+
+    async def load_memory(self, pack: Path) -> None:
+        await finish(pages.apply_changes, pack, *self._mapping())
+
+    def _mapping(self) -> tuple[int, Path | None, int]:
+        return self._host.hypervisor.pid(self.domain.name), self.domain.memory_file, self.domain.memory
+
+    async def take_over(self) -> None:
+        """Connect anew to a VM that an earlier worker started, or that was frozen, and let it run."""
+        if self._channel:
+            self._channel.close()
+            await asyncio.wait([self._channel.closed])
         await self._connect(takeover=True)
-        await self.channel.greet()
+        await self.run()
 
     async def _connect(self, *, takeover: bool) -> None:
-        console = await asyncio.open_unix_connection(self.domain.folder / "console")
-        self._recorder = asyncio.create_task(self._record(*console))
+        if self._recorder is None:
+            console = await asyncio.open_unix_connection(self.domain.folder / "console")
+            self._recorder = asyncio.create_task(self._record(*console))
         agent = await asyncio.open_unix_connection(self.domain.folder / "agent")
         self._channel = Channel(*agent, takeover=takeover)
 

@@ -5,9 +5,10 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from pathlib import Path
+from weakref import WeakValueDictionary
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,7 +21,7 @@ from cubenode.vm import disks
 from cubenode.vm.domain import SHAPE, Domain
 from cubenode.vm.machine import Host, Machine
 from cubespec import sizes
-from cubespec.messages import SnapshotState, SnapshotStatus, TemplateSpec
+from cubespec.messages import Base, SnapshotState, SnapshotStatus, TemplateSpec
 from cubespec.resources import CPU, DISK, Resources
 
 FORMAT = 1
@@ -29,6 +30,7 @@ CONCURRENT_BOOTS = 2
 UNUSED_KEPT = 8
 
 log = logging.getLogger(__name__)
+_locks: WeakValueDictionary[Path, asyncio.Lock] = WeakValueDictionary()
 
 
 class Description(BaseModel):
@@ -42,6 +44,11 @@ class Description(BaseModel):
 @dataclass(frozen=True)
 class Snapshot:
     folder: Path
+
+    @property
+    def image(self) -> Path:
+        """Usually a link into the cache."""
+        return self.folder / "image.squashfs"
 
     @property
     def memory(self) -> Path:
@@ -63,6 +70,20 @@ class Snapshot:
     @property
     def description(self) -> Path:
         return self.folder / "snapshot.json"
+
+    @property
+    def lock(self) -> asyncio.Lock:
+        return _locks.setdefault(self.folder, asyncio.Lock())
+
+    def base(self) -> Base | None:
+        """Its names in the store, known once one of its clones has been paused."""
+        try:
+            return Base.model_validate_json((self.folder / "base.json").read_bytes())
+        except (FileNotFoundError, ValidationError):
+            return None
+
+    def remember_base(self, base: Base) -> None:
+        (self.folder / "base.json").write_text(base.model_dump_json())
 
 
 def vm_cpus(limits: Resources) -> int:
@@ -130,6 +151,25 @@ class Snapshots:
             raise built
         return built
 
+    async def get_base(self, base: Base, fetch: Callable[[Snapshot], Awaitable[None]]) -> Snapshot:
+        """The snapshot that a paused sandbox was cloned from: our own, or else a copy of another node's."""
+        key = f"fetched-{fingerprint(base)}"
+        draft, final = (
+            Snapshot(layout.SCRATCH / key),
+            Snapshot(layout.SNAPSHOTS / f"{key}-{os.urandom(4).hex()}"),
+        )
+        async with draft.lock:
+            if own := next((it for it in self._ready.values() if it.base() == base), None):
+                return own
+            try:
+                layout.make_folder(draft.folder)
+                await fetch(draft)
+                await finish(_publish, draft.folder, final.folder)
+            finally:
+                shutil.rmtree(draft.folder, ignore_errors=True)
+            self._ready[key] = final
+            return final
+
     def hold(self, snapshot: Snapshot, user: str) -> None:
         self._users[user] = snapshot
 
@@ -142,7 +182,8 @@ class Snapshots:
         """Make no more clones of a snapshot. Its files stay for those that use them."""
         snapshot.description.unlink(missing_ok=True)
         for key in [key for key, ready in self._ready.items() if ready == snapshot]:
-            del self._ready[key], self.statuses[key]
+            del self._ready[key]
+            self.statuses.pop(key, None)
             self._on_change()
         self._remove_if_orphaned(snapshot)
 
@@ -171,10 +212,11 @@ class Snapshots:
         draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
         try:
             layout.make_folder(draft.folder)
+            draft.image.symlink_to(layout.image(image).resolve())
             async with self._boots:
-                seconds = await self._boot_and_save(draft, image, status)
+                seconds = await self._boot_and_save(draft, status)
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, status.disk)
-            files = [layout.image(image), *draft.folder.iterdir()]
+            files = list(draft.folder.iterdir())
             done = {
                 "stored_bytes": sum(path.stat().st_blocks * 512 for path in files),
                 "boot_seconds": seconds,
@@ -198,7 +240,7 @@ class Snapshots:
         self._evict()
         return final
 
-    async def _boot_and_save(self, draft: Snapshot, image: str, size: SnapshotStatus) -> float:
+    async def _boot_and_save(self, draft: Snapshot, size: SnapshotStatus) -> float:
         await finish(disks.create_empty, draft.disk, size.disk)
         with draft.memory.open("wb") as memory:
             memory.truncate(size.memory)
@@ -208,7 +250,7 @@ class Snapshots:
             slot=self._host.network.reserve(),
             cpus=size.cpus,
             memory=size.memory,
-            image=layout.image(image),
+            image=draft.image,
             memory_file=draft.memory,
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
@@ -218,7 +260,7 @@ class Snapshots:
                 await machine.boot()
                 await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
                 seconds = time.monotonic() - started
-                state = await finish(self._host.hypervisor.save_device_state, domain.name)
+                state = await machine.freeze()
         finally:
             await machine.destroy()
         draft.device_state.write_bytes(state)
@@ -227,7 +269,7 @@ class Snapshots:
 
 def _publish(draft: Path, final: Path) -> None:
     """Take the files back from the VM's user, make them read-only, and move them into place durably."""
-    for path in draft.iterdir():
+    for path in (path for path in draft.iterdir() if not path.is_symlink()):
         os.chown(path, os.geteuid(), os.getegid())
         path.chmod(0o444)
         with path.open("rb") as file:

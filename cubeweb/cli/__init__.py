@@ -20,11 +20,14 @@ COMMANDS = {
     "logs": "Print the output of a sandbox's main command, or its console",
     "cp": "Copy files and folders to or from a sandbox",
     "extend": "Set what is left of a sandbox's lifetime",
+    "pause": "Save sandboxes to disk, and free their room",
+    "resume": "Let paused sandboxes carry on, on any node that has room",
     "delete": "Delete sandboxes or other objects",
     "label": "Set or remove labels on a sandbox or a node",
     "taint": "Add or remove taints on a node",
     "cordon": "Keep new sandboxes off a node",
     "uncordon": "Let a node take new sandboxes again",
+    "drain": "Move every sandbox off a node, with its state",
     "simulate": "Place the pods of Kubernetes manifests, with no cluster",
 }
 

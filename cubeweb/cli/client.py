@@ -119,7 +119,7 @@ class Client:
     def started(self, sandbox: Object, seconds: float | None = None) -> Object:
         """Wait until a sandbox has started or failed to, and meanwhile say why it waits."""
         deadline, said = time.monotonic() + (seconds if seconds is not None else float("inf")), ""
-        while sandbox["state"] in ("Pending", "Starting"):
+        while sandbox["state"] in ("Pending", "Starting", "Pausing"):
             why = " ".join(
                 filter(
                     None,
@@ -128,13 +128,15 @@ class Client:
             )
             if (left := deadline - time.monotonic()) <= 0:
                 raise CommandError(f"Sandbox {sandbox['name']} is still {sandbox['state']}. {why}".strip())
-            if why and why != said and sandbox["reason"] != "Throttled":
+            if why and why != said and sandbox["reason"] not in ("Throttled", "Resuming", "Paused"):
                 print(printable(f"Waiting: {(said := why)}"), file=sys.stderr)
-            path = path_of("sandboxes", sandbox["id"])
-            sandbox = self.call(
-                "GET", path, after_version=sandbox["version"], timeout=min(left, LONG_POLL_SECONDS)
-            )
+            sandbox = self.changed(sandbox, left)
         return sandbox
+
+    def changed(self, sandbox: Object, seconds: float = LONG_POLL_SECONDS) -> Object:
+        """The sandbox after its next change, or after a while without one."""
+        query = {"after_version": sandbox["version"], "timeout": min(seconds, LONG_POLL_SECONDS)}
+        return dict(self.call("GET", path_of("sandboxes", sandbox["id"]), **query))
 
     def started_by_name(self, name: str) -> Object:
         """Accepts kubectl's `pod/NAME`, and waits a while for a sandbox that was just created."""

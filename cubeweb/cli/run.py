@@ -34,6 +34,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--node-selector", metavar="KEY=VALUE,...", **many)
     parser.add_argument("--toleration", metavar="KEY[=VALUE][:EFFECT]", **many)
     parser.add_argument("--priority-class")
+    parser.add_argument("--on-eviction", choices=["Pause", "Terminate"], help="default: Pause")
     parser.add_argument("--scheduler-name", help="a profile, or an outside scheduler")
     parser.add_argument(
         "--overrides", default="{}", metavar="JSON", help="further fields of the API, such as affinity"
@@ -59,7 +60,7 @@ def _body(args: argparse.Namespace) -> Object:
     body = {"template": args.image or args.target, "tolerations": list(map(_toleration, args.toleration))}
     for name in ("labels", "requests", "limits", "node_selector"):
         body[name] = assignments(f"--{name.replace('_', '-')}", getattr(args, name))
-    for name in ("project", "lifetime", "node_name", "priority_class", "scheduler_name"):
+    for name in ("project", "lifetime", "node_name", "priority_class", "scheduler_name", "on_eviction"):
         if getattr(args, name) is not None:
             body[name] = getattr(args, name)
     if args.image:

@@ -8,6 +8,7 @@ import signal
 import socket
 import time
 from collections.abc import Callable
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -25,6 +26,7 @@ from cubeweb.local.terminal import Terminal
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 OPEN_FILES = 65536
+PAUSE_SECONDS = 300
 ANY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -65,6 +67,8 @@ class LocalCluster:
         listener = hold(claims.listen(options.host, options.port))
         hold(claims.lock_home(home))
         env_file.set_aside(home)
+        for unfinished in home.uploads.iterdir():
+            unfinished.unlink()
         built = images.build_all(cache_folder(), self._terminal.progress)
         sockets = hold(claims.sockets_folder(home))
         local_listener = hold(claims.listen_locally(sockets / CONTROL_SOCKET))
@@ -73,20 +77,21 @@ class LocalCluster:
 
         self._terminal.progress("Preparing the database")
         self._set_up_django()
+        from apps.sandboxes.actions.pausing import pause_for_shutdown
         from cubeweb.local import database
 
         operator = database.prepare(home)
         tokens = database.enroll_nodes(options.node_names)
-        self._launch(services.control_plane(listener, local_listener))
-        self._launch(
-            [
-                it
-                for name, token in tokens.items()
-                for it in services.node(name, token, options, home, built, sockets)
-            ]
-        )
+        self._launch([services.web(listener, local_listener)])
+        nodes = [services.node(name, token, options, home, built, sockets) for name, token in tokens.items()]
+        self._launch([child for children in nodes for child in children])
+        self._wait(lambda: database.awaited_node(options.node_names))
+        # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
+        # they stay paused.
+        self._held.callback(self._pause_all, pause_for_shutdown)
+        self._launch(services.scheduler())
         self._held.callback(self._terminal.log, "up", "Stopping")
-        self._wait(lambda: database.awaited(options.node_names))
+        self._wait(lambda: database.awaited_snapshot(options.node_names))
 
         url = _url(options.host, listener.getsockname()[1])
         env_file.write(home, url, database.operator_token(home, operator))
@@ -120,7 +125,7 @@ class LocalCluster:
     def _launch(self, children: list[Child]) -> None:
         """What is launched later is stopped earlier."""
         self._supervisor.add(*children)
-        self._held.callback(self._supervisor.stop, children)
+        self._held.callback(self._supervisor.retire, children)
 
     def _wait(self, awaited: Callable[[], str | None]) -> None:
         while True:
@@ -132,6 +137,19 @@ class LocalCluster:
                 return
             self._terminal.progress(step)
             time.sleep(POLL_SECONDS)
+
+    def _pause_all(self, step: Callable[[datetime], int]) -> None:
+        began, fewest, progressed = datetime.now(UTC), None, time.monotonic()
+        while left := step(began):
+            self._terminal.progress(f"Pausing sandboxes to disk: {left} left")
+            if fewest is None or left < fewest:
+                fewest, progressed = left, time.monotonic()
+            elif time.monotonic() - progressed > PAUSE_SECONDS:
+                self._terminal.log("up", f"{left} could not be paused in time, and will end")
+                break
+            self._supervisor.tend()
+            time.sleep(POLL_SECONDS)
+        self._terminal.end_progress()
 
     def _welcome(self, url: str, username: str) -> None:
         password = self._home.admin_password

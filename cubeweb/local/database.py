@@ -52,10 +52,7 @@ def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
     return {name: enroll(CLUSTER, name) for name in names}
 
 
-def awaited(names: Sequence[str]) -> str | None:
-    """What must still happen before every node can start a sandbox at once."""
-    limits = Template.objects.get(name=BASE_TEMPLATE).limits
-    usual = BASE_TEMPLATE, sizes.vm_memory(limits), sizes.disk_size(limits)
+def awaited_node(names: Sequence[str]) -> str | None:
     for node in nodes(names):
         if not node.ready:
             return (
@@ -63,6 +60,14 @@ def awaited(names: Sequence[str]) -> str | None:
                 if not node.gateway
                 else f"Starting {node}"
             )
+    return None
+
+
+def awaited_snapshot(names: Sequence[str]) -> str | None:
+    """What must still happen before every node can start a sandbox at once."""
+    limits = Template.objects.get(name=BASE_TEMPLATE).limits
+    usual = BASE_TEMPLATE, sizes.vm_memory(limits), sizes.disk_size(limits)
+    for node in nodes(names):
         states = {
             it["state"]: it["message"]
             for it in node.snapshots

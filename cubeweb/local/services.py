@@ -41,11 +41,14 @@ def broker(sockets: Path) -> Child:
     return Child("redis", lambda: command, routine=REDIS_ROUTINE)
 
 
-def control_plane(*listeners: socket.socket) -> list[Child]:
+def web(*listeners: socket.socket) -> Child:
     descriptors = [listener.fileno() for listener in listeners]
+    return Child("web", lambda: [*PYTHON, "cubeweb.serve", *map(str, descriptors)], pass_fds=descriptors)
+
+
+def scheduler() -> list[Child]:
     lean = ("--without-mingle", "--without-gossip", "--without-heartbeat")
     return [
-        Child("web", lambda: [*PYTHON, "cubeweb.serve", *map(str, descriptors)], pass_fds=descriptors),
         Child("scheduler", lambda: [*CELERY, "worker", "--pool=solo", *lean], routine="Warm shutdown"),
         Child("clock", lambda: [*CELERY, "beat"]),
     ]

@@ -21,7 +21,7 @@ POLL_SECONDS = 0.1
 Log = Callable[[str, str], None]
 
 
-@dataclass
+@dataclass(eq=False)
 class Child:
     name: str
     # None while it cannot start yet.
@@ -99,6 +99,11 @@ class Supervisor:
         if child.reader:
             child.reader.join(1)
         child.process = child.reader = None
+
+    def retire(self, children: Sequence[Child]) -> None:
+        """Stop these for good."""
+        self._children = [child for child in self._children if child not in children]
+        self.stop(children)
 
     def stop(self, children: Iterable[Child]) -> None:
         """Stop these together, killing any that takes too long."""

@@ -20,6 +20,7 @@ from apps.scheduling.view import ClusterView, shared_view
 from apps.scheduling.waking import SCHEDULE_TASK
 from cubeweb.home import BROKER_SOCKET
 from cubeweb.local import services
+from tests.support.fakes import fresh, start_all, submit
 from tests.support.waiting import until
 
 
@@ -102,3 +103,15 @@ def during_the_next_pass(monkeypatch):
         monkeypatch.setattr(passes, "commit", commit)
 
     return arrange
+
+
+@pytest.fixture
+def running(schedule):
+    def start(*args, **kwargs):
+        sandbox = submit(*args, **kwargs)
+        schedule()
+        start_all()
+        assert fresh(sandbox).state == "Running"
+        return sandbox
+
+    return start

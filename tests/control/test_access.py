@@ -16,7 +16,8 @@ OPEN = {"/login/", "/logout/", "/admin/login/", "/healthz", "/readyz"}
 
 def every_path(patterns=None, prefix="/"):
     for pattern in get_resolver().url_patterns if patterns is None else patterns:
-        text = re.sub(r"\(\?P<\w+>.*?\)(?=/|\$|$)|<[\w:]+>", "1", str(pattern.pattern)).strip("^$")
+        source = str(pattern.pattern).replace("(?P<digest>[0-9a-f]{64})", "0" * 64)
+        text = re.sub(r"\(\?P<\w+>.*?\)(?=/|\$|$)|<[\w:]+>", "1", source).strip("^$")
         if hasattr(pattern, "url_patterns"):
             yield from every_path(pattern.url_patterns, prefix + text)
         else:
@@ -96,10 +97,12 @@ def test_a_reader_can_look_but_not_touch(role, scope, schedule):
         reader.post(f"{url}extend/", {"lifetime": 1}),
         reader.post(f"{url}exec/", {"command": ["id"]}),
         reader.get(f"{url}files/?path=x"),
+        reader.post(f"{url}pause/"),
+        reader.post(f"{url}resume/"),
         reader.patch(url, {"labels": {"a": "b"}}),
         reader.delete(url),
     ]
-    assert [response.status_code for response in refused] == [403] * 6
+    assert [response.status_code for response in refused] == [403] * 8
     assert fresh(sandbox).state == "Running"
 
 
@@ -109,12 +112,13 @@ def test_the_cluster_is_for_operators_to_change():
     refused = [
         admin.patch("/api/v1/nodes/n1/", {"cordoned": True}),
         admin.delete("/api/v1/nodes/n1/"),
+        admin.post("/api/v1/nodes/n1/drain/"),
         admin.post("/api/v1/projects/", {"name": "mine"}),
         admin.post("/api/v1/priority-classes/", {"name": "mine", "value": 1}),
         admin.put("/api/v1/profiles/binpack/", {"spec": {}}),
         admin.post("/api/v1/what-if/drain/", {"node": "n1"}),
     ]
-    assert [response.status_code for response in refused] == [403] * 6
+    assert [response.status_code for response in refused] == [403] * 7
 
 
 def test_a_session_needs_its_csrf_token(api):

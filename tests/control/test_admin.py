@@ -11,7 +11,7 @@ from apps.nodes.models import Node
 from apps.sandboxes.models import Template
 from apps.scheduling.models import DisruptionBudget
 from tests.control.conftest import caller
-from tests.support.fakes import change_node, fake_node, fresh, priority_class, submit, where
+from tests.support.fakes import change_node, fake_node, fake_state, fresh, priority_class, submit, where
 
 
 @pytest.fixture
@@ -26,7 +26,7 @@ def test_every_model_has_pages_that_render(browser, schedule):
     priority_class("high", 1)
     caller("dev", role="member")
     DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
-    submit(env={"X": "<script>"})
+    fake_state(submit(env={"X": "<script>"}))
     schedule()
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)

@@ -11,7 +11,7 @@ from apps.sandboxes.actions.reports import record_report
 from apps.sandboxes.models import Event, Sandbox
 from apps.sandboxes.states import State
 from cubespec.messages import Report
-from tests.support.fakes import delete, fake_node, fresh, heartbeat, reasons, report, submit, where
+from tests.support.fakes import delete, fake_node, fresh, heartbeat, let_pass, reasons, report, submit, where
 
 
 @pytest.fixture
@@ -24,11 +24,6 @@ def starting(node, schedule):
     sandbox = submit("job", lifetime=100)
     schedule()
     return fresh(sandbox)
-
-
-def let_pass(sandbox, column):
-    assert Sandbox.objects.filter(pk=sandbox.pk).exclude(**{column: None}).update(**{column: timezone.now()})
-    enforce_deadlines()
 
 
 @pytest.mark.parametrize(

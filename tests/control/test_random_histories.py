@@ -13,7 +13,16 @@ from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import as_workload
 from tests.control.conftest import settle
 from tests.control.test_queue import apart_from
-from tests.support.fakes import change_node, delete, fake_node, heartbeat, priority_class, report, submit
+from tests.support.fakes import (
+    change_node,
+    delete,
+    fake_node,
+    heartbeat,
+    priority_class,
+    report,
+    save,
+    submit,
+)
 
 REPORTS = {"Starting": ["running"] * 4 + ["refused"], "Running": ["exited"], "Terminating": ["stopped"]}
 
@@ -29,6 +38,14 @@ def take_a_step(rng, nodes):
         change_node(rng.choice(nodes), cordoned=rng.random() < 0.3)
     elif roll < 0.52:
         heartbeat(rng.choice(nodes), ready=rng.random() < 0.7)
+    elif (pausing := [it for it in alive if it.state == "Pausing"]) and roll < 0.75:
+        sandbox = rng.choice(pausing)
+        if sandbox.is_saved:
+            report(sandbox, "stopped")
+        elif rng.random() < 0.8:
+            save(sandbox)
+        else:
+            report(sandbox, "pause-failed", pause=sandbox.pauses)
     elif placed := [it for it in alive if it.state in REPORTS]:
         sandbox = rng.choice(placed)
         report(sandbox, rng.choice(REPORTS[sandbox.state]))

@@ -1,11 +1,16 @@
 """Fake nodes: rows made through the real actions, with the test reporting in a node's place."""
 
+import hashlib
+
+from django.utils import timezone
+
 from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
 from apps.nodes import actions as node_actions
 from apps.nodes.models import Node
 from apps.sandboxes.actions import catalog, reports, requests
-from apps.sandboxes.models import PriorityClass, Sandbox
+from apps.sandboxes.actions.deadlines import enforce_deadlines
+from apps.sandboxes.models import Blob, PriorityClass, Sandbox
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
@@ -19,6 +24,7 @@ def registration(name, *, cpu=4, memory="64Gi", pods=110, labels=None, extra=Non
         "accelerator": "tcg",
         "accelerator_reason": "it is fake",
         "hypervisor": "none",
+        "platform": "fake",
         "vm_memory_cap": 4 * resources["memory"],
         "max_starts": 1000,
         "gateway": f"local:{name}.sock",
@@ -72,6 +78,29 @@ def report(sandbox, outcome, **details):
     return fresh(sandbox)
 
 
+def fake_state(sandbox):
+    def blob(name):
+        digest = hashlib.sha256(name.encode()).hexdigest()
+        return Blob.objects.get_or_create(pk=digest, size=1 << 20)[0].pk
+
+    own = {
+        name: blob(f"{name} {sandbox.pk} {sandbox.pauses}") for name in ("devices", "memory", "disk", "log")
+    }
+    return {"format": 1, "cpus": 1, "base": {name: blob(name) for name in ("image", "memory", "disk")}, **own}
+
+
+def save(sandbox):
+    now = fresh(sandbox)
+    return report(now, "saved", pause=now.pauses, saved=fake_state(now))
+
+
+def vacate(sandbox):
+    """Do all that a node is asked to do with a sandbox that must leave it."""
+    if fresh(sandbox).state == "Pausing":
+        save(sandbox)
+    return report(sandbox, "stopped")
+
+
 def start_all():
     for sandbox in Sandbox.objects.filter(state="Starting"):
         report(sandbox, "running")
@@ -79,3 +108,8 @@ def start_all():
 
 def reasons(sandbox):
     return list(sandbox.events.values_list("reason", flat=True))
+
+
+def let_pass(sandbox, column):
+    assert Sandbox.objects.filter(pk=sandbox.pk).exclude(**{column: None}).update(**{column: timezone.now()})
+    enforce_deadlines()

@@ -4,11 +4,13 @@ import asyncio
 import os
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 from cubenode import enclosure, layout, node
 from cubenode.config import NodeConfig
 from cubenode.network import Network
-from cubenode.sandbox import Record, Sandbox, Services
+from cubenode.records import Record
+from cubenode.sandbox import Sandbox, Services
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
@@ -37,7 +39,9 @@ async def main(config, accelerator):
     }
     spec["template"] = {"name": "base", "image": "base", "limits": limits}
     order = Order(id="box", generation=1, goal="start", spec=spec)
-    sandbox = Sandbox(Record(order=order), Services(host, Snapshots(host, lambda: None), ignore))
+    sandbox = Sandbox(
+        Record(order=order), Services(host, Snapshots(host, lambda: None), SimpleNamespace(report=ignore))
+    )
     sandbox.start()
     channel = await sandbox.channel()
 

@@ -1,3 +1,4 @@
+import asyncio
 import contextlib
 import http.client
 import json
@@ -10,7 +11,8 @@ from concurrent.futures import ThreadPoolExecutor
 from socket import SHUT_RDWR
 
 import pytest
-from websockets.exceptions import ConnectionClosed, InvalidStatus
+from websockets.asyncio import client as asyncio_client
+from websockets.exceptions import InvalidStatus
 from websockets.sync.client import connect
 
 from tests.support.cluster import CUBEWEB
@@ -209,15 +211,25 @@ def test_hanging_up_at_any_moment_leaks_no_command(cluster, box):
 
 
 def test_hanging_up_behind_unread_input_kills_the_command(cluster, box):
-    with interactive(cluster, box, "sleep", "1000", stdin=True) as socket:
+    async def flood_and_hang_up():
+        socket = await asyncio_client.connect(
+            socket_url(cluster, box), additional_headers=cluster.headers, proxy=None
+        )
+        await socket.send(json.dumps({"command": ["sleep", "1000"], "stdin": True}))
 
-        def flood():
-            with contextlib.suppress(ConnectionClosed):
-                for _ in range(1000):
-                    socket.send(bytes(1 << 16))
+        async def flood():
+            while True:
+                await socket.send(bytes(1 << 16))
+                await asyncio.sleep(0)
 
-        with ThreadPoolExecutor(1) as pool:
-            pool.submit(flood)
-            assert json.loads(socket.recv(60)) == {"event": "input_stalled"}
-            socket.socket.shutdown(SHUT_RDWR)
+        flooding = asyncio.create_task(flood())
+        async with asyncio.timeout(60):
+            assert [json.loads(await socket.recv())["event"] for _ in range(2)] == [
+                "started",
+                "input_stalled",
+            ]
+        flooding.cancel()
+        socket.transport.abort()
+
+    asyncio.run(flood_and_hang_up())
     until(lambda: not running(cluster, box))

@@ -35,7 +35,7 @@ def test_a_higher_priority_takes_a_full_node(cluster):
     wish = {"requests": {"cpu": 1}, "node_name": "node-2"}
     older, younger = cluster.create(**wish), cluster.create(**wish)
     urgent = cluster.create(**wish, priority_class="urgent")
-    cluster.reaches(younger, "Failed", reason="Preempted")
+    cluster.reaches(younger, "Pending")
     assert not cluster.processes("qemu-system", younger["id"])
     assert cluster.shell(older, "echo untouched") == "untouched"
     decisions = cluster.call("GET", f"sandboxes/{urgent['id']}/decisions/")["results"]

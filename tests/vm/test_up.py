@@ -34,6 +34,7 @@ def test_stopping_leaves_nothing_and_starting_again_carries_on(shared_cluster, t
     with Cluster(tmp_path / "home", "--node-sandboxes=1") as cluster:
         running, waiting = cluster.create(command=["sh", "-c", "echo hello; sleep 1000"]), cluster.submit()
         until(lambda: cluster.api.get(f"sandboxes/{running['id']}/logs/").text)
+        secret = cluster.shell(running, "head -c 9 /dev/urandom | base64 | tee /dev/shm/secret")
         assert shared_cluster.api.get("nodes/", headers=cluster.headers).status_code == 401
         second_up = cluster.cli("up", "--port=0")
         assert b"A cluster already runs in" in second_up.stderr
@@ -53,8 +54,10 @@ def test_stopping_leaves_nothing_and_starting_again_carries_on(shared_cluster, t
         cluster.start()
         assert cluster.token == token
         assert "Snapshotted" not in cluster.log
-        cluster.reaches(running, "Failed", reason="NodeShutdown")
+        cluster.reaches(running, "Running")
+        assert cluster.shell(running, "cat /dev/shm/secret") == secret
         assert cluster.api.get(f"sandboxes/{running['id']}/logs/").text == "hello\n"
+        cluster.delete(running)
         cluster.reaches(waiting, "Running")
 
         processes, sockets = cluster.processes(), cluster.sockets
@@ -98,7 +101,10 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
     variables = {"XDG_CACHE_HOME": tmp_path, "HOME": tmp_path, "PATH": "/usr/bin:/bin"}
     with Cluster(tmp_path / "home", prefix=as_ordinary_user(tmp_path), **variables) as cluster:
         sandbox = cluster.create()
-        assert cluster.shell(sandbox, "sudo id -u") == "0"
+        cluster.shell(sandbox, "sudo id -u > /dev/shm/note")
+        for command in ("pause", "resume"):
+            cluster.cli(command, sandbox["name"], check=True)
+        assert cluster.shell(sandbox, "cat /dev/shm/note") == "0"
         assert all(0 not in process.uids() for process in cluster.processes())
         assert "CapEff:\t0000000000000000" in Path(f"/proc/{cluster.qemu(sandbox).pid}/status").read_text()
         until(lambda: "uplink" in cluster.network_table("node-1", "route"))

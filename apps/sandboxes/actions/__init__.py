@@ -1,5 +1,6 @@
 """Every write to sandboxes, templates and priority classes.
 
-requests.py holds what people ask for, placing.py what a scheduler decides, reports.py what nodes say, and
-deadlines.py what time does. All of them change a sandbox through changes.py.
+requests.py holds what people ask for, placing.py what a scheduler decides, reports.py what nodes say,
+deadlines.py what time does, and pausing.py all of those for a pause. They change a sandbox only through
+changes.py.
 """

@@ -17,7 +17,11 @@ from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from cubespec.messages import NUDGE_TASK, node_queue
 
-TIME_IN_STATE = {State.STARTING: timedelta(minutes=10), State.TERMINATING: timedelta(minutes=5)}
+TIME_IN_STATE = {
+    State.STARTING: timedelta(minutes=10),
+    State.PAUSING: timedelta(minutes=5),
+    State.TERMINATING: timedelta(minutes=5),
+}
 
 
 class IllegalTransition(RuntimeError):
@@ -81,6 +85,9 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
     if state in (*FINISHED, State.DELETED):
         common |= {"ended_at": now, "address": ""}
+    if state in (State.RUNNING, *FINISHED, State.DELETED) and any(it.saved_state for it in sandboxes):
+        common["saved_state"] = {}
+        Sandbox.blobs.through.objects.filter(sandbox__in=sandboxes).delete()
     write(sandboxes, [common | fields for fields in each])
 
     placements = defaultdict(list)
@@ -89,7 +96,10 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
             placements[node].append((sandbox.pk, sandbox.generation))
     if previous in HOLDING_ROOM or state in HOLDING_ROOM:
         note_occupancy_changed(node.pk for node in placements)
-    if state not in (State.RUNNING, *FINISHED):  # Of those the node has just told us.
+    if state not in FINISHED and (previous, state) != (
+        State.STARTING,
+        State.RUNNING,
+    ):  # The node knows those.
         for node, changed in placements.items():
             hints.send_on_commit(NUDGE_TASK, changed, queue=node_queue(node.name))
     schedule_changed.send(Sandbox)

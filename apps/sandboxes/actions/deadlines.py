@@ -8,7 +8,8 @@ from django.db import transaction
 from django.db.models import Q
 from django.utils import timezone
 
-from apps.sandboxes.actions import changes
+from apps.nodes.actions import note_occupancy_changed
+from apps.sandboxes.actions import changes, pausing
 from apps.sandboxes.actions.reports import requeue
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.signals import schedule_changed
@@ -21,7 +22,7 @@ log = logging.getLogger(__name__)
 
 def enforce_deadlines() -> None:
     now = timezone.now()
-    _for_each(Q(state__in=(State.RUNNING, *FINISHED), expires_at__lte=now), _expire)
+    _for_each(Q(state__in=(State.RUNNING, State.PAUSED, *FINISHED), expires_at__lte=now), _expire)
     _for_each(Q(deadline__lte=now), _overdue)
 
 
@@ -43,7 +44,8 @@ def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
 
 
 def _expire(sandbox: Sandbox) -> None:
-    changes.remove(sandbox, "Expired", "Its lifetime ended.")
+    paused = sandbox.state == State.PAUSED
+    changes.remove(sandbox, "Expired", "It was paused for too long." if paused else "Its lifetime ended.")
 
 
 def _overdue(sandbox: Sandbox) -> None:
@@ -55,7 +57,14 @@ def _overdue(sandbox: Sandbox) -> None:
             changes.note(sandbox, "StartOverdue", message, warning=True)
             requeue(sandbox, "StartOverdue", message)
         return
-    if sandbox.state == State.TERMINATING:
+    if sandbox.state == State.PAUSING and not sandbox.is_saved:
+        pausing.give_up_pause(sandbox, f"Node {sandbox.node} did not save it in time.")
+        return
+    if sandbox.state == State.RUNNING and sandbox.node_id:
+        changes.write([sandbox], [{"deadline": None, "reason": "", "message": ""}])
+        note_occupancy_changed([sandbox.node_id])
+        return
+    if sandbox.state in (State.TERMINATING, State.PAUSING):
         message = f"Node {sandbox.node} has not confirmed the teardown. If it is down, force the delete."
         changes.note(sandbox, "TeardownOverdue", message, warning=True)
     changes.write([sandbox], [{"deadline": None, "avoided_nodes": []}])

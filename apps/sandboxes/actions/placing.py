@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from django.utils import timezone
+
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes
-from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.models import Event, PriorityClass, Sandbox
 from apps.sandboxes.states import State
 
 WAITING_EVENTS = {
@@ -31,8 +33,15 @@ class Wait:
 
 
 def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
+    now = timezone.now()
     fields = [
-        {"node": node, "generation": sandbox.generation + 1, "reason": "Scheduled", "message": ""}
+        {
+            "node": node,
+            "placed_at": now,
+            "generation": sandbox.generation + 1,
+            "reason": "Scheduled",
+            "message": "",
+        }
         for sandbox, node in bindings
     ]
     changes.move_all([sandbox for sandbox, _ in bindings], State.STARTING, fields)
@@ -65,12 +74,13 @@ def keep_waiting(waits: Sequence[tuple[Sandbox, Wait]]) -> None:
 
 def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
     """Events name a sandbox only to its own project."""
+    ruthless = PriorityClass.objects.filter(
+        name=preemptor.priority_class, terminate_if_pause_fails=True
+    ).exists()
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
         message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
-        # One that never ran has lost nothing but its place.
-        then = State.PENDING if victim.state == State.STARTING and not victim.command else State.FAILED
-        changes.tear_down(victim, then, "Preempted", message, warning=True)
+        pausing.evict(victim, "Preempted", message, or_terminate=ruthless)
     own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
     others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
     if victims:

@@ -7,7 +7,7 @@ from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes
+from apps.sandboxes.actions import changes, pausing
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
@@ -28,13 +28,28 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
     if report.outcome is Outcome.RUNNING:
         if sandbox.state == State.STARTING:
             _started(sandbox, report)
-    elif sandbox.state == State.TERMINATING:
-        _torn_down(sandbox)
+    elif report.outcome in (Outcome.SAVED, Outcome.PAUSE_FAILED):
+        if sandbox.state == State.PAUSING and report.pause == sandbox.pauses and not sandbox.is_saved:
+            _pause_ended(sandbox, report)
+    elif sandbox.is_saved or (sandbox.state == State.TERMINATING and not _ended_first(sandbox, report)):
+        torn_down(sandbox, report.exit_code)
     elif sandbox.state == State.STARTING and report.outcome in (Outcome.REFUSED, Outcome.START_FAILED):
         _not_started(sandbox, node, report)
     else:
         succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
         _finish(sandbox, succeeded, report.reason or "VMStopped", report.message, report.exit_code)
+
+
+def _ended_first(sandbox: Sandbox, report: Report) -> bool:
+    """Work that is done is not queued again."""
+    return report.outcome is Outcome.EXITED and sandbox.state_after_teardown == State.PENDING
+
+
+def _pause_ended(sandbox: Sandbox, report: Report) -> None:
+    if report.saved:
+        pausing.record_saved(sandbox, report.saved)
+    else:
+        pausing.give_up_pause(sandbox, report.message)
 
 
 def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
@@ -43,15 +58,10 @@ def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
 
 def _started(sandbox: Sandbox, report: Report) -> None:
     now = timezone.now()
-    changes.note(sandbox, "Started", f"Running on {sandbox.node}.")
+    changes.note(sandbox, "Resumed" if sandbox.saved_state else "Started", f"Running on {sandbox.node}.")
+    fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
     changes.move(
-        sandbox,
-        State.RUNNING,
-        "",
-        "",
-        address=report.address,
-        started_at=now,
-        expires_at=_expiry(sandbox, now),
+        sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], outstayed_taint=False, **fields
     )
 
 
@@ -64,19 +74,26 @@ def _finish(
     changes.move(sandbox, state, reason, message, exit_code=exit_code, expires_at=expires_at)
 
 
-def _torn_down(sandbox: Sandbox) -> None:
-    changes.note(sandbox, "Stopped", f"Node {sandbox.node} has removed its VM.")
-    if sandbox.state_after_teardown == State.PENDING:
-        requeue(sandbox, sandbox.reason, sandbox.message, avoid=sandbox.reason != "Preempted")
+def torn_down(sandbox: Sandbox, exit_code: int | None = None) -> None:
+    changes.note(sandbox, "Stopped", f"Its VM on {sandbox.node} is gone.")
+    reason, message, then = sandbox.reason, sandbox.message, State(sandbox.state_after_teardown)
+    if then == State.PENDING:
+        requeue(sandbox, reason, message, avoid=reason == "StartOverdue")
+    elif then == State.PAUSED:
+        pausing.shelve(sandbox, reason, message)
     else:
-        changes.move(sandbox, State(sandbox.state_after_teardown), sandbox.reason, sandbox.message)
+        changes.move(sandbox, then, reason, message, exit_code=exit_code)
 
 
 def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
     failed = report.outcome is Outcome.START_FAILED
     reason, message = "StartFailed" if failed else "Refused", f"On {node}: {report.message}"
     if failed and sandbox.start_failures + 1 >= START_ATTEMPTS:
-        _finish(sandbox, False, reason, message)
+        if sandbox.saved_state:
+            changes.note(sandbox, "ResumeFailed", message, warning=True)
+            pausing.shelve(sandbox, "ResumeFailed", message, kept_for_ever=True)
+        else:
+            _finish(sandbox, False, reason, message)
     else:
         changes.note(sandbox, reason, message, warning=True)
         requeue(sandbox, reason, message, start_failures=sandbox.start_failures + failed)
@@ -85,11 +102,20 @@ def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
 def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, **fields: int) -> None:
     """Put a locked sandbox back in its old place in the queue, and keep it off its node for a while."""
     assert sandbox.node
-    backoff = timedelta(seconds=min(2 ** min(sandbox.generation, 10), LONGEST_BACKOFF_SECONDS))
+    tries = sandbox.generation - sandbox.saved_state.get("generation", 0)
+    backoff = timedelta(seconds=min(2 ** min(tries, 10), LONGEST_BACKOFF_SECONDS))
     avoided = [*sandbox.avoided_nodes, sandbox.node.name][-MAX_AVOIDED_NODES:] if avoid else []
     deadline = timezone.now() + backoff if avoid else None
     changes.move(
-        sandbox, State.PENDING, reason, message, node=None, avoided_nodes=avoided, deadline=deadline, **fields
+        sandbox,
+        State.PENDING,
+        reason,
+        message,
+        node=None,
+        address="",
+        avoided_nodes=avoided,
+        deadline=deadline,
+        **fields,
     )
     if oldest_kept := sandbox.events.order_by("-id")[KEPT_EVENTS - 1 : KEPT_EVENTS].first():
         sandbox.events.filter(id__lt=oldest_kept.id).delete()

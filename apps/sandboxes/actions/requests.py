@@ -16,7 +16,7 @@ from apps.sandboxes import admission
 from apps.sandboxes.actions import changes
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.signals import schedule_changed
-from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.requests import LabelChange, NewSandbox, merge_labels
 
 MAX_IDEMPOTENCY_KEY = 255
@@ -65,13 +65,14 @@ def _made_earlier(project: Project, key: str, digest: str) -> Sandbox | None:
 
 @transaction.atomic
 def extend_sandbox(actor: Actor, sandbox: Sandbox, seconds: float | None) -> Sandbox:
-    """Set what is left of its lifetime. One that has not started counts from its start."""
+    """Set what is left of its lifetime. One that does not run counts from its next start."""
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, now = changes.locked(sandbox), timezone.now()
-    if sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING):
+    if sandbox.state in (State.TERMINATING, *FINISHED):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so it has no lifetime left to extend.")
-    lifetime, expires_at = seconds, None
-    if seconds is not None and sandbox.started_at:
+    lifetime, expires_at = seconds, sandbox.expires_at if sandbox.state == State.PAUSED else None
+    ticking = sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved
+    if seconds is not None and ticking and sandbox.started_at:
         expires_at = now + timedelta(seconds=seconds)
         lifetime = (expires_at - sandbox.started_at).total_seconds()
     changes.write([sandbox], [{"lifetime": lifetime, "expires_at": expires_at}])

@@ -13,7 +13,7 @@ from rest_framework.response import Response
 from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
-from apps.sandboxes.actions import requests
+from apps.sandboxes.actions import pausing, requests
 from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.lookup import SandboxData, wait_until
 from apps.sandboxes.models import Sandbox
@@ -30,8 +30,8 @@ class Patience(BaseModel):
     timeout: Annotated[float, Field(ge=0, le=600, description="Seconds to wait at most.")] = 60
 
 
-class CreateOptions(Patience):
-    wait: bool = Field(default=False, description="Answer once it has started, or failed to.")
+class WaitOptions(Patience):
+    wait: bool = Field(default=False, description="Answer once it has happened, or failed to.")
 
 
 class ReadOptions(Patience):
@@ -57,6 +57,12 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
         fields = ["name", "scheduler_name", "priority_class"]
 
 
+def _settled(sandbox: Sandbox, options: WaitOptions, *passing: State) -> SandboxData:
+    if not options.wait:
+        return SandboxSerializer(sandbox).data
+    return async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in passing, options.timeout)
+
+
 class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     queryset = Sandbox.objects.select_related("project", "template", "node")
     serializer_class = SandboxSerializer
@@ -66,16 +72,12 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         visible = super().get_queryset().filter(project__in=self.actor.projects())
         return visible if self.request.query_params.get("state") else visible.exclude(state=State.DELETED)
 
-    @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(CreateOptions)])
+    @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(WaitOptions)])
     def create(self, request: Request) -> Response:
         """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
-        options, key = query(CreateOptions, request), request.headers.get("Idempotency-Key", "")
+        options, key = query(WaitOptions, request), request.headers.get("Idempotency-Key", "")
         sandbox, new = requests.create_sandbox(self.actor, body(NewSandbox, request), key)
-        if options.wait:
-            waiting = (State.PENDING, State.STARTING)
-            data = async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in waiting, options.timeout)
-        else:
-            data = SandboxSerializer(sandbox).data
+        data = _settled(sandbox, options, State.PENDING, State.STARTING)
         headers = {"Location": f"/api/v1/sandboxes/{sandbox.pk}/"} | (
             {} if new else {"Idempotent-Replayed": "true"}
         )
@@ -111,6 +113,20 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         """Set what is left of its lifetime."""
         sandbox = requests.extend_sandbox(self.actor, self.sandbox(), body(Extension, request).lifetime)
         return Response(SandboxSerializer(sandbox).data)
+
+    @documented(WaitOptions, request=None)
+    @action(["POST"], detail=True)
+    def pause(self, request: Request, id: str) -> Response:
+        """Save its memory and disk, and free its room. If that fails, it is Running again."""
+        options = query(WaitOptions, request)
+        return Response(_settled(pausing.pause_sandbox(self.actor, self.sandbox()), options, State.PAUSING))
+
+    @documented(WaitOptions, request=None)
+    @action(["POST"], detail=True)
+    def resume(self, request: Request, id: str) -> Response:
+        """Queue a paused sandbox. If it cannot be loaded, it is Paused again."""
+        options, sandbox = query(WaitOptions, request), pausing.resume_sandbox(self.actor, self.sandbox())
+        return Response(_settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING))
 
     @documented(responses=EventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)

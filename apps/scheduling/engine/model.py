@@ -32,6 +32,7 @@ class Node:
     cordoned: bool = False
     architecture: str = ""
     accelerator: str = ""
+    platform: str = ""
     # The size in bytes of each template that the node has cached.
     templates: Mapping[str, int] = _EMPTY
     usage: Mapping[str, int] = _EMPTY
@@ -78,6 +79,9 @@ class Workload:
     # Empty means that any will do.
     architecture: str = ""
     accelerators: Collection[str] = ()
+    # Of a paused sandbox: the platform that can load its state, and the node that it left.
+    platform: str = ""
+    paused_on: str = ""
     avoid_nodes: Collection[str] = ()
 
     node: str | None = None

@@ -1,4 +1,4 @@
-"""The node must be able to run the workload's template."""
+"""The node must be able to run the workload's template, and to load its paused state."""
 
 from collections.abc import Iterator
 
@@ -28,6 +28,17 @@ def template_support(scene: Scene) -> Iterator[Rejection]:
             scene.of(_other_accelerator(scene.nodes, wanted)),
             detail=lambda at: f"needs {' or '.join(wanted)}, has {scene.node(at).accelerator or 'none'}",
         )
+    if workload.platform:
+        yield Rejection(
+            "node(s) could not load the paused state",
+            scene.of(_other_platform(scene.nodes, workload.platform)),
+            detail=lambda at: f"saved on {workload.platform}; has {scene.node(at).platform}",
+        )
+
+
+@derived("platform")
+def _other_platform(nodes: NodeTable, wanted: str) -> Mask:
+    return np.array([node.platform != wanted for node in nodes.all], dtype=np.bool_)
 
 
 @derived("architecture")

@@ -12,6 +12,7 @@ from apps.scheduling.engine.scores.pod_affinity import inter_pod_affinity
 from apps.scheduling.engine.scores.rotation import fewest_sandboxes, round_robin
 from apps.scheduling.engine.scores.scale import Score
 from apps.scheduling.engine.scores.spread import topology_spread
+from apps.scheduling.engine.scores.state_locality import state_locality
 from apps.scheduling.engine.scores.taints import taint_toleration
 
 # Each with its weight in the default profile.
@@ -23,6 +24,7 @@ SCORES: dict[str, tuple[Score, int]] = {
     "NodeResourcesFit": (node_resources_fit, 1),
     "NodeResourcesBalancedAllocation": (balanced_allocation, 1),
     "ImageLocality": (image_locality, 1),
+    "StateLocality": (state_locality, 1),
     "FewestSandboxes": (fewest_sandboxes, 0),
     "RoundRobin": (round_robin, 0),
     "ResourceRatio": (resource_ratio, 0),

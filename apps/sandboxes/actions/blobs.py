@@ -1,0 +1,53 @@
+"""The files of saved state, in Django's `states` storage. Each is named by its SHA-256, and may be shared."""
+
+import hashlib
+from collections.abc import AsyncIterator
+from datetime import timedelta
+
+from django.core.files.storage import storages
+from django.core.files.uploadedfile import TemporaryUploadedFile
+from django.db import transaction
+from django.utils import timezone
+
+from apps.common.errors import Refusal
+from apps.sandboxes.models import Blob
+
+# Longer than a pause may take, since its files are stored before anything refers to them.
+UNUSED_FOR = timedelta(minutes=15)
+BATCH = 500
+
+
+def keep_if_stored(digest: str) -> bool:
+    """Whether the store has it whole, in which case it stays for the pause that asks."""
+    storage = storages["states"]
+    if not Blob.objects.filter(pk=digest).update(used_at=timezone.now()):
+        return False
+    blob = Blob.objects.get(pk=digest)
+    return storage.exists(blob.path) and storage.size(blob.path) == blob.size
+
+
+async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, digest: str, most: int) -> None:
+    seen, file.size = hashlib.sha256(), 0
+    async for chunk in chunks:
+        seen.update(chunk)
+        file.size += file.write(chunk)
+        if file.size > most:
+            raise Refusal("No part of this sandbox can be so large.", code="too_large", status=413)
+    file.flush()
+    if seen.hexdigest() != digest:
+        raise Refusal("What arrived has another checksum.")
+
+
+def store(digest: str, file: TemporaryUploadedFile) -> None:
+    blob = Blob(pk=digest, size=file.size or 0)
+    storages["states"].save(blob.path, file)
+    blob.save()
+
+
+def prune_blobs() -> None:
+    unused = Blob.objects.filter(sandboxes=None, used_at__lt=timezone.now() - UNUSED_FOR)
+    for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            if blob := unused.select_for_update(of=["self"]).filter(pk=digest).first():
+                storages["states"].delete(blob.path)
+                blob.delete()

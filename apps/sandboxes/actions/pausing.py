@@ -1,0 +1,134 @@
+"""Pausing, resuming and evicting. A VM is torn down only after its state is durably recorded here."""
+
+from datetime import datetime, timedelta
+
+from django.conf import settings
+from django.db import transaction
+from django.db.models import Q, Sum
+from django.utils import timezone
+
+from apps.accounts.actions import audit
+from apps.accounts.actors import Actor
+from apps.accounts.models import Role
+from apps.common import hints
+from apps.common.errors import Conflict
+from apps.sandboxes.actions import changes
+from apps.sandboxes.models import Blob, Eviction, Sandbox
+from apps.sandboxes.states import State
+from cubespec.messages import NUDGE_TASK, SavedState, node_queue
+from cubespec.quantity import format_bytes
+
+# After a failed pause a sandbox is nobody's victim for this long, so a preemptor looks elsewhere.
+RESPITE = timedelta(seconds=60)
+
+
+@transaction.atomic
+def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
+    actor.require(sandbox.project, Role.MEMBER)
+    sandbox, message = changes.locked(sandbox), f"Paused by {actor.name}."
+    if sandbox.state == State.RUNNING:
+        begin_pause(sandbox, State.PAUSED, "Paused", message)
+    elif sandbox.state == State.PAUSING:
+        changes.write(
+            [sandbox], [{"state_after_teardown": State.PAUSED, "reason": "Paused", "message": message}]
+        )
+    elif sandbox.state == State.PENDING and sandbox.saved_state:
+        changes.note(sandbox, "Paused", message)
+        shelve(sandbox, "Paused", message)
+    elif sandbox.state != State.PAUSED:
+        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
+    audit(actor, "pause", sandbox)
+    return sandbox
+
+
+@transaction.atomic
+def resume_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
+    """Queue it. One that is already running, or on its way, is left alone."""
+    actor.require(sandbox.project, Role.MEMBER)
+    sandbox, message = changes.locked(sandbox), f"Resume asked for by {actor.name}."
+    if sandbox.state == State.PAUSED:
+        changes.note(sandbox, "Resuming", message)
+        changes.move(
+            sandbox, State.PENDING, "Resuming", message, node=None, expires_at=None, start_failures=0
+        )
+    elif sandbox.state == State.PAUSING:
+        changes.write([sandbox], [{"state_after_teardown": State.PENDING}])
+    elif sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING):
+        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so there is nothing to resume.")
+    audit(actor, "resume", sandbox)
+    return sandbox
+
+
+def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
+    """Pause a locked sandbox, whatever its policy, and have it wait for room again."""
+    if sandbox.state == State.STARTING:  # It has nothing to save, or is saved already.
+        changes.tear_down(sandbox, State.PENDING, reason, message)
+    else:
+        begin_pause(sandbox, State.PENDING, reason, message, or_terminate=or_terminate)
+
+
+def evict(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
+    """Take a locked sandbox off its node, as its own policy asks."""
+    if sandbox.state == State.RUNNING and sandbox.on_eviction == Eviction.TERMINATE:
+        changes.tear_down(sandbox, State.FAILED, reason, message, warning=True)
+    else:
+        displace(sandbox, reason, message, or_terminate=or_terminate)
+
+
+def begin_pause(
+    sandbox: Sandbox, then: State, reason: str, message: str, *, or_terminate: bool = False
+) -> None:
+    changes.note(sandbox, reason, message, warning=reason == "Preempted")
+    fields = {
+        "state_after_teardown": then,
+        "pauses": sandbox.pauses + 1,
+        "terminate_unless_paused": or_terminate,
+    }
+    changes.move(sandbox, State.PAUSING, reason, message, **fields)
+
+
+def record_saved(sandbox: Sandbox, state: SavedState) -> None:
+    assert sandbox.node
+    wanted = state.own_digests | state.base.digests
+    blobs = list(Blob.objects.select_for_update().filter(pk__in=wanted))
+    if len(blobs) < len(wanted):
+        give_up_pause(sandbox, "The store lacks a part of its state.")
+        return
+    sandbox.blobs.set(blobs)
+    size = sandbox.blobs.filter(pk__in=state.own_digests).aggregate(total=Sum("size"))["total"]
+    saved = {
+        "state": state.model_dump(),
+        "platform": sandbox.node.platform,
+        "node": sandbox.node.name,
+        "generation": sandbox.generation,
+        "bytes": size,
+    }
+    # Its lifetime stands still until it runs again.
+    left = max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()) if sandbox.expires_at else None
+    changes.write([sandbox], [{"saved_state": saved, "lifetime": left, "expires_at": None}])
+    changes.note(sandbox, "Saved", f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
+    hints.send_on_commit(NUDGE_TASK, [(sandbox.pk, sandbox.generation)], queue=node_queue(sandbox.node.name))
+
+
+def give_up_pause(sandbox: Sandbox, why: str) -> None:
+    changes.note(sandbox, "PauseFailed", why, warning=True)
+    if sandbox.terminate_unless_paused:
+        changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True)
+    else:
+        changes.move(sandbox, State.RUNNING, "PauseFailed", why, deadline=timezone.now() + RESPITE)
+
+
+def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
+    expires_at = None if kept_for_ever else timezone.now() + settings.PAUSED_RETENTION
+    changes.move(sandbox, State.PAUSED, reason, message, address="", expires_at=expires_at, avoided_nodes=[])
+
+
+def pause_for_shutdown(began: datetime) -> int:
+    """Pause whatever runs, for the next start to resume. Returns how many are not yet off their nodes."""
+    on_nodes = Sandbox.objects.filter(node__ready=True)
+    failed_since = Q(deadline__gt=began + RESPITE)
+    pausable = Q(state=State.STARTING) | (Q(state=State.RUNNING) & ~failed_since)
+    with transaction.atomic():
+        for sandbox in changes.locking().filter(pausable, pk__in=on_nodes):
+            displace(sandbox, "ClusterStopped", "The cluster was stopped.")
+    return on_nodes.filter(state__in=(State.PAUSING, State.TERMINATING)).count()

@@ -1,0 +1,45 @@
+"""A sandbox's `record.json`: all that a restarted worker needs to carry on."""
+
+import json
+import shutil
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from cubenode import layout
+from cubenode.errors import NodeError
+from cubespec.messages import Order, Report
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    format: int = FORMAT
+    order: Order
+    slot: int | None = None
+    snapshot: Path | None = None
+    report: Report | None = None
+
+    @property
+    def folder(self) -> Path:
+        return layout.SANDBOXES / self.order.id
+
+    def save(self) -> None:
+        draft = self.folder / "record.draft"
+        draft.touch(0o600)
+        draft.write_text(self.model_dump_json())
+        draft.replace(self.folder / "record.json")
+
+
+def stored_records() -> list[Record]:
+    """The records that an earlier worker left. A folder without one never had a VM."""
+    records = []
+    for folder in layout.SANDBOXES.iterdir():
+        try:
+            stored = json.loads((folder / "record.json").read_bytes())
+            if stored["format"] > FORMAT:
+                raise NodeError(f"Sandbox {folder.name} was stored by a newer CubeWeb. Upgrade this node.")
+            records.append(Record.model_validate(stored))
+        except (FileNotFoundError, ValueError):
+            shutil.rmtree(folder)
+    return records

@@ -1,0 +1,93 @@
+"""NoExecute taints and drains."""
+
+from datetime import timedelta
+
+import pytest
+from django.utils import timezone
+
+from apps.nodes.models import Node, Taint
+from apps.scheduling.actions.evictions import advance_drains, enforce_taints
+from apps.scheduling.view import ClusterView
+from tests.support.fakes import change_node, fake_node, fresh, start_all, vacate, where
+
+TAINT = {"key": "maintenance", "effect": "NoExecute"}
+
+
+def tolerating(seconds=None):
+    return [{**TAINT, "operator": "Exists", "tolerationSeconds": seconds}]
+
+
+def states(*sandboxes):
+    return [fresh(it).state for it in sandboxes]
+
+
+def test_no_execute_evicts_at_once_or_when_the_toleration_ends(running):
+    node = fake_node("n1")
+    sandboxes = running(), running(tolerations=tolerating(300)), running(tolerations=tolerating())
+    change_node(node, taints=[{**TAINT, "effect": "NoSchedule"}])
+    enforce_taints()
+    assert states(*sandboxes) == ["Running"] * 3
+    change_node(node, taints=[TAINT])
+    enforce_taints()
+    assert states(*sandboxes) == ["Pausing", "Running", "Running"]
+    Taint.objects.update(added_at=timezone.now() - timedelta(seconds=301))
+    enforce_taints()
+    assert states(*sandboxes) == ["Pausing", "Pausing", "Running"]
+    assert fresh(sandboxes[1]).message == "Node n1 has the taint maintenance:NoExecute."
+
+
+def test_a_toleration_that_has_ended_does_not_let_a_sandbox_back(running, schedule):
+    node, sandbox = fake_node("n1"), running(tolerations=tolerating(300))
+    change_node(node, taints=[TAINT])
+    Taint.objects.update(added_at=timezone.now() - timedelta(seconds=301))
+    enforce_taints()
+    vacate(sandbox)
+    schedule()
+    assert where(sandbox) == ("Pending", None)
+    change_node(node, taints=[])
+    schedule()
+    assert where(sandbox) == ("Starting", "n1")
+
+
+@pytest.fixture
+def drain(api):
+    def advance():
+        advance_drains(ClusterView())
+        return Node.objects.get(name="n1").drain_started_at
+
+    return lambda: api.post("/api/v1/nodes/n1/drain/") and advance
+
+
+def test_a_drain_moves_one_at_a_time_within_a_budget(api, running, schedule, drain):
+    fake_node("n1")
+    replicas = [running(labels={"app": "db"}) for _ in range(2)]
+    fake_node("n2")
+    budget = {"name": "db", "selector": {"matchLabels": {"app": "db"}}, "max_unavailable": 1}
+    api.post("/api/v1/disruption-budgets/", budget)
+    advance = drain()
+    for moving, staying in (replicas, replicas[::-1]):
+        for step in (lambda _: None, vacate, lambda _: schedule()):
+            step(moving)
+            assert advance() or staying is replicas[0]
+            assert fresh(moving).state != "Running"
+            assert fresh(staying).state == "Running"
+        start_all()
+    assert advance() is None
+    assert [where(it) for it in replicas] == [("Running", "n2")] * 2
+    assert Node.objects.get(name="n1").cordoned
+
+
+def test_uncordoning_calls_a_drain_off(running, drain):
+    node, sandbox = fake_node("n1"), running()
+    advance = drain()
+    change_node(node, cordoned=False)
+    assert (advance(), fresh(sandbox).state) == (None, "Running")
+
+
+def test_one_that_tolerates_the_cordon_does_not_keep_a_drain_going(running, schedule, drain):
+    fake_node("n1")
+    sandbox, advance = running(tolerations=[{"operator": "Exists"}]), drain()
+    assert advance()
+    vacate(sandbox)
+    schedule()
+    assert (advance(), where(sandbox)) == (None, ("Starting", "n1"))
