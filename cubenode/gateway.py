@@ -35,7 +35,8 @@ class Gateway:
                 if request["event"] == "logs":
                     await _send_logs(sandbox, request, caller)
                 else:
-                    with contextlib.closing(await (await sandbox.channel()).open(request)) as guest:
+                    channel = await asyncio.wait_for(sandbox.channel(), ANSWER_SECONDS)
+                    with contextlib.closing(await channel.open(request)) as guest:
                         await _relay(request, caller, guest)
             except StreamError as error:
                 with contextlib.suppress(StreamError):

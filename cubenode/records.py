@@ -19,6 +19,7 @@ class Record(BaseModel):
     slot: int | None = None
     snapshot: Path | None = None
     report: Report | None = None
+    saved: Report | None = None  # While this is set, the VM stands at a state that the store has.
 
     @property
     def folder(self) -> Path:

@@ -49,8 +49,8 @@ class Sandbox:
         self.machine: Machine | None = None
         self.logs = {name: Log(record.folder / f"{name}.log") for name in ("main", "console")}
         # The number of the pause that the control plane asks for, and how the last one went.
-        self.wanted_pause: int | None = None
-        self.pause_report: Report | None = None
+        self.wanted_pause = record.saved.pause if record.saved else None
+        self.pause_report = record.saved
         self._services = services
         self._store = Store(services.control, self.order.id)
         self._life: asyncio.Task[None] | None = None
@@ -87,6 +87,7 @@ class Sandbox:
     async def stop(self, grace_seconds: float = 0) -> None:
         """Destroy the VM and its disk, and keep the logs. With a grace, its commands first get SIGTERM."""
         if grace_seconds:
+            self.want_pause(None)  # It must run to hear a signal.
             with contextlib.suppress(TimeoutError):
                 async with asyncio.timeout(grace_seconds):
                     with contextlib.suppress(StreamError):  # Its main command's exit may come first.
@@ -184,11 +185,19 @@ class Sandbox:
     async def _take_over(self) -> None:
         assert self.record.slot
         assert self.record.snapshot
-        await self._reconnect(self._make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot)))
+        machine = self._make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot))
+        if saved := self.record.saved:  # Running on would repeat work, if that state is the one that resumes.
+            await self._until(lambda: self.wanted_pause != saved.pause)
+        await self._reconnect(machine)
 
     async def _reconnect(self, machine: Machine) -> None:
+        """With no time limit: a guest that is slow to answer still runs."""
         self._reachable.clear()
-        async with machine.starting(START_SECONDS):
+        if self.record.saved:
+            self.record.saved = None
+            with contextlib.suppress(OSError):
+                self.record.save()
+        async with machine.starting(None):
             await machine.take_over()
             await starting.wake(machine)
         self._reachable.set()
@@ -229,26 +238,25 @@ class Sandbox:
         assert self.record.snapshot
         machine, snapshot, number = self.machine, Snapshot(self.record.snapshot), self.wanted_pause
 
-        async def tell(outcome: Outcome, **details: object) -> None:
-            self.pause_report = self.report_of(outcome, pause=number, **details)
-            await self._services.control.report(self.order.id, self.pause_report)
+        async def tell(report: Report) -> None:
+            self.pause_report = report
+            await self._services.control.report(self.order.id, report)
 
         async def save() -> None:
+            self._reachable.clear()
             machine.channel.refuse(PAUSED)
-            await tell(
-                Outcome.SAVED, saved=await saving.save(machine, snapshot, self.logs["main"], self._store)
-            )
+            state = await saving.save(machine, snapshot, self.logs["main"], self._store)
+            self.record.saved = self.report_of(Outcome.SAVED, pause=number, saved=state)
+            self.record.save()
+            await tell(self.record.saved)
             await asyncio.Event().wait()
 
-        failure = None
         try:
             if number is not None:
                 await race(save(), self._until(lambda: self.wanted_pause != number))
         except (NodeError, OSError, Unreachable) as error:
-            failure = str(error)
+            await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
         await self._reconnect(machine)
-        if failure:
-            await tell(Outcome.PAUSE_FAILED, message=failure)
 
     async def _tear_down(self) -> None:
         machine, self.machine = self.machine, None

@@ -7,14 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cubenode import layout
-from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.store import Store, digest_of
-from cubenode.threads import finish
+from cubenode.threads import finish, together
 from cubenode.vm import pages
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot
 from cubespec.messages import STATE_FORMAT, Base, SavedState
+
+LOOSE_PARTS = ("devices", "memory", "log")  # Those that do not stay as files of the VM.
 
 
 @contextlib.contextmanager
@@ -32,21 +33,18 @@ async def save(machine: Machine, snapshot: Snapshot, main_log: Log, store: Store
         (folder / "devices").write_bytes(await machine.freeze())
         await machine.save_memory(folder / "memory")
         (folder / "log").write_bytes(main_log.contents())
+        parts = {name: folder / name for name in LOOSE_PARTS} | {"disk": machine.domain.disk}
+        base = await _save_base(snapshot, folder, store)
+        digests = await together(*map(store.put, parts.values()))
         return SavedState(
-            format=STATE_FORMAT,
-            cpus=machine.domain.cpus,
-            base=await _save_base(snapshot, folder, store),
-            devices=await store.put(folder / "devices"),
-            memory=await store.put(folder / "memory"),
-            disk=await store.put(machine.domain.disk),
-            log=await store.put(folder / "log"),
+            format=STATE_FORMAT, cpus=machine.domain.cpus, base=base, **dict(zip(parts, digests, strict=True))
         )
 
 
 async def _save_base(snapshot: Snapshot, folder: Path, store: Store) -> Base:
     """The image too, since the cache may be rebuilt before the sandbox resumes."""
     async with snapshot.lock:  # Clones that pause together send it once.
-        if (known := snapshot.base()) and all([await store.has(digest) for digest in known.digests]):
+        if (known := snapshot.base()) and all(await together(*map(store.has, known.digests))):
             return known
         await finish(pages.pack_file, snapshot.memory, folder / "base")
         parts = {"image": snapshot.image, "disk": snapshot.disk, "memory": folder / "base"}
@@ -68,10 +66,5 @@ async def fetch_base(base: Base, memory_size: int, store: Store, draft: Snapshot
     draft.remember_base(base)
 
 
-async def fetch_changes(state: SavedState, store: Store, disk: Path, folder: Path) -> None:
-    """All of it is checked before any is loaded."""
-    if state.format != STATE_FORMAT:
-        raise NodeError(f"The state has format {state.format}, and this node reads {STATE_FORMAT}.")
-    await store.get(state.disk, disk)
-    for name in ("devices", "memory", "log"):
-        await store.get(getattr(state, name), folder / name)
+async def fetch_loose_parts(state: SavedState, store: Store, folder: Path) -> None:
+    await together(*(store.get(getattr(state, name), folder / name) for name in LOOSE_PARTS))

@@ -9,10 +9,11 @@ from cubenode import saving
 from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.store import Store
+from cubenode.threads import together
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
 from cubespec import sizes
-from cubespec.messages import SandboxSpec, SavedState
+from cubespec.messages import STATE_FORMAT, SandboxSpec, SavedState
 from cubespec.resources import CPU, MEMORY
 from cubespec.streams import Event, StreamError
 
@@ -49,9 +50,14 @@ async def clone(machine: Machine, spec: SandboxSpec, snapshot: Snapshot, snapsho
 
 
 async def resume(machine: Machine, state: SavedState, store: Store, main_log: Log) -> None:
+    """Every part is checked before any is loaded. QEMU starts up while the rest arrives."""
+    if state.format != STATE_FORMAT:
+        raise NodeError(f"The state has format {state.format}, and this node reads {STATE_FORMAT}.")
     with saving.scratch_folder() as folder:
-        await saving.fetch_changes(state, store, machine.domain.disk, folder)
-        await machine.launch(boots=False, takeover=True)
+        await store.get(state.disk, machine.domain.disk)
+        await together(
+            machine.launch(boots=False, takeover=True), saving.fetch_loose_parts(state, store, folder)
+        )
         await machine.load_memory(folder / "memory")
         await machine.run((folder / "devices").read_bytes())
         main_log.append((folder / "log").read_bytes())

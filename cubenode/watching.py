@@ -29,7 +29,7 @@ async def until_it_ends(machine: Machine, main_log: Log | None) -> Ending | None
 
 
 async def _follow_main(channel: Channel, main_log: Log) -> Ending | None:
-    stream, unpaced = await channel.open({"event": "follow_main"}), 0
+    stream, unpaced = await channel.open({"event": "follow_main"}, own=True), 0
     while (message := await stream.receive())[0] is not Kind.EVENT:
         with contextlib.suppress(OSError):  # A full disk on the node costs log lines, not the sandbox.
             main_log.append(message[1])

@@ -11,6 +11,7 @@ from apps.accounts.actions import audit, discard
 from apps.accounts.actors import Actor
 from apps.common import live
 from apps.common.errors import Conflict, Invalid, Missing
+from apps.nodes import health
 from apps.nodes.models import Node, Taint
 from apps.nodes.serializers import NodeSerializer
 from apps.nodes.signals import placement_changed
@@ -39,6 +40,11 @@ def _update(node: Node, *, affects_placement: bool = True, **fields: Any) -> Nod
 
 
 def _readiness(node: Node, ready: bool, reason: str) -> dict[str, Any]:
+    """The fields for a locked node's new condition, whose taint is set here."""
+    if reason != node.reason:
+        node.taints.filter(key__in=health.TAINT_FOR_REASON.values()).delete()
+        if key := health.TAINT_FOR_REASON.get(reason):
+            Taint.objects.create(node=node, key=key, effect=Taint.Effect.NO_EXECUTE)
     changed_at = node.ready_changed_at if ready == node.ready else timezone.now()
     return {"ready": ready, "reason": reason, "ready_changed_at": changed_at}
 
@@ -79,17 +85,29 @@ def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
     node, now = _locked(node), timezone.now()
     if not node.gateway:
         raise Conflict("The node has not registered.")
+    reason = "HeartbeatReceived" if heartbeat.ready else health.SHUT_DOWN
     snapshots = [snapshot.model_dump(mode="json") for snapshot in heartbeat.snapshots]
     _update(
         node,
-        affects_placement=(heartbeat.ready, snapshots) != (node.ready, node.snapshots),
+        affects_placement=(reason, snapshots) != (node.reason, node.snapshots),
         heartbeat_at=now,
         heartbeat_due_at=now + settings.NODE_GRACE,
         used_cpu=heartbeat.usage.get(CPU, 0),
         used_memory=heartbeat.usage.get(MEMORY, 0),
         used_disk=heartbeat.usage.get(DISK, 0),
         snapshots=snapshots,
-        **_readiness(node, heartbeat.ready, "HeartbeatReceived" if heartbeat.ready else "ShutDown"),
+        **_readiness(node, heartbeat.ready, reason),
+    )
+
+
+def excuse_silence() -> None:
+    """The control plane could not hear its nodes, so they get their time anew."""
+    now = timezone.now()
+    Node.objects.filter(ready=True, heartbeat_due_at__lt=now).update(
+        heartbeat_due_at=now + settings.NODE_GRACE
+    )
+    Taint.objects.filter(key=health.UNREACHABLE, added_at__lt=now - settings.HEARTBEAT_INTERVAL).update(
+        added_at=now
     )
 
 
@@ -98,7 +116,7 @@ def mark_silent_nodes() -> None:
     for pk in list(silent.values_list("pk", flat=True)):
         with transaction.atomic():
             if node := silent.select_for_update().filter(pk=pk).first():
-                _update(node, **_readiness(node, False, "HeartbeatsStopped"))
+                _update(node, **_readiness(node, False, health.SILENT))
 
 
 @transaction.atomic

@@ -107,6 +107,7 @@ class Blob(models.Model):
 
     digest = models.CharField(primary_key=True, max_length=64)
     size = models.PositiveBigIntegerField()
+    verified_at = models.DateTimeField(null=True, help_text="When its file last had this checksum.")
     used_at = models.DateTimeField(default=timezone.now, db_index=True)
 
     def __str__(self) -> str:
@@ -162,6 +163,7 @@ class Sandbox(models.Model):
     start_failures = models.PositiveSmallIntegerField(default=0)
     avoided_nodes = models.JSONField(default=list)
     pauses = models.PositiveIntegerField(default=0)
+    pause_failures = models.PositiveSmallIntegerField(default=0, help_text="In a row.")
     # A taint evicted it. Until it runs again, tolerations with a time limit must not let it back.
     outstayed_taint = models.BooleanField(default=False)
     terminate_unless_paused = models.BooleanField(default=False)

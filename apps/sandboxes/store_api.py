@@ -31,7 +31,8 @@ async def _contents(file: IO[bytes]) -> AsyncIterator[bytes]:
 
 class BlobView(NodeView):
     def _sandbox(self, sandbox_id: str, state: State) -> Sandbox:
-        if not (sandbox := self.node.sandboxes.filter(pk=sandbox_id, state=state).first()):
+        sandbox = self.node.sandboxes.filter(pk=sandbox_id, state=state).first()
+        if sandbox is None or sandbox.is_saved:
             raise Conflict(f"That sandbox is not {state} on this node.")
         return sandbox
 

@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from django.db.models import Count
+from django.db.models import Count, Q
 
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
@@ -23,9 +23,11 @@ class Standing:
 def standings(budgets: Iterable[DisruptionBudget]) -> dict[int, Standing]:
     """By primary key, from one query however many budgets there are."""
     budgets = list(budgets)
-    alive = Sandbox.objects.filter(
-        project__in={budget.project_id for budget in budgets}, state__in=(State.PENDING, *HOLDING_ROOM)
+    # One that an eviction ended is still missed, or each such end would allow the next.
+    counted = Q(state__in=(State.PENDING, *HOLDING_ROOM)) | Q(
+        state=State.FAILED, state_after_teardown=State.FAILED
     )
+    alive = Sandbox.objects.filter(counted, project__in={budget.project_id for budget in budgets})
     groups = defaultdict(list)
     for project, *group in alive.order_by().values_list("project", "labels", "state").annotate(Count("pk")):
         groups[project].append(group)

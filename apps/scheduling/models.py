@@ -59,5 +59,7 @@ class Decision(models.Model):
 class BindingLock(models.Model):
     """One row, locked by whoever binds. Rules between sandboxes span nodes, so node locks are not enough."""
 
+    swept_at = models.DateTimeField(null=True, help_text="About when a scheduler last swept.")
+
     def __str__(self) -> str:
         return "the binding lock"

@@ -1,10 +1,9 @@
 from celery import shared_task
 
 from apps.accounts.actions import prune_audit_log
-from apps.nodes.actions import mark_silent_nodes
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
-from apps.scheduling.actions.evictions import advance_drains, enforce_taints
+from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_nodes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import shared_view
 from apps.scheduling.waking import SCHEDULE_TASK, wake
@@ -21,7 +20,7 @@ def schedule() -> None:
 @shared_task(name="scheduling.sweep")
 def sweep() -> None:
     """Acts on time, and makes up for any lost message."""
-    mark_silent_nodes()
+    watch_nodes()
     enforce_deadlines()
     enforce_taints()
     advance_drains(shared_view)

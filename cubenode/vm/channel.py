@@ -77,12 +77,13 @@ class Channel:
             for frame in frames.feed(data):
                 self._mux.deliver(frame)
 
-    async def open(self, request: Event) -> Stream:
+    async def open(self, request: Event, *, own: bool = False) -> Stream:
+        """Callers cannot crowd out the node's `own` few streams."""
         if self._refusal:
             raise self._refusal
         if self.closed.done() or not self._greeted.is_set():
             raise disconnected()
-        if len(self._mux.streams) >= MAX_STREAMS:
+        if len(self._mux.streams) >= MAX_STREAMS and not own:
             raise StreamError(
                 "busy", f"A sandbox serves at most {MAX_STREAMS} commands and transfers at once."
             )
@@ -95,7 +96,7 @@ class Channel:
         return self._mux.add(stream_id)
 
     async def call(self, operation: str, /, **arguments: Any) -> Event:
-        with contextlib.closing(await self.open({**arguments, "event": operation})) as stream:
+        with contextlib.closing(await self.open({**arguments, "event": operation}, own=True)) as stream:
             return await stream.receive_event("done")
 
     def refuse(self, error: StreamError) -> None:

@@ -120,7 +120,7 @@ class Machine:
         return "\n".join(filter(None, parts))
 
     @contextlib.asynccontextmanager
-    async def starting(self, seconds: float) -> AsyncIterator[None]:
+    async def starting(self, seconds: float | None) -> AsyncIterator[None]:
         """Give the steps of a start a time limit, and any failure the end of the console."""
         try:
             async with asyncio.timeout(seconds):

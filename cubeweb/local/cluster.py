@@ -8,7 +8,6 @@ import signal
 import socket
 import time
 from collections.abc import Callable
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import NoReturn
 
@@ -26,7 +25,6 @@ from cubeweb.local.terminal import Terminal
 
 STOP_SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
 OPEN_FILES = 65536
-PAUSE_SECONDS = 300
 ANY_ADDRESS = ("0.0.0.0", "::")
 
 
@@ -77,8 +75,7 @@ class LocalCluster:
 
         self._terminal.progress("Preparing the database")
         self._set_up_django()
-        from apps.sandboxes.actions.pausing import pause_for_shutdown
-        from cubeweb.local import database
+        from cubeweb.local import database, shutdown
 
         operator = database.prepare(home)
         tokens = database.enroll_nodes(options.node_names)
@@ -88,7 +85,7 @@ class LocalCluster:
         self._wait(lambda: database.awaited_node(options.node_names))
         # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
         # they stay paused.
-        self._held.callback(self._pause_all, pause_for_shutdown)
+        self._held.callback(shutdown.pause_all, options.node_names, self._terminal, self._supervisor.tend)
         self._launch(services.scheduler())
         self._held.callback(self._terminal.log, "up", "Stopping")
         self._wait(lambda: database.awaited_snapshot(options.node_names))
@@ -137,19 +134,6 @@ class LocalCluster:
                 return
             self._terminal.progress(step)
             time.sleep(POLL_SECONDS)
-
-    def _pause_all(self, step: Callable[[datetime], int]) -> None:
-        began, fewest, progressed = datetime.now(UTC), None, time.monotonic()
-        while left := step(began):
-            self._terminal.progress(f"Pausing sandboxes to disk: {left} left")
-            if fewest is None or left < fewest:
-                fewest, progressed = left, time.monotonic()
-            elif time.monotonic() - progressed > PAUSE_SECONDS:
-                self._terminal.log("up", f"{left} could not be paused in time, and will end")
-                break
-            self._supervisor.tend()
-            time.sleep(POLL_SECONDS)
-        self._terminal.end_progress()
 
     def _welcome(self, url: str, username: str) -> None:
         password = self._home.admin_password

@@ -91,3 +91,22 @@ def test_one_that_tolerates_the_cordon_does_not_keep_a_drain_going(running, sche
     vacate(sandbox)
     schedule()
     assert (advance(), where(sandbox)) == (None, ("Starting", "n1"))
+
+
+def test_a_toleration_without_a_limit_outlasts_one_with(running):
+    node, sandbox = fake_node("n1"), running(tolerations=[*tolerating(0), {"operator": "Exists"}])
+    change_node(node, taints=[TAINT])
+    enforce_taints()
+    assert states(sandbox) == ["Running"]
+
+
+def test_terminated_sandboxes_do_not_refill_a_budget(api, running, drain):
+    fake_node("n1")
+    replicas = [running(labels={"app": "db"}, on_eviction="Terminate") for _ in range(3)]
+    budget = {"name": "db", "selector": {"matchLabels": {"app": "db"}}, "max_unavailable": 1}
+    api.post("/api/v1/disruption-budgets/", budget)
+    advance = drain()
+    advance()
+    vacate(replicas[0])
+    advance()
+    assert states(*replicas) == ["Failed", "Running", "Running"]

@@ -1,5 +1,6 @@
 import hashlib
 import os
+from pathlib import Path
 
 import pytest
 from django.core.files.storage import storages
@@ -142,3 +143,28 @@ def test_a_node_fetches_only_the_state_of_what_it_is_starting(node, pausing, sch
     resume_sandbox(CLUSTER, pausing)
     schedule()
     assert [status(node, own), status(other, foreign), status(other, own)] == [409, 404, 200]
+
+
+def test_a_resume_that_was_lost_before_it_was_acknowledged_keeps_the_state(pausing, schedule):
+    state = vacate(pausing).saved_state
+    resume_sandbox(CLUSTER, pausing)
+    schedule()
+    again = report(pausing, "lost")
+    assert (again.state, again.saved_state, again.blobs.count()) == ("Pending", state, 7)
+
+
+def test_a_file_that_has_gone_bad_is_not_relied_on():
+    digest = hashlib.sha256(b"sound").hexdigest()
+    blobs.store(digest, SimpleUploadedFile("blob", b"sound"))
+    for content, whole in ((b"sound", True), (b"sOund", False)):
+        Path(storages["states"].path(Blob.objects.get().path)).write_bytes(content)
+        Blob.objects.update(verified_at=timezone.now() - blobs.TRUSTED_FOR)
+        assert blobs.keep_if_stored(digest) is whole
+
+
+def test_the_respite_grows_while_pauses_keep_failing(pausing):
+    minutes = []
+    for number in range(1, 10):
+        deadline = report(pause_sandbox(CLUSTER, pausing), "pause-failed", pause=number).deadline
+        minutes.append(round((deadline - timezone.now()).total_seconds() / 60))
+    assert minutes == [1, 2, 4, 8, 16, 32, 64, 64, 64]

@@ -97,6 +97,7 @@ async def too_many_or_too_large(channel, reader, writer):
     streams = [await channel.open({"event": "any"}) for _ in range(mux.MAX_STREAMS)]
     with pytest.raises(StreamError, match="at most 256 commands"):
         await channel.open({"event": "any"})
+    (await channel.open({"event": "any"}, own=True)).close()
     streams[0].close()
     await channel.open({"event": "any"})
 

@@ -81,7 +81,9 @@ def report(sandbox, outcome, **details):
 def fake_state(sandbox):
     def blob(name):
         digest = hashlib.sha256(name.encode()).hexdigest()
-        return Blob.objects.get_or_create(pk=digest, size=1 << 20)[0].pk
+        return Blob.objects.get_or_create(pk=digest, size=1 << 20, defaults={"verified_at": timezone.now()})[
+            0
+        ].pk
 
     own = {
         name: blob(f"{name} {sandbox.pk} {sandbox.pauses}") for name in ("devices", "memory", "disk", "log")

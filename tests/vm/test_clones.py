@@ -2,13 +2,10 @@
 
 import hashlib
 import os
-import subprocess
-import sys
 import time
 from pathlib import Path
 
-from cubenode import enclosure
-from tests.support.cluster import CHECKOUT
+from tests.support import bare_node
 from tests.support.waiting import until
 
 IDENTITY = """
@@ -115,16 +112,4 @@ def test_the_agent_needs_nothing_from_the_image(cluster):
 
 
 def test_a_volume_can_be_attached_to_a_running_clone(cluster, tmp_path):
-    config = cluster.home / "nodes/node-1/config.json"
-    accelerator = cluster.call("GET", "nodes/node-1/")["accelerator"]
-    command = [
-        *enclosure.unshare(),
-        sys.executable,
-        "-m",
-        "tests.vm.attach_volume",
-        config,
-        tmp_path,
-        accelerator,
-    ]
-    result = subprocess.run(command, cwd=CHECKOUT, capture_output=True, text=True, timeout=300)
-    assert result.stdout == "written on the host\n", result.stderr
+    assert bare_node.run_module("tests.vm.attach_volume", cluster, tmp_path) == "written on the host\n"

@@ -93,3 +93,23 @@ def test_a_node_that_is_killed_takes_its_vms_along_and_comes_back(cluster):
     assert not qemu.is_running()
     cluster.create(node_name="node-2")
     until(lambda: "uplink" in cluster.network_table("node-2", "route"))
+
+
+def test_a_node_back_from_a_long_silence_stops_what_was_given_up(cluster):
+    impatient = {
+        "key": "node.kubernetes.io/unreachable",
+        "operator": "Exists",
+        "effect": "NoExecute",
+        "tolerationSeconds": 1,
+    }
+    lost, patient = (cluster.create(node_name="node-2", tolerations=it) for it in ([impatient], []))
+    worker = cluster.worker("node-2")
+    worker.suspend()
+    try:
+        cluster.reaches(lost, "Failed", reason="NodeLost")
+        assert cluster.processes("qemu-system", lost["id"])
+    finally:
+        worker.resume()
+    until(lambda: not cluster.processes("qemu-system", lost["id"]))
+    assert cluster.shell(patient, "echo kept") == "kept"
+    until(lambda: cluster.call("GET", "nodes/node-2/")["taints"] == [])

@@ -113,3 +113,16 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
         until(lambda: not alive(processes))
     shutil.rmtree(cluster.sockets)
     shutil.rmtree(tmp_path / "cubeweb")
+
+
+def test_a_sandbox_that_cannot_be_paused_is_named_when_the_cluster_stops(tmp_path):
+    with Cluster(tmp_path / "home") as cluster:
+        sandbox = cluster.create(name="doomed")
+        (cluster.home / "control/uploads").rmdir()
+        assert cluster.stop() == 0
+        assert (
+            f"Sandbox doomed ({sandbox['id']}) could not be paused, and ends. The store cannot" in cluster.log
+        )
+        cluster.start()
+        cluster.reaches(sandbox, "Failed", reason="NodeShutdown")
+        assert [it["reason"] for it in cluster.events(sandbox)].count("PauseFailed") == 3

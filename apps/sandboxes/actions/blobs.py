@@ -14,16 +14,26 @@ from apps.sandboxes.models import Blob
 
 # Longer than a pause may take, since its files are stored before anything refers to them.
 UNUSED_FOR = timedelta(minutes=15)
+TRUSTED_FOR = timedelta(minutes=10)
 BATCH = 500
 
 
 def keep_if_stored(digest: str) -> bool:
-    """Whether the store has it whole, in which case it stays for the pause that asks."""
-    storage = storages["states"]
-    if not Blob.objects.filter(pk=digest).update(used_at=timezone.now()):
+    """Whether the store has it whole, in which case it stays for the pause that asks.
+
+    A VM is destroyed on the strength of this answer, so a file that has lain for a while is read again.
+    """
+    storage, row, now = storages["states"], Blob.objects.filter(pk=digest), timezone.now()
+    if not row.update(used_at=now) or not storage.exists((blob := row.get()).path):
         return False
-    blob = Blob.objects.get(pk=digest)
-    return storage.exists(blob.path) and storage.size(blob.path) == blob.size
+    if blob.verified_at and now - blob.verified_at < TRUSTED_FOR:
+        return True
+    seen = hashlib.sha256()
+    with storage.open(blob.path) as file:
+        for chunk in file.chunks(1 << 20):
+            seen.update(chunk)
+    row.update(verified_at=now if seen.hexdigest() == digest else None)
+    return seen.hexdigest() == digest
 
 
 async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, digest: str, most: int) -> None:
@@ -40,8 +50,9 @@ async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, dig
 
 def store(digest: str, file: TemporaryUploadedFile) -> None:
     blob = Blob(pk=digest, size=file.size or 0)
+    blob.save()  # First, so that pruning finds the file whatever happens next.
     storages["states"].save(blob.path, file)
-    blob.save()
+    Blob.objects.filter(pk=digest).update(verified_at=timezone.now())
 
 
 def prune_blobs() -> None:

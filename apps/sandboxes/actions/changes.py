@@ -17,6 +17,7 @@ from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from cubespec.messages import NUDGE_TASK, node_queue
 
+KEPT_EVENTS = 100
 TIME_IN_STATE = {
     State.STARTING: timedelta(minutes=10),
     State.PAUSING: timedelta(minutes=5),
@@ -112,6 +113,11 @@ def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: An
 def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
     kind = Event.Type.WARNING if warning else Event.Type.NORMAL
     Event.objects.create(sandbox=sandbox, type=kind, reason=reason, message=message)
+
+
+def forget_old_events(sandbox: Sandbox) -> None:
+    if oldest_kept := sandbox.events.order_by("-id")[KEPT_EVENTS - 1 : KEPT_EVENTS].first():
+        sandbox.events.filter(id__lt=oldest_kept.id).delete()
 
 
 def tear_down(sandbox: Sandbox, then: State, reason: str, message: str, *, warning: bool = False) -> None:

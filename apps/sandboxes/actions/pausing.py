@@ -1,10 +1,10 @@
 """Pausing, resuming and evicting. A VM is torn down only after its state is durably recorded here."""
 
-from datetime import datetime, timedelta
+from datetime import timedelta
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Q, Sum
+from django.db.models import Sum
 from django.utils import timezone
 
 from apps.accounts.actions import audit
@@ -19,7 +19,9 @@ from cubespec.messages import NUDGE_TASK, SavedState, node_queue
 from cubespec.quantity import format_bytes
 
 # After a failed pause a sandbox is nobody's victim for this long, so a preemptor looks elsewhere.
+# It doubles with each failure in a row.
 RESPITE = timedelta(seconds=60)
+MOST_DOUBLINGS = 7
 
 
 @transaction.atomic
@@ -84,13 +86,14 @@ def begin_pause(
         "pauses": sandbox.pauses + 1,
         "terminate_unless_paused": or_terminate,
     }
+    changes.forget_old_events(sandbox)
     changes.move(sandbox, State.PAUSING, reason, message, **fields)
 
 
 def record_saved(sandbox: Sandbox, state: SavedState) -> None:
     assert sandbox.node
     wanted = state.own_digests | state.base.digests
-    blobs = list(Blob.objects.select_for_update().filter(pk__in=wanted))
+    blobs = list(Blob.objects.select_for_update().filter(pk__in=wanted).exclude(verified_at=None))
     if len(blobs) < len(wanted):
         give_up_pause(sandbox, "The store lacks a part of its state.")
         return
@@ -105,7 +108,9 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
     }
     # Its lifetime stands still until it runs again.
     left = max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()) if sandbox.expires_at else None
-    changes.write([sandbox], [{"saved_state": saved, "lifetime": left, "expires_at": None}])
+    changes.write(
+        [sandbox], [{"saved_state": saved, "lifetime": left, "expires_at": None, "pause_failures": 0}]
+    )
     changes.note(sandbox, "Saved", f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
     hints.send_on_commit(NUDGE_TASK, [(sandbox.pk, sandbox.generation)], queue=node_queue(sandbox.node.name))
 
@@ -115,7 +120,9 @@ def give_up_pause(sandbox: Sandbox, why: str) -> None:
     if sandbox.terminate_unless_paused:
         changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True)
     else:
-        changes.move(sandbox, State.RUNNING, "PauseFailed", why, deadline=timezone.now() + RESPITE)
+        failures = min(sandbox.pause_failures + 1, MOST_DOUBLINGS)
+        deadline = timezone.now() + RESPITE * 2 ** (failures - 1)
+        changes.move(sandbox, State.RUNNING, "PauseFailed", why, deadline=deadline, pause_failures=failures)
 
 
 def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
@@ -123,12 +130,11 @@ def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool =
     changes.move(sandbox, State.PAUSED, reason, message, address="", expires_at=expires_at, avoided_nodes=[])
 
 
-def pause_for_shutdown(began: datetime) -> int:
-    """Pause whatever runs, for the next start to resume. Returns how many are not yet off their nodes."""
-    on_nodes = Sandbox.objects.filter(node__ready=True)
-    failed_since = Q(deadline__gt=began + RESPITE)
-    pausable = Q(state=State.STARTING) | (Q(state=State.RUNNING) & ~failed_since)
+def pause_for_shutdown(sandbox: Sandbox) -> None:
     with transaction.atomic():
-        for sandbox in changes.locking().filter(pausable, pk__in=on_nodes):
-            displace(sandbox, "ClusterStopped", "The cluster was stopped.")
-    return on_nodes.filter(state__in=(State.PAUSING, State.TERMINATING)).count()
+        if (
+            current := changes.locking()
+            .filter(pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING))
+            .first()
+        ):
+            displace(current, "ClusterStopped", "The cluster was stopped.")

@@ -14,7 +14,6 @@ from cubespec.messages import Outcome, Report
 
 START_ATTEMPTS = 3
 LONGEST_BACKOFF_SECONDS = 60
-KEPT_EVENTS = 100
 MAX_AVOIDED_NODES = 64
 
 
@@ -32,12 +31,34 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         if sandbox.state == State.PAUSING and report.pause == sandbox.pauses and not sandbox.is_saved:
             _pause_ended(sandbox, report)
     elif sandbox.is_saved or (sandbox.state == State.TERMINATING and not _ended_first(sandbox, report)):
-        torn_down(sandbox, report.exit_code)
-    elif sandbox.state == State.STARTING and report.outcome in (Outcome.REFUSED, Outcome.START_FAILED):
+        changes.note(sandbox, "Stopped", f"Its VM on {node} is gone.")
+        _move_on(sandbox, report.exit_code)
+    elif sandbox.state == State.STARTING and _may_be_tried_again(sandbox, report):
         _not_started(sandbox, node, report)
     else:
         succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
         _finish(sandbox, succeeded, report.reason or "VMStopped", report.message, report.exit_code)
+
+
+def give_up_on_node(sandbox: Sandbox) -> None:
+    """Stop waiting for a locked sandbox's node. If that returns, it removes the copy that it still has."""
+    message = f"Node {sandbox.node} has not been ready for too long."
+    if sandbox.state not in HOLDING_ROOM:
+        return
+    if sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved:
+        _finish(sandbox, False, "NodeLost", message)
+        return
+    changes.note(sandbox, "NodeLost", message, warning=True)
+    if sandbox.state == State.STARTING:
+        requeue(sandbox, "NodeLost", message)
+    else:
+        _move_on(sandbox)
+
+
+def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
+    """A saved state is dropped only for a resume that was acknowledged, or that ran to its end."""
+    unacknowledged = report.outcome is Outcome.LOST and bool(sandbox.saved_state)
+    return unacknowledged or report.outcome in (Outcome.REFUSED, Outcome.START_FAILED)
 
 
 def _ended_first(sandbox: Sandbox, report: Report) -> bool:
@@ -74,8 +95,8 @@ def _finish(
     changes.move(sandbox, state, reason, message, exit_code=exit_code, expires_at=expires_at)
 
 
-def torn_down(sandbox: Sandbox, exit_code: int | None = None) -> None:
-    changes.note(sandbox, "Stopped", f"Its VM on {sandbox.node} is gone.")
+def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
+    """To where it was headed once off its node."""
     reason, message, then = sandbox.reason, sandbox.message, State(sandbox.state_after_teardown)
     if then == State.PENDING:
         requeue(sandbox, reason, message, avoid=reason == "StartOverdue")
@@ -86,7 +107,8 @@ def torn_down(sandbox: Sandbox, exit_code: int | None = None) -> None:
 
 
 def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
-    failed = report.outcome is Outcome.START_FAILED
+    if failed := report.outcome is not Outcome.REFUSED:
+        sandbox.blobs.update(verified_at=None)  # One may be damaged, which the next pause can then mend.
     reason, message = "StartFailed" if failed else "Refused", f"On {node}: {report.message}"
     if failed and sandbox.start_failures + 1 >= START_ATTEMPTS:
         if sandbox.saved_state:
@@ -117,5 +139,4 @@ def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, 
         deadline=deadline,
         **fields,
     )
-    if oldest_kept := sandbox.events.order_by("-id")[KEPT_EVENTS - 1 : KEPT_EVENTS].first():
-        sandbox.events.filter(id__lt=oldest_kept.id).delete()
+    changes.forget_old_events(sandbox)

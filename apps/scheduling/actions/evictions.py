@@ -1,16 +1,18 @@
-"""Takes sandboxes off nodes that have a NoExecute taint, or that are being drained."""
+"""Takes sandboxes off nodes that have a NoExecute taint, are lost, or are being drained."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import datetime
 
+from django.conf import settings
 from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
-from apps.nodes.actions import end_drain
+from apps.nodes import health
+from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
 from apps.nodes.models import Node, Taint
-from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.actions import changes, pausing, reports
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
@@ -22,7 +24,7 @@ from cubespec.placement import Toleration
 EVICTABLE = Q(state=State.STARTING) | Q(state=State.RUNNING, deadline=None)
 
 
-def _evictable_on(nodes: Sequence[int]) -> QuerySet[Sandbox]:
+def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
     """A node that is not ready can neither pause nor stop anything."""
     return Sandbox.objects.filter(EVICTABLE, node__in=nodes, node__ready=True).select_related(*RELATED)
 
@@ -35,23 +37,54 @@ def _evict(sandbox: Sandbox, reason: str, message: str, *, by_taint: bool = Fals
 
 
 def _tolerates(tolerations: Sequence[Toleration], taint: Taint, now: datetime) -> bool:
-    """As in Kubernetes, the first toleration that matches says for how long."""
-    wanted = as_engine_taint(taint)
-    if (toleration := next((it for it in tolerations if it.tolerates(wanted)), None)) is None:
-        return False
-    seconds = toleration.toleration_seconds
-    return seconds is None or (now - taint.added_at).total_seconds() < seconds
+    """For as long as any of its own that match says so. The defaults count only if none matches."""
+    wanted, age = as_engine_taint(taint), (now - taint.added_at).total_seconds()
+    own, default = (
+        [it for it in among if it.tolerates(wanted)] for among in (tolerations, health.DEFAULT_TOLERATIONS)
+    )
+    return any(it.toleration_seconds is None or age < it.toleration_seconds for it in own or default)
+
+
+def watch_nodes() -> None:
+    """Mark the silent ones, unless the silence is the control plane's own."""
+    now, (sweep, _) = timezone.now(), BindingLock.objects.get_or_create(pk=1)
+    since_last = now - sweep.swept_at if sweep.swept_at else None
+    if since_last and since_last > settings.NODE_GRACE:
+        excuse_silence()
+    if since_last is None or since_last > settings.NODE_GRACE / 4:
+        BindingLock.objects.update(swept_at=now)
+    mark_silent_nodes()
+    if health.most_nodes_are_silent():
+        excuse_silence()
 
 
 def enforce_taints() -> None:
-    taints, now = defaultdict(list), timezone.now()
+    taints: dict[int | None, list[Taint]] = defaultdict(list)
+    now = timezone.now()
     for taint in Taint.objects.filter(effect=Taint.Effect.NO_EXECUTE):
         taints[taint.node_id].append(taint)
-    for sandbox in _evictable_on(list(taints)):
+
+    def intolerable(sandbox: Sandbox, among: Iterable[Taint]) -> Taint | None:
         tolerations = as_workload(sandbox).tolerations
-        assert sandbox.node_id
-        if refused := [it for it in taints[sandbox.node_id] if not _tolerates(tolerations, it, now)]:
-            _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {refused[0]}.", by_taint=True)
+        return next((it for it in among if not _tolerates(tolerations, it, now)), None)
+
+    for sandbox in _evictable_on(list(taints)):
+        if reason := intolerable(sandbox, taints[sandbox.node_id]):
+            _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {reason}.", by_taint=True)
+    if not taints or health.most_nodes_are_silent():
+        return
+    cut_off = Sandbox.objects.filter(node__in=list(taints), node__ready=False, state__in=HOLDING_ROOM)
+    for sandbox in cut_off.select_related(*RELATED):
+        if intolerable(
+            sandbox, (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
+        ):
+            with transaction.atomic():
+                if (
+                    current := changes.locking()
+                    .filter(pk=sandbox.pk, node=sandbox.node, node__ready=False)
+                    .first()
+                ):
+                    reports.give_up_on_node(current)
 
 
 def advance_drains(view: ClusterView) -> None:

@@ -1,0 +1,25 @@
+"""The taints that say why a node is not ready, and when its silence should not be believed."""
+
+from django.db.models import Count, Q
+
+from apps.nodes.models import Node
+from cubespec.placement import Toleration
+
+UNREACHABLE = "node.kubernetes.io/unreachable"
+NOT_READY = "node.kubernetes.io/not-ready"
+SILENT, SHUT_DOWN = "HeartbeatsStopped", "ShutDown"
+TAINT_FOR_REASON = {SILENT: UNREACHABLE, SHUT_DOWN: NOT_READY}
+
+# For a sandbox that has none of its own for these taints.
+DEFAULT_TOLERATIONS = tuple(
+    Toleration(key=key, operator="Exists", effect="NoExecute", toleration_seconds=300)
+    for key in TAINT_FOR_REASON.values()
+)
+
+
+def most_nodes_are_silent() -> bool:
+    """Then the fault is more likely the control plane's, or the network's."""
+    counts = Node.objects.aggregate(
+        heard=Count("pk", filter=Q(ready=True)), silent=Count("pk", filter=Q(reason=SILENT))
+    )
+    return bool(counts["silent"] > counts["heard"])
