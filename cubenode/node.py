@@ -88,6 +88,7 @@ class Node:
             allocatable=config.allocatable,
             vm_memory_cap=vm_memory_cap(config),
             max_starts=config.max_starts,
+            cpu_enforcement="none",
             gateway=f"local:{config.gateway_socket}",
             gateway_secret=gateway_secret,
         )

@@ -6,6 +6,8 @@ from typing import Annotated, Literal
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cubespec.labels import validate_labels
+from cubespec.probes import Probes
+from cubespec.qos import QoS
 
 PROTOCOL_VERSION = 1
 STATE_FORMAT = 1
@@ -26,6 +28,8 @@ Text = Annotated[str, AfterValidator(lambda text: _storable(text)[-MAX_MESSAGE:]
 Amount = Annotated[int, Field(ge=0, lt=1 << 60)]
 Amounts = Annotated[dict[Word, Amount], Field(max_length=64)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
+Identifier = Annotated[str, Field(pattern=r"^[a-z0-9]{1,40}$")]
+Pressure = Literal["memory", "ephemeral-storage"]
 Accelerator = Literal["kvm", "tcg"]
 
 
@@ -52,6 +56,7 @@ class Registration(Message):
     allocatable: Amounts
     vm_memory_cap: Amount
     max_starts: Annotated[int, Field(ge=1, le=10_000)]
+    cpu_enforcement: Text
     gateway: Word
     gateway_secret: Word
 
@@ -84,6 +89,9 @@ class Heartbeat(Message):
     ready: bool = True
     usage: Amounts
     snapshots: Annotated[list[SnapshotStatus], Field(max_length=1000)]
+    sandboxes: Annotated[dict[Identifier, Amounts], Field(max_length=10_000)] = {}  # What each VM uses.
+    volumes: Annotated[dict[Identifier, Amount], Field(max_length=10_000)] = {}  # The bytes that each takes.
+    pressure: Annotated[list[Pressure], Field(max_length=2)] = []
 
 
 class Goal(StrEnum):
@@ -95,13 +103,28 @@ class Goal(StrEnum):
 
 
 class Assignment(Message):
-    id: Annotated[str, Field(pattern=r"^[a-z0-9]+$")]
+    id: Identifier
     generation: int
     goal: Goal
+    ready: bool = False  # As the control plane knows it.
 
 
 class HeartbeatReply(Message):
     assignments: list[Assignment]
+    deleted_volumes: list[Identifier] = []
+
+
+class VolumeSpec(Message):
+    id: Identifier
+    size: Amount
+    exists: bool  # Then a node that lacks it must not make an empty one.
+
+
+class MountSpec(Message):
+    path: str
+    volume: VolumeSpec | None
+    sub_path: str
+    read_only: bool
 
 
 class SandboxSpec(Message):
@@ -113,6 +136,9 @@ class SandboxSpec(Message):
     workdir: str
     requests: Amounts
     limits: Amounts
+    qos: QoS = QoS.BURSTABLE
+    probes: Probes = Probes()
+    mounts: list[MountSpec] = []
 
 
 class Base(Message):
@@ -146,6 +172,7 @@ class SavedState(Message):
 class Order(Assignment):
     spec: SandboxSpec
     saved: SavedState | None = None  # What to start from.
+    from_disk: bool = False  # Boot from the saved disk, without the saved memory.
     pause: int = 0  # Rises with every pause that is asked for.
     grace_seconds: float = 0
 
@@ -168,5 +195,6 @@ class Report(Message):
     message: Text = ""
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
     address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""
+    ready: bool = True
     pause: Amount | None = None
     saved: SavedState | None = None

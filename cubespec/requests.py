@@ -1,6 +1,7 @@
 """What callers may ask for, validated once for every surface."""
 
 import json
+import posixpath
 import re
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal, Self
@@ -11,17 +12,24 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
+    PlainSerializer,
     WithJsonSchema,
     model_validator,
 )
 
+from cubespec import sizes
 from cubespec.labels import validate_key, validate_labels, validate_value
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
-from cubespec.placement.base import Labels, Name, advise
+from cubespec.placement.base import Labels, Name, advise, has_duplicates
+from cubespec.probes import Probes
 from cubespec.profiles import DEFAULT_PROFILE
-from cubespec.resources import Resources, parse_resources
+from cubespec.quantity import format_bytes, parse_bytes
+from cubespec.resources import DISK, Resources, format_resources, parse_resources
 
 MAX_PROGRAM_BYTES = 120_000  # Of a command and its environment together, as JSON.
+MAX_ANNOTATION_BYTES = 256 << 10
+MAX_MOUNTS = 16
+MAX_FORKS = 100
 MAX_SECONDS = 10 * 365 * 86400
 
 
@@ -48,14 +56,43 @@ def _parse_resources(value: Any) -> Resources:
     return parse_resources(value, new_sandbox=True)
 
 
+def _volume_size(value: Any) -> int:
+    size = parse_bytes(value)
+    if not sizes.SMALLEST_VOLUME <= size <= sizes.LARGEST[DISK]:
+        raise ValueError(
+            f"must be from {format_bytes(sizes.SMALLEST_VOLUME)} to {format_bytes(sizes.LARGEST[DISK])}"
+        )
+    return size
+
+
+def _valid_annotations(annotations: dict[str, str]) -> dict[str, str]:
+    if len(json.dumps(annotations, ensure_ascii=False).encode(errors="replace")) > MAX_ANNOTATION_BYTES:
+        raise ValueError(f"may hold at most {MAX_ANNOTATION_BYTES} bytes")
+    return annotations
+
+
+def _mount_point(path: str) -> str:
+    if not path.startswith("/") or (path := "/" + posixpath.normpath(path).lstrip("/")) == "/":
+        raise ValueError("must be an absolute path other than /")
+    return path
+
+
+def _inner_path(path: str) -> str:
+    if path.startswith("/") or ".." in path.split("/"):
+        raise ValueError("must be a relative path without ..")
+    return path
+
+
 Text = Annotated[str, AfterValidator(_without_nul)]
 Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
+Annotations = Annotated[dict[Line, Text], AfterValidator(_valid_annotations)]
 Command = Annotated[list[Text], BeforeValidator(_words)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
 Quantities = Annotated[
     Resources,
     BeforeValidator(_parse_resources),
+    PlainSerializer(format_resources, when_used="json"),
     WithJsonSchema(
         {
             "type": "object",
@@ -63,6 +100,12 @@ Quantities = Annotated[
             "examples": [{"cpu": "500m", "memory": "1Gi", "disk": "4Gi"}],
         }
     ),
+]
+NodeQuantities = Annotated[
+    Resources,
+    BeforeValidator(lambda value: parse_resources(value)),
+    PlainSerializer(format_resources, when_used="json"),
+    WithJsonSchema({"type": "object", "additionalProperties": {"type": ["string", "number"]}}),
 ]
 
 
@@ -86,7 +129,7 @@ class Program(Input):
 
     @model_validator(mode="after")
     def _fits_a_message(self) -> Self:
-        if len(json.dumps([self.command, self.env])) > MAX_PROGRAM_BYTES:
+        if len(json.dumps([self.command, getattr(self, "args", ()), self.env])) > MAX_PROGRAM_BYTES:
             raise ValueError(f"command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
         return self
 
@@ -108,13 +151,34 @@ class Placement(Input):
         return {name: value for name, value in given.items() if value}
 
 
+class Mount(Input):
+    path: Annotated[Line, AfterValidator(_mount_point)]
+    volume: Name | None = Field(default=None, description="With none, a new folder that anyone may write to.")
+    sub_path: Annotated[Text, Field(max_length=1024), AfterValidator(_inner_path)] = ""
+    read_only: bool = False
+
+
 class NewSandbox(Program, Placement):
     """With a `command` the sandbox ends when that does; with none it runs until it is deleted or expires."""
 
     template: Name = "base"
+    image: Line | None = Field(
+        default=None,
+        description="In place of `template`: a template, or the image that one is built from. "
+        "With no `command`, its entrypoint runs.",
+    )
+    snapshot: Name | None = Field(
+        default=None,
+        description="Carry on from this snapshot, whose template, limits and main command it gets.",
+    )
+    args: Command = Field(default_factory=list, description="Follow the command, or the image's entrypoint.")
     name: Name | None = Field(default=None, description="Unique in its project. By default, one is made up.")
     project: Line | None = Field(default=None, description="By default, the token's.")
     labels: Labels = Field(default_factory=FrozenMap)
+    annotations: Annotations = Field(default_factory=dict, description="Free text, which selects nothing.")
+    default_requests: bool = Field(
+        default=True, description="With false it requests only what it states, as a Pod does."
+    )
     requests: Quantities = Field(default_factory=dict, description="What the scheduler sets aside for it.")
     limits: Quantities = Field(default_factory=dict, description="The most that it can use.")
     lifetime: Seconds | None = Field(default=None, description="Seconds from its start until it is deleted.")
@@ -126,6 +190,51 @@ class NewSandbox(Program, Placement):
         default=30, description="With Terminate, the seconds between SIGTERM and its end."
     )
     scheduler_name: Name = Field(default=DEFAULT_PROFILE, description="A profile, or an outside scheduler.")
+    restart_policy: Literal["Always", "OnFailure", "Never"] = "Never"
+    probes: Probes = Field(default_factory=Probes)
+    mounts: Annotated[list[Mount], Field(max_length=MAX_MOUNTS)] = Field(default_factory=list)
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        stated = self.stored().keys()
+        if len(sources := stated & {"template", "image", "snapshot"}) > 1:
+            raise ValueError(f"give only one of {', '.join(sorted(sources))}")
+        if self.snapshot and (fixed := stated & {"command", "args", "limits", "mounts"}):
+            raise ValueError(f"a sandbox from a snapshot cannot be given {', '.join(sorted(fixed))}")
+        if has_duplicates(mount.path for mount in self.mounts):
+            raise ValueError("two mounts have the same path")
+        return self
+
+    def stored(self) -> dict[str, Any]:
+        """What differs from the defaults, as JSON that validates again."""
+        return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
+
+
+class NewSnapshot(Input):
+    name: Name | None = Field(default=None, description="Unique in its project. By default, one is made up.")
+
+
+class Rollback(Input):
+    snapshot: Name
+
+
+class Fork(Input):
+    count: Annotated[int, Field(strict=True, ge=1, le=MAX_FORKS)] = 1
+    lifetime: Seconds | None = Field(
+        default=None, description="By default, the one that its parent asked for."
+    )
+
+
+class NewVolume(Input):
+    name: Name
+    project: Line | None = Field(default=None, description="By default, the token's.")
+    labels: Labels = Field(default_factory=FrozenMap)
+    size: Annotated[
+        int,
+        BeforeValidator(_volume_size),
+        PlainSerializer(format_bytes, when_used="json"),
+        WithJsonSchema({"type": ["string", "number"], "examples": ["10Gi"]}),
+    ]
 
 
 class Extension(Input):
@@ -177,6 +286,10 @@ class LabelChange(Input):
 class NodeChange(LabelChange):
     taints: Taints | None = Field(default=None, description="Replaces all of the node's taints.")
     cordoned: bool | None = None
+    allocatable_cap: NodeQuantities | None = Field(
+        default=None,
+        description="Lowers what the node offers, or adds extended resources. Replaces the last.",
+    )
 
 
 class NewPriorityClass(Input):

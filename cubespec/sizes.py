@@ -4,6 +4,7 @@ from cubespec.resources import CPU, DISK, MEMORY, Resources
 
 MIB = 1 << 20
 SMALLEST_VM_MEMORY = 256 * MIB
+SMALLEST_VOLUME = MIB
 
 # The range of a sandbox's limits.
 SMALLEST: Resources = {CPU: 10, MEMORY: 16 * MIB, DISK: 64 * MIB}

@@ -18,6 +18,7 @@ app.conf.update(
     beat_scheduler="celery.beat:Scheduler",
     beat_schedule={
         "sweep": {"task": "scheduling.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
+        "deployments": {"task": "deployments.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
         "prune": {"task": "scheduling.prune", "schedule": 60 * SWEEP_SECONDS},
     },
 )

@@ -37,6 +37,7 @@ NODE_GRACE = _seconds("CUBEWEB_NODE_GRACE_SECONDS", 30)
 SWEEP_INTERVAL = _seconds("CUBEWEB_SWEEP_SECONDS", 1)
 RETENTION = _seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
 PAUSED_RETENTION = _seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
+PRESSURE_PERIOD = _seconds("CUBEWEB_PRESSURE_SECONDS", 300)
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
 _home.create()
@@ -55,6 +56,8 @@ INSTALLED_APPS = [
     "apps.nodes",
     "apps.sandboxes",
     "apps.scheduling",
+    "apps.deployments",
+    "apps.manifests",
     "apps.console",
     "django.contrib.admin",
     "django.contrib.auth",

@@ -7,13 +7,18 @@ from rest_framework.routers import DefaultRouter
 
 from apps.accounts.api import ProjectViewSet, TokenViewSet, WhoAmI
 from apps.common.views import NoSuchRoute
+from apps.deployments.urls import router as deployment_routes
+from apps.manifests.urls import router as manifest_routes
 from apps.nodes.api import NodeViewSet
 from apps.sandboxes.api import (
     EventViewSet,
     PriorityClassViewSet,
     SandboxInsideViewSet,
+    SandboxSnapshotViewSet,
     SandboxViewSet,
+    SnapshotViewSet,
     TemplateViewSet,
+    VolumeViewSet,
 )
 from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
 from apps.sandboxes.store_api import BlobView
@@ -30,6 +35,9 @@ router.include_format_suffixes = False  # Names may hold dots.
 router.register("sandboxes", SandboxViewSet, "sandbox")
 router.register("sandboxes", SandboxInsideViewSet, "sandbox-inside")
 router.register("sandboxes", SandboxSchedulingViewSet, "sandbox-scheduling")
+router.register("sandboxes", SandboxSnapshotViewSet, "sandbox-snapshot")
+router.register("snapshots", SnapshotViewSet, "snapshot")
+router.register("volumes", VolumeViewSet, "volume")
 router.register("events", EventViewSet, "event")
 router.register("nodes", NodeViewSet, "node")
 router.register("templates", TemplateViewSet, "template")
@@ -37,6 +45,7 @@ router.register("priority-classes", PriorityClassViewSet, "priority-class")
 router.register("profiles", ProfileViewSet, "profile")
 router.register("disruption-budgets", DisruptionBudgetViewSet, "disruption-budget")
 router.register("what-if", WhatIfViewSet, "what-if")
+router.registry += deployment_routes.registry + manifest_routes.registry
 router.register("projects", ProjectViewSet, "project")
 router.register("tokens", TokenViewSet, "token")
 

@@ -1,9 +1,9 @@
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import F
+from django.db.models import F, Q
 from django.utils import timezone
 
 from apps.accounts import secrets
@@ -18,7 +18,7 @@ from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration
 from cubespec.requests import NodeChange, merge_labels
-from cubespec.resources import CPU, DISK, MEMORY
+from cubespec.resources import CPU, DISK, MEMORY, STANDARD, Resources
 
 
 def _locked(node: Node) -> Node:
@@ -49,6 +49,28 @@ def _readiness(node: Node, ready: bool, reason: str) -> dict[str, Any]:
     return {"ready": ready, "reason": reason, "ready_changed_at": changed_at}
 
 
+def _pressure(node: Node, short_of: Collection[str]) -> dict[str, Any]:
+    """The fields for a locked node's pressures. Each lasts a while, so that the evicted do not rush back."""
+    now, fields = timezone.now(), {}
+    for resource, (_, column, key) in health.PRESSURES.items():
+        until = now + settings.PRESSURE_PERIOD if resource in short_of else getattr(node, column)
+        fields[column] = until if until and until > now else None
+        if fields[column]:
+            Taint.objects.get_or_create(node=node, key=key, effect=Taint.Effect.NO_SCHEDULE)
+        elif getattr(node, column):
+            node.taints.filter(key=key).delete()
+    return fields
+
+
+def _capped(own: Resources, cap: Resources) -> Resources:
+    extended = {name: amount for name, amount in cap.items() if name not in STANDARD}
+    return extended | {name: min(amount, cap.get(name, amount)) for name, amount in own.items()}
+
+
+def set_volume_bytes(node: Node, total: int) -> None:
+    _update(_locked(node), volume_bytes=total)
+
+
 def note_occupancy_changed(node_ids: Iterable[int]) -> None:
     Node.objects.filter(pk__in=list(node_ids)).update(revision=F("revision") + 1)
 
@@ -66,6 +88,17 @@ def enroll(actor: Actor, name: str) -> str:
 
 
 @transaction.atomic
+def declare_node(actor: Actor, name: str) -> Node:
+    """The node of this name. One that has not joined gets a row, which can be labelled and tainted."""
+    actor.require_operator()
+    nobodys = secrets.digest(secrets.generate("cwnode"))
+    node, new = Node.objects.get_or_create(name=name, defaults={"token_digest": nobodys})
+    if new:
+        audit(actor, "declare", node)
+    return node
+
+
+@transaction.atomic
 def register(node: Node, registration: Registration) -> Node:
     if registration.protocol != PROTOCOL_VERSION:
         raise Conflict(
@@ -77,6 +110,8 @@ def register(node: Node, registration: Registration) -> Node:
     own = registration.labels | standard
     added_by_operators = {key: value for key, value in node.labels.items() if key not in node.own_labels}
     facts = registration.model_dump(exclude={"protocol", "labels"})
+    facts["own_allocatable"] = registration.allocatable
+    facts["allocatable"] = _capped(registration.allocatable, node.allocatable_cap)
     return _update(node, labels=own | added_by_operators | standard, own_labels=own, **facts)
 
 
@@ -87,15 +122,19 @@ def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
         raise Conflict("The node has not registered.")
     reason = "HeartbeatReceived" if heartbeat.ready else health.SHUT_DOWN
     snapshots = [snapshot.model_dump(mode="json") for snapshot in heartbeat.snapshots]
+    pressure = _pressure(node, heartbeat.pressure)
+    pressure_changed = any(bool(until) != bool(getattr(node, column)) for column, until in pressure.items())
     _update(
         node,
-        affects_placement=(reason, snapshots) != (node.reason, node.snapshots),
+        affects_placement=pressure_changed or (reason, snapshots) != (node.reason, node.snapshots),
         heartbeat_at=now,
         heartbeat_due_at=now + settings.NODE_GRACE,
         used_cpu=heartbeat.usage.get(CPU, 0),
         used_memory=heartbeat.usage.get(MEMORY, 0),
         used_disk=heartbeat.usage.get(DISK, 0),
         snapshots=snapshots,
+        sandbox_usage=heartbeat.sandboxes,
+        **pressure,
         **_readiness(node, heartbeat.ready, reason),
     )
 
@@ -131,17 +170,25 @@ def change_node(actor: Actor, node: Node, change: NodeChange) -> Node:
         raise Invalid({"labels": str(error)}) from None
     audit(actor, "change", node, **change.model_dump(mode="json", exclude_unset=True))
     cordoned = node.cordoned if change.cordoned is None else change.cordoned
+    cap = node.allocatable_cap if change.allocatable_cap is None else change.allocatable_cap
+    if too_large := [name for name, amount in cap.items() if amount >= 1 << 60]:
+        raise Invalid({f"allocatable_cap.{too_large[0]}": "no node can have so much"})
     return _update(
-        node, labels=merged, cordoned=cordoned, drain_started_at=node.drain_started_at if cordoned else None
+        node,
+        labels=merged,
+        cordoned=cordoned,
+        drain_started_at=node.drain_started_at if cordoned else None,
+        allocatable_cap=cap,
+        allocatable=_capped(node.own_allocatable, cap),
     )
 
 
 @transaction.atomic
-def drain_node(actor: Actor, node: Node) -> Node:
+def drain_node(actor: Actor, node: Node, *, force: bool = False) -> Node:
     """Cordon it, and record the wish. The sweep moves its sandboxes."""
     actor.require_operator()
-    audit(actor, "drain", node)
-    return _update(_locked(node), cordoned=True, drain_started_at=timezone.now())
+    audit(actor, "drain", node, force=force)
+    return _update(_locked(node), cordoned=True, drain_started_at=timezone.now(), drain_forced=force)
 
 
 @transaction.atomic
@@ -151,14 +198,15 @@ def end_drain(node: Node) -> None:
 
 
 def _replace_taints(node: Node, wanted: Iterable[placement.Taint]) -> None:
-    """A taint that stays keeps the time at which it was added."""
+    """A taint that stays keeps the time at which it was added. An unready node keeps its own."""
     kept = [
         Taint.objects.update_or_create(
             node=node, key=taint.key, effect=taint.effect, defaults={"value": taint.value}
         )[0].pk
         for taint in wanted
     ]
-    node.taints.exclude(pk__in=kept).delete()
+    own = Q(key=health.TAINT_FOR_REASON.get(node.reason, ""), effect=Taint.Effect.NO_EXECUTE)
+    node.taints.exclude(pk__in=kept).exclude(own).delete()
 
 
 @transaction.atomic

@@ -1,16 +1,22 @@
 import django_filters
 from drf_spectacular.utils import extend_schema
+from pydantic import BaseModel, Field
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts.api import ActorViewSet
 from apps.common.filters import SelectorFilter
-from apps.common.rest import body
+from apps.common.rest import body, query
+from apps.common.schema import parameters
 from apps.nodes import actions
 from apps.nodes.models import Node
 from apps.nodes.serializers import NodeSerializer
 from cubespec.requests import NodeChange
+
+
+class Drain(BaseModel):
+    force: bool = Field(default=False, description="Also evict those whose volumes keep them on the node.")
 
 
 class NodeFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -28,14 +34,16 @@ class NodeViewSet(ActorViewSet[Node]):
 
     @extend_schema(request=NodeChange)
     def partial_update(self, request: Request, name: str) -> Response:
-        """Change labels, taints or the cordon."""
+        """Change labels, taints, the cordon or the cap on what is allocatable."""
         return self.answer(actions.change_node(self.actor, self.get_object(), body(NodeChange, request)))
 
-    @extend_schema(request=None, responses={202: NodeSerializer})
+    @extend_schema(request=None, parameters=parameters(Drain), responses={202: NodeSerializer})
     @action(["POST"], detail=True)
     def drain(self, request: Request, name: str) -> Response:
         """Cordon it and move its sandboxes, within their budgets. At the end `drain_started_at` is null."""
-        return self.answer(actions.drain_node(self.actor, self.get_object()), 202)
+        return self.answer(
+            actions.drain_node(self.actor, self.get_object(), force=query(Drain, request).force), 202
+        )
 
     def destroy(self, request: Request, name: str) -> Response:
         """Forget a node that has stopped and holds no sandbox."""

@@ -4,11 +4,19 @@ from django.db.models import Count, Q
 
 from apps.nodes.models import Node
 from cubespec.placement import Toleration
+from cubespec.resources import DISK, MEMORY
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
 NOT_READY = "node.kubernetes.io/not-ready"
 SILENT, SHUT_DOWN = "HeartbeatsStopped", "ShutDown"
 TAINT_FOR_REASON = {SILENT: UNREACHABLE, SHUT_DOWN: NOT_READY}
+
+# For each resource: its condition, the column that says how long that holds, and its taint.
+PRESSURES = {
+    MEMORY: ("MemoryPressure", "memory_pressure_until", "node.kubernetes.io/memory-pressure"),
+    DISK: ("DiskPressure", "disk_pressure_until", "node.kubernetes.io/disk-pressure"),
+}
+OWN_TAINTS = {*TAINT_FOR_REASON.values(), *(key for _, _, key in PRESSURES.values())}
 
 # For a sandbox that has none of its own for these taints.
 DEFAULT_TOLERATIONS = tuple(

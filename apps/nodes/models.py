@@ -15,6 +15,10 @@ class Node(models.Model):
     labels = models.JSONField(default=dict, blank=True)
     cordoned = models.BooleanField(default=False, help_text="It takes no new sandboxes.")
     drain_started_at = models.DateTimeField(null=True, blank=True, help_text="Set until the drain ends.")
+    drain_forced = models.BooleanField(default=False, help_text="It also evicts the users of volumes.")
+    allocatable_cap = models.JSONField(default=dict, editable=False)
+    allocatable = models.JSONField(default=dict, help_text="What it offers, within the cap.")
+    volume_bytes = models.PositiveBigIntegerField(default=0, help_text="Of its disk, set aside for volumes.")
 
     # As the node registered.
     own_labels = models.JSONField(default=dict, editable=False)
@@ -26,9 +30,10 @@ class Node(models.Model):
         max_length=253, blank=True, help_text="Saved state loads where this is the same."
     )
     capacity = models.JSONField(default=dict)
-    allocatable = models.JSONField(default=dict)
+    own_allocatable = models.JSONField(default=dict, editable=False)
     vm_memory_cap = models.PositiveBigIntegerField(default=0)
     max_starts = models.PositiveIntegerField(default=1)
+    cpu_enforcement = models.TextField(blank=True, help_text="Its kind of cgroups, or why it has none.")
     gateway = models.CharField(max_length=253, blank=True, editable=False)
     gateway_secret = models.CharField(max_length=253, blank=True, editable=False)
 
@@ -42,6 +47,9 @@ class Node(models.Model):
     used_memory = models.PositiveBigIntegerField(default=0)
     used_disk = models.PositiveBigIntegerField(default=0)
     snapshots = models.JSONField(default=list)
+    sandbox_usage = models.JSONField(default=dict, editable=False)  # By id: `cpu`, `memory` and disk.
+    memory_pressure_until = models.DateTimeField(null=True, editable=False)
+    disk_pressure_until = models.DateTimeField(null=True, editable=False)
 
     class Meta:
         ordering = ["name"]

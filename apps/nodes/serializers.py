@@ -3,6 +3,7 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.nodes import health
 from apps.nodes.models import Node, Taint
 from cubespec.quantity import format_bytes
 from cubespec.resources import Resources, format_resources
@@ -50,6 +51,10 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
     taints = NodeTaintSerializer(many=True)
     capacity = ResourcesField()
     allocatable = ResourcesField()
+    allocatable_cap = ResourcesField()
+    conditions = serializers.SerializerMethodField(
+        help_text="MemoryPressure and DiskPressure, while they hold."
+    )
     usage = ResourcesField()
     vm_memory_cap = BytesField()
     templates = SnapshotSerializer(source="snapshots", many=True)
@@ -62,6 +67,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             "state",
             "ready",
             "reason",
+            "conditions",
             "cordoned",
             "drain_started_at",
             "labels",
@@ -73,6 +79,9 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             "platform",
             "capacity",
             "allocatable",
+            "allocatable_cap",
+            "volume_bytes",
+            "cpu_enforcement",
             "usage",
             "vm_memory_cap",
             "max_starts",
@@ -81,6 +90,9 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             "ready_changed_at",
             "heartbeat_at",
         ]
+
+    def get_conditions(self, node: Node) -> list[str]:
+        return [name for name, column, _ in health.PRESSURES.values() if getattr(node, column)]
 
     def get_state(self, node: Node) -> str:
         return "Ready" if node.ready else "NotReady"

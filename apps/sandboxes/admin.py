@@ -4,8 +4,8 @@ from django.contrib import admin
 from django.http import HttpRequest
 
 from apps.accounts.admin_base import ActionAdmin
-from apps.sandboxes.actions import catalog, requests
-from apps.sandboxes.models import Blob, Event, PriorityClass, Sandbox, Template
+from apps.sandboxes.actions import catalog, requests, snapshots, volumes
+from apps.sandboxes.models import Blob, Event, PriorityClass, Sandbox, Snapshot, Template, Volume
 from apps.sandboxes.states import State
 from cubespec.resources import format_resources
 
@@ -44,6 +44,27 @@ class EventAdmin(ActionAdmin):
 class BlobAdmin(ActionAdmin):
     list_display = ["digest", "size", "used_at"]
     search_fields = ["digest"]
+
+
+@admin.register(Snapshot)
+class SnapshotAdmin(ActionAdmin):
+    delete_with = snapshots.delete_snapshot
+    list_display = ["name", "project", "state", "source", "template", "created_at"]
+    list_filter = ["state", "project"]
+    search_fields = ["name"]
+
+
+@admin.register(Volume)
+class VolumeAdmin(ActionAdmin):
+    save_with = volumes.save_volume
+    delete_with = volumes.delete_volume
+    fixed_fields = ["name", "project"]
+    list_display = ["name", "project", "node", "size", "used"]
+    list_filter = ["project", "node"]
+    search_fields = ["name"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).filter(deleted=False)
 
 
 @admin.register(Template)

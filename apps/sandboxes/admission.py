@@ -4,27 +4,37 @@ from django.db.models import Q
 
 from apps.accounts.models import Project
 from apps.common.errors import Invalid
-from apps.sandboxes.models import PriorityClass, Sandbox, Template, random_word
+from apps.sandboxes.models import PriorityClass, Sandbox, Snapshot, Template, random_word
 from cubespec import sizes
 from cubespec.placement.base import advise
+from cubespec.qos import qos_class
 from cubespec.requests import NewSandbox
 from cubespec.resources import Resources, format_amount
 
 MOST_OF_ANYTHING_ELSE = 1 << 40
+# What a sandbox has in common with its snapshots, and with all that is made from them.
+INHERITED = ("command", "env", "user", "workdir", "requests", "limits")
 
 
 def admit(project: Project, request: NewSandbox) -> Sandbox:
-    template = _template(project, request.template)
-    requests, limits = resolve_resources(request, template)
+    snapshot = ready_snapshot(project, request.snapshot) if request.snapshot else None
+    template = snapshot.template if snapshot else _template(project, request)
+    defaults = _defaults_of(snapshot) if snapshot else template
+    requests, limits = resolve_resources(request, defaults)
+    if snapshot and limits != defaults.limits:
+        raise Invalid({"requests": f"must be within the limits of snapshot {snapshot}"})
+    _check_volumes(project, request)
     sandbox = Sandbox(
         project=project,
         name=request.name or f"{template.name[:40].rstrip('.-')}-{random_word(8)}",
         labels=dict(request.labels),
+        annotations=request.annotations,
+        request=request.stored(),
         template=template,
-        command=request.command,
-        env=template.env | request.env,
-        user=request.user or template.user,
-        workdir=request.workdir or template.workdir,
+        command=snapshot.inherited["command"] if snapshot else main_command(request, template),
+        env=defaults.env | request.env,
+        user=request.user or defaults.user,
+        workdir=request.workdir or defaults.workdir,
         requests=requests,
         limits=limits,
         lifetime=request.lifetime,
@@ -32,6 +42,11 @@ def admit(project: Project, request: NewSandbox) -> Sandbox:
         scheduler_name=request.scheduler_name,
         on_eviction=request.on_eviction,
         grace_period=request.grace_period,
+        qos=qos_class(requests, limits if request.default_requests else request.limits),
+        restart_policy=request.restart_policy,
+        probes=request.probes.model_dump(mode="json", exclude_defaults=True),
+        mounts=[mount.model_dump() for mount in request.mounts],
+        saved_state=snapshot.saved_state if snapshot else {},
     )
     if priority_class := _priority_class(request.priority_class):
         sandbox.priority_class, sandbox.priority = priority_class.name, priority_class.value
@@ -39,12 +54,45 @@ def admit(project: Project, request: NewSandbox) -> Sandbox:
     return sandbox
 
 
-def _template(project: Project, name: str) -> Template:
+def main_command(request: NewSandbox, template: Template) -> list[str]:
+    """With `image`, by Kubernetes' rules: a command replaces the entrypoint and its arguments."""
+    if request.command or not request.image:
+        return request.command + request.args
+    return list(template.entrypoint + (request.args or template.arguments))
+
+
+def _template(project: Project, request: NewSandbox) -> Template:
+    name = request.image.removesuffix(":latest") if request.image else request.template
     usable = Template.objects.filter(Q(project=None) | Q(project=project))
     if template := usable.filter(name=name).first():
         return template
     advice = advise(name, usable.values_list("name", flat=True)[:50])
-    raise Invalid({"template": f"there is no template {name!r}; {advice}"})
+    raise Invalid({"image" if request.image else "template": f"there is no template {name!r}; {advice}"})
+
+
+def ready_snapshot(project: Project, name: str) -> Snapshot:
+    if not (snapshot := project.snapshots.select_related("template").filter(name=name).first()):
+        raise Invalid({"snapshot": f"project {project} has no snapshot {name!r}"})
+    if snapshot.state != Snapshot.State.READY:
+        raise Invalid({"snapshot": f"{name} is {snapshot.state}. {snapshot.message}".strip()})
+    return snapshot
+
+
+def _defaults_of(snapshot: Snapshot) -> Template:
+    return Template(
+        **{name: snapshot.inherited[name] for name in ("env", "user", "workdir", "requests", "limits")}
+    )
+
+
+def _check_volumes(project: Project, request: NewSandbox) -> None:
+    if not (wanted := {mount.volume for mount in request.mounts if mount.volume}):
+        return
+    nodes = dict(project.volumes.filter(deleted=False, name__in=wanted).values_list("name", "node__name"))
+    if missing := wanted - nodes.keys():
+        raise Invalid({"mounts": f"project {project} has no volume {min(missing)!r}"})
+    if len(set(nodes.values()) - {None}) > 1:
+        places = ", ".join(f"{name} is on {node}" for name, node in sorted(nodes.items()) if node)
+        raise Invalid({"mounts": f"its volumes must be on one node, but {places}"})
 
 
 def _priority_class(name: str | None) -> PriorityClass | None:
@@ -66,7 +114,7 @@ def resolve_resources(request: NewSandbox, template: Template) -> tuple[Resource
             if not least <= amount <= most:
                 allowed = f"from {format_amount(name, least)} to {format_amount(name, most)}"
                 raise Invalid({f"{field}.{name}": f"{format_amount(name, amount)} is not {allowed}"})
-    requests = template.requests | request.limits | request.requests
+    requests = (template.requests if request.default_requests else {}) | request.limits | request.requests
     limits = {
         name: max(limit, requests.get(name, 0)) for name, limit in template.limits.items()
     } | request.limits

@@ -7,7 +7,7 @@ from rest_framework.response import Response
 from apps.common.rest import body
 from apps.nodes import actions as node_actions
 from apps.nodes.authentication import NodeView
-from apps.sandboxes.actions import reports
+from apps.sandboxes.actions import pressure, reports, volumes
 from apps.sandboxes.actions.catalog import BASE_TEMPLATE
 from apps.sandboxes.models import Sandbox, Template
 from apps.sandboxes.states import State
@@ -17,6 +17,7 @@ from cubespec.messages import Goal
 GOALS: dict[str, Goal] = {
     State.STARTING: Goal.START,
     State.RUNNING: Goal.RUN,
+    State.RESTARTING: Goal.KEEP_LOGS,
     State.PAUSING: Goal.PAUSE,
     State.PAUSED: Goal.KEEP_LOGS,
     State.TERMINATING: Goal.STOP,
@@ -27,6 +28,14 @@ GOALS: dict[str, Goal] = {
 
 def _goal(sandbox: Sandbox) -> Goal:
     return Goal.STOP if sandbox.state == State.PAUSING and sandbox.is_saved else GOALS[sandbox.state]
+
+
+def _mounts(sandbox: Sandbox) -> list[messages.MountSpec]:
+    specs = {
+        it.name: messages.VolumeSpec(id=it.pk, size=it.size, exists=it.used is not None)
+        for it in (sandbox.volumes.all() if sandbox.volume_names else ())
+    }
+    return [messages.MountSpec(**mount | {"volume": specs.get(mount["volume"])}) for mount in sandbox.mounts]
 
 
 def _answer(message: messages.Message) -> Response:
@@ -44,16 +53,20 @@ class RegistrationView(NodeView):
 
 class HeartbeatView(NodeView):
     def post(self, request: Request) -> Response:
-        node_actions.record_heartbeat(self.node, body(messages.Heartbeat, request))
+        heartbeat = body(messages.Heartbeat, request)
+        node_actions.record_heartbeat(self.node, heartbeat)
+        pressure.relieve_pressure(self.node, heartbeat)
+        deleted_volumes = volumes.record_volumes(self.node, heartbeat.volumes)
         bound = (
             self.node.sandboxes.filter(state__in=GOALS)
             .order_by()
-            .only("node", "generation", "state", "saved_state")
+            .only("node", "generation", "state", "saved_state", "ready_at")
         )
         assignments = [
-            messages.Assignment(id=it.pk, generation=it.generation, goal=_goal(it)) for it in bound
+            messages.Assignment(id=it.pk, generation=it.generation, goal=_goal(it), ready=it.ready)
+            for it in bound
         ]
-        return _answer(messages.HeartbeatReply(assignments=assignments))
+        return _answer(messages.HeartbeatReply(assignments=assignments, deleted_volumes=deleted_volumes))
 
 
 class OrderView(NodeView):
@@ -64,16 +77,20 @@ class OrderView(NodeView):
         if sandbox is None:
             return Response(status=204)
         copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields}
-        spec = messages.SandboxSpec(**copied | {"template": sandbox.template.spec})
-        evicted = (sandbox.state, sandbox.state_after_teardown) == (State.TERMINATING, State.FAILED)
+        spec = messages.SandboxSpec(
+            **copied | {"template": sandbox.template.spec, "mounts": _mounts(sandbox)}
+        )
+        graceful = sandbox.state == State.TERMINATING and sandbox.graceful
         order = messages.Order(
             id=sandbox.pk,
             generation=sandbox.generation,
             goal=_goal(sandbox),
+            ready=sandbox.ready,
             spec=spec,
             saved=sandbox.saved_state.get("state"),
+            from_disk=sandbox.saved_state.get("from_disk", False),
             pause=sandbox.pauses,
-            grace_seconds=sandbox.grace_period if evicted else 0,
+            grace_seconds=sandbox.grace_period if graceful else 0,
         )
         return _answer(order)
 

@@ -4,13 +4,25 @@ from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from apps.common.schema import shaped_like
-from apps.nodes.serializers import ResourcesField, SnapshotSerializer, TextMapField
-from apps.sandboxes.models import Event, PriorityClass, Sandbox, Template
-from cubespec.requests import Placement
+from apps.nodes.serializers import BytesField, ResourcesField, SnapshotSerializer, TextMapField
+from apps.sandboxes.models import Event, PriorityClass, Sandbox, Snapshot, Template, Volume
+from apps.sandboxes.states import State
+from cubespec.probes import Probes
+from cubespec.requests import Mount, Placement
 
 
 @shaped_like(Placement)
 class PlacementField(serializers.ReadOnlyField):
+    pass
+
+
+@shaped_like(Probes)
+class ProbesField(serializers.ReadOnlyField):
+    pass
+
+
+@shaped_like(Mount)
+class MountField(serializers.ReadOnlyField):
     pass
 
 
@@ -24,6 +36,10 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     requests = ResourcesField()
     limits = ResourcesField()
     placement = PlacementField()
+    annotations = TextMapField()
+    probes = ProbesField()
+    mounts = serializers.ListField(child=MountField())
+    ready = serializers.BooleanField(help_text="It runs, and passes its probes.")
     saved_bytes = serializers.SerializerMethodField(help_text="The size of its own saved memory and disk.")
 
     class Meta:
@@ -33,8 +49,12 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "name",
             "project",
             "labels",
+            "annotations",
+            "owner",
             "version",
             "state",
+            "ready",
+            "restarts",
             "reason",
             "message",
             "suggestion",
@@ -58,6 +78,10 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "preemption_policy",
             "on_eviction",
             "grace_period",
+            "qos",
+            "restart_policy",
+            "probes",
+            "mounts",
             "saved_bytes",
             "created_by",
             "created_at",
@@ -68,6 +92,37 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
 
     def get_saved_bytes(self, sandbox: Sandbox) -> int | None:
         return int(sandbox.saved_state["bytes"]) if sandbox.saved_state else None
+
+
+class NamedSnapshotSerializer(serializers.ModelSerializer[Snapshot]):
+    project = serializers.CharField(source="project.name")
+    template = serializers.CharField(source="template.name")
+    sandbox = serializers.CharField(source="source_id", allow_null=True)
+    saved_bytes = serializers.IntegerField(source="saved_state.bytes", default=None, allow_null=True)
+
+    class Meta:
+        model = Snapshot
+        fields = ["name", "project", "state", "message", "sandbox", "template", "saved_bytes", "created_at"]
+
+
+class VolumeSerializer(serializers.ModelSerializer[Volume]):
+    project = serializers.CharField(source="project.name")
+    node = serializers.CharField(source="node.name", allow_null=True)
+    labels = TextMapField()
+    size = BytesField()
+    used_bytes = serializers.IntegerField(source="used", allow_null=True, help_text="On its node's disk.")
+    state = serializers.SerializerMethodField(help_text="Pending until its first use, then Bound.")
+    used_by = serializers.SerializerMethodField()
+
+    class Meta:
+        model = Volume
+        fields = ["name", "project", "labels", "state", "node", "size", "used_bytes", "used_by", "created_at"]
+
+    def get_state(self, volume: Volume) -> str:
+        return "Bound" if volume.node_id else "Pending"
+
+    def get_used_by(self, volume: Volume) -> list[str]:
+        return [it.name for it in volume.sandboxes.all() if it.state != State.DELETED]
 
 
 class EventSerializer(serializers.ModelSerializer[Event]):
@@ -96,6 +151,8 @@ class NodeSnapshotSerializer(SnapshotSerializer):
 class TemplateSerializer(serializers.ModelSerializer[Template]):
     project = serializers.CharField(source="project.name", allow_null=True)
     env = TextMapField()
+    entrypoint = serializers.ListField(child=serializers.CharField())
+    arguments = serializers.ListField(child=serializers.CharField())
     requests = ResourcesField()
     limits = ResourcesField()
     snapshots = serializers.SerializerMethodField(help_text="Its state on each node, for each size.")

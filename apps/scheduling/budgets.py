@@ -28,8 +28,9 @@ def standings(budgets: Iterable[DisruptionBudget]) -> dict[int, Standing]:
         state=State.FAILED, state_after_teardown=State.FAILED
     )
     alive = Sandbox.objects.filter(counted, project__in={budget.project_id for budget in budgets})
+    alive = alive.annotate(healthy=Q(state=State.RUNNING, ready_at__isnull=False))
     groups = defaultdict(list)
-    for project, *group in alive.order_by().values_list("project", "labels", "state").annotate(Count("pk")):
+    for project, *group in alive.order_by().values_list("project", "labels", "healthy").annotate(Count("pk")):
         groups[project].append(group)
 
     result = {}
@@ -37,11 +38,11 @@ def standings(budgets: Iterable[DisruptionBudget]) -> dict[int, Standing]:
         selector = LabelSelector.model_validate(budget.selector)
         wanted = selector.requirements()
         counts = [
-            (state, n)
-            for labels, state, n in groups[budget.project_id]
+            (is_healthy, n)
+            for labels, is_healthy, n in groups[budget.project_id]
             if all(it.matches(labels) for it in wanted)
         ]
-        healthy = sum(count for state, count in counts if state == State.RUNNING)
+        healthy = sum(count for is_healthy, count in counts if is_healthy)
         expected = sum(count for _, count in counts)
         allowed = engine.disruptions_allowed(
             healthy=healthy,

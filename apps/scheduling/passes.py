@@ -76,7 +76,7 @@ class Scheduler:
         return list(chosen.select_related(*RELATED))
 
     def _plan(self, sandboxes: list[Sandbox]) -> list[Plan]:
-        """A preemption ends the pass, so that what follows is planned on its result."""
+        """A preemption or a volume's first use ends the pass, so that the rest is planned on its result."""
         cluster, plans = self._view.cluster, []
         refused: dict[object, Plan] = {}
         with cluster.trial():
@@ -90,6 +90,8 @@ class Scheduler:
                     )
                 plans.append(plan)
                 if plan.decision and plan.decision.outcome is Outcome.PREEMPT:
+                    break
+                if plan.node and sandbox.volume_names and sandbox.volumes.filter(node=None).exists():
                     break
         return plans
 

@@ -3,6 +3,7 @@ from celery import shared_task
 from apps.accounts.actions import prune_audit_log
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
+from apps.sandboxes.actions.snapshots import prune_snapshots
 from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_nodes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import shared_view
@@ -30,5 +31,6 @@ def sweep() -> None:
 @shared_task(name="scheduling.prune")
 def prune() -> None:
     prune_sandboxes()
+    prune_snapshots()
     prune_blobs()
     prune_audit_log()

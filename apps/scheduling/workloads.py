@@ -10,18 +10,44 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling import engine
 from cubespec import placement, sizes
+from cubespec.labels import TEMPLATE_HASH
 from cubespec.messages import SnapshotState
 from cubespec.requests import Placement
+from cubespec.resources import DISK
 
-# With these, and nothing else, a sandbox becomes a workload without a further query.
+# With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
+# with volumes.
 RELATED = ("project", "template", "node")
-# For a while after its pause has failed, a sandbox is nobody's victim.
+# While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
 
 
 @functools.lru_cache(maxsize=4096)
 def _placement(stored: str) -> Placement:
     return Placement.model_validate_json(stored)
+
+
+def _volumes(sandbox: Sandbox) -> tuple[tuple[engine.Volume, ...], int]:
+    """Where its volumes are, and the disk that those on no node yet will take."""
+    if not (names := sandbox.volume_names):
+        return (), 0
+    if sandbox.node and sandbox.state in HOLDING_ROOM:
+        return tuple(engine.Volume(name, sandbox.node.name) for name in sorted(names)), 0
+    rows = sandbox.project.volumes.filter(deleted=False, name__in=names).values_list(
+        "name", "node__name", "size"
+    )
+    return tuple(engine.Volume(name, node) for name, node, _ in rows), sum(
+        size for _, node, size in rows if not node
+    )
+
+
+def _siblings(sandbox: Sandbox) -> placement.LabelSelector | None:
+    revision = sandbox.labels.get(TEMPLATE_HASH) if sandbox.owner else None
+    return (
+        placement.LabelSelector.model_validate({"matchLabels": {TEMPLATE_HASH: revision}})
+        if revision
+        else None
+    )
 
 
 def as_workload(sandbox: Sandbox) -> engine.Workload:
@@ -31,14 +57,16 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
     if sandbox.outstayed_taint and sandbox.state != State.RUNNING:
         tolerations = tuple(it for it in tolerations if it.toleration_seconds is None)
     in_respite = sandbox.state == State.RUNNING and sandbox.deadline is not None
+    volumes, new_disk = _volumes(sandbox)
+    saved = {} if sandbox.saved_state.get("from_disk") else sandbox.saved_state
     return engine.Workload(
         key=sandbox.pk,
         name=sandbox.name,
         namespace=sandbox.project.name,
         labels=sandbox.labels,
-        requests=sandbox.requests,
+        requests=sandbox.requests | ({DISK: sandbox.requests.get(DISK, 0) + new_disk} if new_disk else {}),
         vm_memory=sizes.vm_memory(sandbox.limits),
-        priority=ABOVE_ALL if in_respite else sandbox.priority,
+        priority=ABOVE_ALL if in_respite or sandbox.is_being_snapshotted else sandbox.priority,
         preemption_policy=sandbox.preemption_policy,
         scheduler_name=sandbox.scheduler_name,
         required_node=rules.node_name,
@@ -46,17 +74,19 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         affinity=rules.affinity,
         tolerations=tolerations,
         spread=rules.topology_spread_constraints,
+        siblings=_siblings(sandbox),
+        volumes=volumes,
         host_ports=rules.host_ports,
         template=template.name,
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
-        platform=sandbox.saved_state.get("platform", ""),
+        platform=saved.get("platform", ""),
         paused_on=sandbox.saved_state.get("node", ""),
         avoid_nodes=frozenset(sandbox.avoided_nodes),
         node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
         nominated_node=sandbox.nominated_node or None,
         starting=sandbox.state == State.STARTING,
-        terminating=sandbox.state in (State.PAUSING, State.TERMINATING),
+        terminating=sandbox.state in (State.PAUSING, State.TERMINATING) and not sandbox.is_being_snapshotted,
         start_time=sandbox.started_at.timestamp() if sandbox.started_at else None,
     )
 
@@ -77,7 +107,8 @@ def as_engine_node(node: Node) -> engine.Node:
         name=node.name,
         labels=node.labels,
         taints=tuple(map(as_engine_taint, node.taints.all())),
-        allocatable=node.allocatable,
+        allocatable=node.allocatable
+        | ({DISK: max(0, node.allocatable.get(DISK, 0) - node.volume_bytes)} if node.volume_bytes else {}),
         ready=node.ready,
         cordoned=node.cordoned,
         architecture=node.architecture,

@@ -49,6 +49,12 @@ def add_project(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-n", "--project", "--namespace", help="by default, the token's project")
 
 
+def add_wait_timeout(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--wait-timeout", type=seconds, help="stop waiting for it to run; it stays in the queue"
+    )
+
+
 def add_command_options(parser: argparse.ArgumentParser) -> None:
     """The options of `run` and `exec`, and the command after `--`."""
     add_project(parser)

@@ -28,6 +28,11 @@ def path_of(collection: str, name: object, *rest: str) -> str:
     return "/".join([collection, quote(os.fsencode(str(name)), safe="").replace(".", "%2E"), *rest, ""])
 
 
+def sandbox_path(name: str, *rest: str) -> str:
+    """Accepts kubectl's `pod/NAME`."""
+    return path_of("sandboxes", name.rpartition("/")[2], *rest)
+
+
 class Client:
     def __init__(self, project: str | None = None) -> None:
         known = os.environ if "CUBEWEB_URL" in os.environ else env_file.read(Home.current())
@@ -128,10 +133,19 @@ class Client:
             )
             if (left := deadline - time.monotonic()) <= 0:
                 raise CommandError(f"Sandbox {sandbox['name']} is still {sandbox['state']}. {why}".strip())
-            if why and why != said and sandbox["reason"] not in ("Throttled", "Resuming", "Paused"):
+            if (
+                why
+                and why != said
+                and sandbox["reason"] not in ("Throttled", "Resuming", "Paused", "RolledBack", "Snapshotting")
+            ):
                 print(printable(f"Waiting: {(said := why)}"), file=sys.stderr)
             sandbox = self.changed(sandbox, left)
         return sandbox
+
+    def carried_on(self, sandbox: Object, seconds: float | None) -> None:
+        """Wait until a sandbox runs from its saved state."""
+        if (sandbox := self.started(sandbox, seconds))["state"] in ("Paused", "Deleted"):
+            raise CommandError(f"Sandbox {sandbox['name']} is {sandbox['state']}. {sandbox['message']}")
 
     def changed(self, sandbox: Object, seconds: float = LONG_POLL_SECONDS) -> Object:
         """The sandbox after its next change, or after a while without one."""
@@ -139,8 +153,8 @@ class Client:
         return dict(self.call("GET", path_of("sandboxes", sandbox["id"]), **query))
 
     def started_by_name(self, name: str) -> Object:
-        """Accepts kubectl's `pod/NAME`, and waits a while for a sandbox that was just created."""
-        return self.started(self.call("GET", path_of("sandboxes", name.rpartition("/")[2])), 60)
+        """Waits a while for a sandbox that was just created."""
+        return self.started(self.call("GET", sandbox_path(name)), 60)
 
 
 def _refusal(response: httpx.Response) -> CommandError:

@@ -79,7 +79,7 @@ def _snapshots(title: str, first_column: str, snapshots: list[Object]) -> str:
 def _node(client: Client, node: Object) -> Iterator[str]:
     yield _snapshots("Templates", "template", node["templates"])
     held = client.list(
-        "sandboxes/", node=node["name"], state=["Starting", "Running", "Pausing", "Terminating"]
+        "sandboxes/", node=node["name"], state=["Starting", "Running", "Restarting", "Pausing", "Terminating"]
     )
     rows = [(it["project"], it["name"], it["state"], it["priority"], pairs(it["requests"])) for it in held]
     yield _section("Sandboxes", ("PROJECT", "NAME", "STATE", "PRIORITY", "REQUESTS"), rows)

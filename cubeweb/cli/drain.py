@@ -14,13 +14,19 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.epilog = "The drain goes on if this command is stopped. `cubeweb uncordon` calls it off."
     parser.add_argument("node")
     parser.add_argument("--dry-run", action="store_true", help="only print the plan")
+    parser.add_argument(
+        "--force", action="store_true", help="also evict the users of volumes; they wait for the node"
+    )
+    for flag in ("--ignore-daemonsets", "--delete-emptydir-data"):  # kubectl's, which change nothing here.
+        parser.add_argument(flag, action="store_true", help=argparse.SUPPRESS)
     parser.add_argument("--timeout", type=seconds, help="stop watching after this long")
 
 
-def _plan(client: Client, node: str) -> dict[str, Object]:
-    return {
-        move["sandbox"]["id"]: move for move in client.call("POST", "what-if/drain/", {"node": node})["moves"]
-    }
+def _plan(client: Client, node: str, *, force: bool) -> dict[str, Object]:
+    moves = client.call("POST", "what-if/drain/", {"node": node})["moves"]
+    for move in moves:
+        move["held_by_volumes"] = [] if force or move["preempted_by"] else move["volumes"]
+    return {move["sandbox"]["id"]: move for move in moves}
 
 
 def _title(sandbox: Object) -> str:
@@ -28,6 +34,8 @@ def _title(sandbox: Object) -> str:
 
 
 def _foreseen(move: Object) -> str:
+    if volumes := move["held_by_volumes"]:
+        return f"is held by the volume {', '.join(volumes)}, which cannot leave the node (--force evicts it)"
     if move["blocked_by"]:
         return f"is held by the disruption budget {', '.join(move['blocked_by'])}"
     if not move["destination"]:
@@ -38,10 +46,16 @@ def _foreseen(move: Object) -> str:
 
 def _progress(sandbox: Object, node: str, move: Object | None) -> str:
     if sandbox["node"] == node and sandbox["state"] == "Running":
-        held = _foreseen(move) if move and move["blocked_by"] else "waits for its turn"
+        held = (
+            _foreseen(move)
+            if move and (move["blocked_by"] or move["held_by_volumes"])
+            else "waits for its turn"
+        )
         return f"could not be paused: {sandbox['message']}" if sandbox["reason"] == "PauseFailed" else held
     if sandbox["state"] == "Pending":
         return f"waits: {sandbox['message']}" if sandbox["reason"] == "Unschedulable" else "is in the queue"
+    if sandbox["owner"] and sandbox["state"] in ("Terminating", "Failed"):
+        return f"is being replaced by {sandbox['owner']}"
     return f"is {sandbox['state'].lower()} on {sandbox['node']}"
 
 
@@ -52,14 +66,14 @@ def _is_moving(sandbox: Object) -> bool:
 
 def run(args: argparse.Namespace) -> int:
     client, name = Client(), args.node.rpartition("/")[2]
-    plan = _plan(client, name)
+    plan = _plan(client, name, force=args.force)
     if args.dry_run:
         for move in plan.values():
             print(printable(f"{_title(move['sandbox'])} {_foreseen(move)}"))
         print(f"node/{name} drained (dry run)")
         return 0
 
-    client.call("POST", path_of("nodes", name, "drain"))
+    client.call("POST", path_of("nodes", name, "drain"), force=args.force)
     print(f"node/{name} cordoned", flush=True)
     began, said = time.monotonic(), dict.fromkeys(plan, "")
     while True:

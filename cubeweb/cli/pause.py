@@ -1,7 +1,7 @@
 import argparse
 
 from cubeweb.cli.arguments import add_project
-from cubeweb.cli.client import Client, path_of
+from cubeweb.cli.client import Client, sandbox_path
 from cubeweb.cli.errors import CommandError
 
 
@@ -12,9 +12,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     client = Client(args.project)
-    asked = [
-        client.call("POST", path_of("sandboxes", name.rpartition("/")[2], "pause")) for name in args.sandboxes
-    ]
+    asked = [client.call("POST", sandbox_path(name, "pause")) for name in args.sandboxes]
     for sandbox in asked:
         while sandbox["state"] == "Pausing":
             sandbox = client.changed(sandbox)

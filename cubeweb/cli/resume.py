@@ -1,26 +1,22 @@
 import argparse
 
 from cubeweb.cli import pause
-from cubeweb.cli.arguments import seconds
-from cubeweb.cli.client import Client, path_of
-from cubeweb.cli.errors import CommandError
+from cubeweb.cli.arguments import add_wait_timeout
+from cubeweb.cli.client import Client, sandbox_path
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     pause.configure(parser)
-    parser.add_argument(
-        "--wait-timeout", type=seconds, help="stop waiting for it to run; it stays in the queue"
-    )
+    add_wait_timeout(parser)
+    parser.add_argument("--from-disk", action="store_true", help="boot from its disk, and give up its memory")
 
 
 def run(args: argparse.Namespace) -> int:
     client = Client(args.project)
     asked = [
-        client.call("POST", path_of("sandboxes", name.rpartition("/")[2], "resume"))
-        for name in args.sandboxes
+        client.call("POST", sandbox_path(name, "resume"), from_disk=args.from_disk) for name in args.sandboxes
     ]
     for sandbox in asked:
-        if (sandbox := client.started(sandbox, args.wait_timeout))["state"] in ("Paused", "Deleted"):
-            raise CommandError(f"Sandbox {sandbox['name']} is {sandbox['state']}. {sandbox['message']}")
+        client.carried_on(sandbox, args.wait_timeout)
         print(f"sandbox/{sandbox['name']} resumed")
     return 0

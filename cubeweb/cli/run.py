@@ -23,7 +23,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "       cubeweb run [options] NAME --image=TEMPLATE [-- COMMAND [ARG...]]"
     )
     parser.add_argument("target", metavar="TEMPLATE|NAME")
-    parser.add_argument("--image", metavar="TEMPLATE", help="create a sandbox named NAME that stays")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--image", metavar="TEMPLATE", help="create a sandbox named NAME that stays")
+    source.add_argument("--snapshot", help="the same, carrying on from this snapshot")
     add_command_options(parser)
     many: Object = {"action": "append", "default": []}
     parser.add_argument("-l", "--labels", metavar="KEY=VALUE,...", **many)
@@ -35,6 +37,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--toleration", metavar="KEY[=VALUE][:EFFECT]", **many)
     parser.add_argument("--priority-class")
     parser.add_argument("--on-eviction", choices=["Pause", "Terminate"], help="default: Pause")
+    parser.add_argument("--restart", choices=["Always", "OnFailure", "Never"], help="default: Never")
+    parser.add_argument("-v", "--volume", metavar="VOLUME:/PATH[:ro]", **many)
     parser.add_argument("--scheduler-name", help="a profile, or an outside scheduler")
     parser.add_argument(
         "--overrides", default="{}", metavar="JSON", help="further fields of the API, such as affinity"
@@ -48,7 +52,7 @@ def run(args: argparse.Namespace) -> int:
     client, body = Client(args.project), _body(args)
     if args.dry_run:
         return _preview(client, body)
-    return _create(client, body, args) if args.image else _run_and_delete(client, body, args)
+    return _create(client, body, args) if args.image or args.snapshot else _run_and_delete(client, body, args)
 
 
 def _toleration(text: str) -> Object:
@@ -56,14 +60,24 @@ def _toleration(text: str) -> Object:
     return {"key": key, "effect": effect} | ({"operator": "Exists"} if value is None else {"value": value})
 
 
+def _mount(text: str) -> Object:
+    volume, colon, path = text.removesuffix(":ro").partition(":")
+    if not colon:
+        raise CommandError(f"--volume: write VOLUME:/PATH or VOLUME:/PATH:ro, not {text!r}")
+    return {"volume": volume, "path": path, "read_only": text.endswith(":ro")}
+
+
 def _body(args: argparse.Namespace) -> Object:
-    body = {"template": args.image or args.target, "tolerations": list(map(_toleration, args.toleration))}
+    sources = {"image": args.image, "snapshot": args.snapshot}
+    body: Object = {name: value for name, value in sources.items() if value} or {"template": args.target}
+    body |= {"tolerations": list(map(_toleration, args.toleration)), "mounts": list(map(_mount, args.volume))}
+    body |= {"restart_policy": args.restart} if args.restart else {}
     for name in ("labels", "requests", "limits", "node_selector"):
         body[name] = assignments(f"--{name.replace('_', '-')}", getattr(args, name))
     for name in ("project", "lifetime", "node_name", "priority_class", "scheduler_name", "on_eviction"):
         if getattr(args, name) is not None:
             body[name] = getattr(args, name)
-    if args.image:
+    if args.image or args.snapshot:
         env = assignments("--env", args.env, commas=False)
         body |= {
             "name": args.target,

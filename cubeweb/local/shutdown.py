@@ -28,7 +28,9 @@ def pause_all(node_names: Sequence[str], terminal: Terminal, tend: Callable[[], 
             hopeful = [it for it in left if _may_yet_pause(it, attempts[it.pk], waited)]
             if not hopeful:
                 break
-            for sandbox in (it for it in hopeful if it.state in (State.STARTING, State.RUNNING)):
+            for sandbox in (
+                it for it in hopeful if it.state in (State.STARTING, State.RUNNING, State.RESTARTING)
+            ):
                 pause_for_shutdown(sandbox)
                 attempts[sandbox.pk] += 1
         except DatabaseError as error:

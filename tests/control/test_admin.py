@@ -6,12 +6,24 @@ from django.contrib import admin
 from django.test import Client
 
 from apps.accounts.actions import use_token
+from apps.accounts.actors import CLUSTER
 from apps.accounts.models import AuditEntry, Project
 from apps.nodes.models import Node
+from apps.sandboxes.actions.snapshots import take_snapshot
 from apps.sandboxes.models import Template
 from apps.scheduling.models import DisruptionBudget
 from tests.control.conftest import caller
-from tests.support.fakes import change_node, fake_node, fake_state, fresh, priority_class, submit, where
+from tests.support.fakes import (
+    change_node,
+    fake_node,
+    fresh,
+    priority_class,
+    report,
+    save,
+    submit,
+    volume,
+    where,
+)
 
 
 @pytest.fixture
@@ -26,8 +38,11 @@ def test_every_model_has_pages_that_render(browser, schedule):
     priority_class("high", 1)
     caller("dev", role="member")
     DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
-    fake_state(submit(env={"X": "<script>"}))
+    volume("data")
+    sandbox = submit(env={"X": "<script>"})
     schedule()
+    take_snapshot(CLUSTER, report(sandbox, "running"))
+    save(sandbox)
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)
         url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"

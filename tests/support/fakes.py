@@ -8,9 +8,9 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
 from apps.nodes import actions as node_actions
 from apps.nodes.models import Node
-from apps.sandboxes.actions import catalog, reports, requests
+from apps.sandboxes.actions import catalog, reports, requests, volumes
 from apps.sandboxes.actions.deadlines import enforce_deadlines
-from apps.sandboxes.models import Blob, PriorityClass, Sandbox
+from apps.sandboxes.models import Blob, PriorityClass, Sandbox, Volume
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
@@ -27,6 +27,7 @@ def registration(name, *, cpu=4, memory="64Gi", pods=110, labels=None, extra=Non
         "platform": "fake",
         "vm_memory_cap": 4 * resources["memory"],
         "max_starts": 1000,
+        "cpu_enforcement": "none",
         "gateway": f"local:{name}.sock",
         "gateway_secret": "fake",
     }
@@ -52,6 +53,11 @@ def change_node(node, **change):
 
 def priority_class(name, value, **fields):
     catalog.save_priority_class(CLUSTER, PriorityClass(name=name, value=value, **fields))
+
+
+def volume(name, size=1 << 30):
+    volumes.save_volume(CLUSTER, row := Volume(project=CLUSTER.project(), name=name, size=size))
+    return row
 
 
 def submit(name=None, *, cpu=None, **fields):

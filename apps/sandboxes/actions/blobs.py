@@ -56,7 +56,7 @@ def store(digest: str, file: TemporaryUploadedFile) -> None:
 
 
 def prune_blobs() -> None:
-    unused = Blob.objects.filter(sandboxes=None, used_at__lt=timezone.now() - UNUSED_FOR)
+    unused = Blob.objects.filter(sandboxes=None, snapshots=None, used_at__lt=timezone.now() - UNUSED_FOR)
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
             if blob := unused.select_for_update(of=["self"]).filter(pk=digest).first():

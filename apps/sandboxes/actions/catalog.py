@@ -8,7 +8,7 @@ from apps.common.errors import Conflict, Invalid, parse
 from apps.sandboxes.admission import resolve_resources
 from apps.sandboxes.models import PriorityClass, Template
 from cubespec.messages import TemplateSpec
-from cubespec.requests import NewPriorityClass, NewSandbox
+from cubespec.requests import NewPriorityClass, NewSandbox, Program
 from cubespec.sizes import SMALLEST
 
 BASE_TEMPLATE = "base"
@@ -20,6 +20,8 @@ def save_template(actor: Actor, template: Template) -> None:
     actor.require_operator()
     fields = {name: getattr(template, name) or {} for name in ("env", "requests", "limits")}
     defaults = parse(NewSandbox, {"name": template.name, "user": template.user, **fields})
+    for name in ("entrypoint", "arguments"):
+        setattr(template, name, parse(Program, {"command": getattr(template, name) or []}).command)
     if missing := SMALLEST.keys() - defaults.limits.keys():
         raise Invalid({"limits": f"give {', '.join(sorted(missing))} too"})
     resolve_resources(defaults, Template(limits=defaults.limits))

@@ -11,9 +11,9 @@ from django.utils import timezone
 from apps.common import hints, live
 from apps.common.errors import Missing
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.models import Event, Sandbox, Snapshot
 from apps.sandboxes.serializers import SandboxSerializer
-from apps.sandboxes.signals import schedule_changed
+from apps.sandboxes.signals import replicas_changed, schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from cubespec.messages import NUDGE_TASK, node_queue
 
@@ -72,6 +72,8 @@ def announce(sandboxes: Sequence[Sandbox]) -> None:
         by_project[sandbox.project_id].append(data)
     for project_id, objects in by_project.items():
         live.publish(live.project_group(project_id), "sandbox", objects)
+    if owners := {(it.project_id, it.owner) for it in sandboxes if it.owner}:
+        replicas_changed.send(Sandbox, owners=owners)
 
 
 def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str, Any]]) -> None:
@@ -84,9 +86,16 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     nodes_before = [sandbox.node for sandbox in sandboxes]
     common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
+    if state not in (State.RUNNING, State.PAUSING):
+        common["ready_at"] = None
     if state in (*FINISHED, State.DELETED):
         common |= {"ended_at": now, "address": ""}
-    if state in (State.RUNNING, *FINISHED, State.DELETED) and any(it.saved_state for it in sandboxes):
+    if previous == State.PAUSING:
+        unsaved = Snapshot.objects.filter(source__in=sandboxes, state=Snapshot.State.SAVING)
+        unsaved.update(state=Snapshot.State.FAILED, message=each[0]["message"])
+    if state in (State.RUNNING, State.RESTARTING, *FINISHED, State.DELETED) and any(
+        it.saved_state for it in sandboxes
+    ):
         common["saved_state"] = {}
         Sandbox.blobs.through.objects.filter(sandbox__in=sandboxes).delete()
     write(sandboxes, [common | fields for fields in each])
@@ -110,6 +119,19 @@ def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: An
     move_all([sandbox], state, [{"reason": reason, "message": message, **fields}])
 
 
+def nudge(sandbox: Sandbox) -> None:
+    """Have its node look at it again."""
+    assert sandbox.node
+    hints.send_on_commit(NUDGE_TASK, [(sandbox.pk, sandbox.generation)], queue=node_queue(sandbox.node.name))
+
+
+def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
+    """The fields that make its lifetime stand still until it runs again."""
+    if sandbox.expires_at is None or sandbox.state == State.PAUSED:
+        return {}
+    return {"lifetime": max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()), "expires_at": None}
+
+
 def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
     kind = Event.Type.WARNING if warning else Event.Type.NORMAL
     Event.objects.create(sandbox=sandbox, type=kind, reason=reason, message=message)
@@ -120,19 +142,25 @@ def forget_old_events(sandbox: Sandbox) -> None:
         sandbox.events.filter(id__lt=oldest_kept.id).delete()
 
 
-def tear_down(sandbox: Sandbox, then: State, reason: str, message: str, *, warning: bool = False) -> None:
+def tear_down(
+    sandbox: Sandbox, then: State, reason: str, message: str, *, warning: bool = False, graceful: bool = False
+) -> None:
     """Have the node stop a sandbox, which goes on to `then` when the node confirms it."""
     note(sandbox, reason, message, warning=warning)
     if sandbox.state == State.TERMINATING:
-        write([sandbox], [{"state_after_teardown": then, "reason": reason, "message": message}])
+        fields = {"state_after_teardown": then, "graceful": graceful and sandbox.graceful}
+        write([sandbox], [{"reason": reason, "message": message, **fields}])
+        nudge(sandbox)
     else:
-        move(sandbox, State.TERMINATING, reason, message, state_after_teardown=then)
+        move(sandbox, State.TERMINATING, reason, message, state_after_teardown=then, graceful=graceful)
 
 
-def remove(sandbox: Sandbox, reason: str, message: str) -> None:
-    """Delete a sandbox in any state."""
+def remove(sandbox: Sandbox, reason: str, message: str, *, graceful: bool = False) -> None:
+    """Delete a locked sandbox in any state. A graceful end begins with SIGTERM and its grace period."""
     if sandbox.state not in HOLDING_ROOM:
         note(sandbox, reason, message)
         move(sandbox, State.DELETED, reason, message)
-    elif (sandbox.state, sandbox.state_after_teardown) != (State.TERMINATING, State.DELETED):
-        tear_down(sandbox, State.DELETED, reason, message)
+    elif (sandbox.state, sandbox.state_after_teardown) != (State.TERMINATING, State.DELETED) or (
+        sandbox.graceful and not graceful
+    ):
+        tear_down(sandbox, State.DELETED, reason, message, graceful=graceful)

@@ -9,7 +9,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.actions import changes, pausing, restarts
 from apps.sandboxes.actions.reports import requeue
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.signals import schedule_changed
@@ -49,6 +49,9 @@ def _expire(sandbox: Sandbox) -> None:
 
 
 def _overdue(sandbox: Sandbox) -> None:
+    if sandbox.state == State.RESTARTING:
+        restarts.start_again(sandbox)
+        return
     if sandbox.state == State.STARTING and sandbox.node:
         message = f"Node {sandbox.node} did not start it in time."
         if sandbox.node.ready:

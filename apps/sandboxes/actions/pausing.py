@@ -1,21 +1,23 @@
 """Pausing, resuming and evicting. A VM is torn down only after its state is durably recorded here."""
 
+from collections.abc import Iterable
 from datetime import timedelta
+from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Sum
 from django.utils import timezone
 
 from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
 from apps.accounts.models import Role
-from apps.common import hints
 from apps.common.errors import Conflict
+from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes
-from apps.sandboxes.models import Blob, Eviction, Sandbox
+from apps.sandboxes.models import Blob, Eviction, Sandbox, Snapshot
+from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
-from cubespec.messages import NUDGE_TASK, SavedState, node_queue
+from cubespec.messages import SavedState
 from cubespec.quantity import format_bytes
 
 # After a failed pause a sandbox is nobody's victim for this long, so a preemptor looks elsewhere.
@@ -28,12 +30,15 @@ MOST_DOUBLINGS = 7
 def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, message = changes.locked(sandbox), f"Paused by {actor.name}."
+    if sandbox.owner:
+        raise Conflict(f"Sandbox {sandbox.name} is a replica of {sandbox.owner}. Scale that instead.")
     if sandbox.state == State.RUNNING:
         begin_pause(sandbox, State.PAUSED, "Paused", message)
     elif sandbox.state == State.PAUSING:
         changes.write(
             [sandbox], [{"state_after_teardown": State.PAUSED, "reason": "Paused", "message": message}]
         )
+        note_occupancy_changed([sandbox.node_id] if sandbox.node_id else [])
     elif sandbox.state == State.PENDING and sandbox.saved_state:
         changes.note(sandbox, "Paused", message)
         shelve(sandbox, "Paused", message)
@@ -44,18 +49,30 @@ def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
 
 
 @transaction.atomic
-def resume_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
-    """Queue it. One that is already running, or on its way, is left alone."""
+def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -> Sandbox:
+    """Queue it. One that is already running, or on its way, is left alone.
+
+    `from_disk` boots it anew from its saved disk. The saved memory stays until that has worked.
+    """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, message = changes.locked(sandbox), f"Resume asked for by {actor.name}."
+    if sandbox.state in (State.PAUSED, State.PENDING) and sandbox.saved_state:
+        if from_disk != sandbox.saved_state.get("from_disk", False):
+            changes.write([sandbox], [{"saved_state": sandbox.saved_state | {"from_disk": from_disk}}])
+            schedule_changed.send(Sandbox)
+    elif from_disk:
+        raise Conflict(
+            f"Sandbox {sandbox.name} is {sandbox.state}, and waits with no saved disk to boot from."
+        )
     if sandbox.state == State.PAUSED:
         changes.note(sandbox, "Resuming", message)
         changes.move(
             sandbox, State.PENDING, "Resuming", message, node=None, expires_at=None, start_failures=0
         )
     elif sandbox.state == State.PAUSING:
-        changes.write([sandbox], [{"state_after_teardown": State.PENDING}])
-    elif sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING):
+        if not sandbox.is_being_snapshotted:
+            changes.write([sandbox], [{"state_after_teardown": State.PENDING}])
+    elif sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING, State.RESTARTING):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so there is nothing to resume.")
     audit(actor, "resume", sandbox)
     return sandbox
@@ -63,7 +80,7 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
 
 def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
     """Pause a locked sandbox, whatever its policy, and have it wait for room again."""
-    if sandbox.state == State.STARTING:  # It has nothing to save, or is saved already.
+    if sandbox.state in (State.STARTING, State.RESTARTING):  # It has nothing to save, or is saved already.
         changes.tear_down(sandbox, State.PENDING, reason, message)
     else:
         begin_pause(sandbox, State.PENDING, reason, message, or_terminate=or_terminate)
@@ -72,7 +89,7 @@ def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool 
 def evict(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
     """Take a locked sandbox off its node, as its own policy asks."""
     if sandbox.state == State.RUNNING and sandbox.on_eviction == Eviction.TERMINATE:
-        changes.tear_down(sandbox, State.FAILED, reason, message, warning=True)
+        changes.tear_down(sandbox, State.FAILED, reason, message, warning=True, graceful=True)
     else:
         displace(sandbox, reason, message, or_terminate=or_terminate)
 
@@ -97,28 +114,36 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
     if len(blobs) < len(wanted):
         give_up_pause(sandbox, "The store lacks a part of its state.")
         return
-    sandbox.blobs.set(blobs)
-    size = sandbox.blobs.filter(pk__in=state.own_digests).aggregate(total=Sum("size"))["total"]
+    size = sum(blob.size for blob in blobs if blob.pk in state.own_digests)
     saved = {
         "state": state.model_dump(),
         "platform": sandbox.node.platform,
         "node": sandbox.node.name,
-        "generation": sandbox.generation,
         "bytes": size,
     }
-    # Its lifetime stands still until it runs again.
-    left = max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()) if sandbox.expires_at else None
-    changes.write(
-        [sandbox], [{"saved_state": saved, "lifetime": left, "expires_at": None, "pause_failures": 0}]
-    )
+    for snapshot in sandbox.snapshots.select_for_update().filter(state=Snapshot.State.SAVING):
+        fill_snapshot(snapshot, saved, blobs)
     changes.note(sandbox, "Saved", f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
-    hints.send_on_commit(NUDGE_TASK, [(sandbox.pk, sandbox.generation)], queue=node_queue(sandbox.node.name))
+    if sandbox.is_being_snapshotted:
+        changes.move(sandbox, State.RUNNING, "", "", pause_failures=0)
+        return
+    sandbox.blobs.set(blobs)
+    fields = {"saved_state": saved | {"generation": sandbox.generation}, "pause_failures": 0}
+    changes.write([sandbox], [fields | changes.lifetime_left(sandbox)])
+    changes.nudge(sandbox)
+
+
+def fill_snapshot(snapshot: Snapshot, saved_state: dict[str, Any], blobs: Iterable[Blob]) -> None:
+    snapshot.saved_state = {name: saved_state[name] for name in ("state", "platform", "node", "bytes")}
+    snapshot.state = Snapshot.State.READY
+    snapshot.save()
+    snapshot.blobs.set(blobs)
 
 
 def give_up_pause(sandbox: Sandbox, why: str) -> None:
     changes.note(sandbox, "PauseFailed", why, warning=True)
     if sandbox.terminate_unless_paused:
-        changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True)
+        changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True, graceful=True)
     else:
         failures = min(sandbox.pause_failures + 1, MOST_DOUBLINGS)
         deadline = timezone.now() + RESPITE * 2 ** (failures - 1)
@@ -134,7 +159,7 @@ def pause_for_shutdown(sandbox: Sandbox) -> None:
     with transaction.atomic():
         if (
             current := changes.locking()
-            .filter(pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING))
+            .filter(pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING, State.RESTARTING))
             .first()
         ):
             displace(current, "ClusterStopped", "The cluster was stopped.")

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from django.utils import timezone
 
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.actions import changes, pausing, volumes
 from apps.sandboxes.models import Event, PriorityClass, Sandbox
 from apps.sandboxes.states import State
 
@@ -45,6 +45,7 @@ def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
         for sandbox, node in bindings
     ]
     changes.move_all([sandbox for sandbox, _ in bindings], State.STARTING, fields)
+    volumes.bind_volumes(bindings)
     Event.objects.bulk_create(
         Event(
             sandbox=sandbox,

@@ -1,13 +1,14 @@
 """What nodes say of their sandboxes."""
 
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import transaction
 from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.actions import changes, pausing, restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
@@ -22,11 +23,13 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
     sandbox = changes.locking().filter(pk=sandbox_id, node=node, generation=report.generation).first()
     if sandbox is None:
         raise Conflict("That placement is not this node's, or has been replaced.", code="stale")
-    if sandbox.state not in HOLDING_ROOM:
+    if sandbox.state not in HOLDING_ROOM or sandbox.state == State.RESTARTING:
         return
     if report.outcome is Outcome.RUNNING:
         if sandbox.state == State.STARTING:
             _started(sandbox, report)
+        elif sandbox.state == State.RUNNING and sandbox.ready != report.ready:
+            _readiness_changed(sandbox, report)
     elif report.outcome in (Outcome.SAVED, Outcome.PAUSE_FAILED):
         if sandbox.state == State.PAUSING and report.pause == sandbox.pauses and not sandbox.is_saved:
             _pause_ended(sandbox, report)
@@ -37,7 +40,13 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         _not_started(sandbox, node, report)
     else:
         succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
-        _finish(sandbox, succeeded, report.reason or "VMStopped", report.message, report.exit_code)
+        reason = report.reason or "VMStopped"
+        if not restarts.is_wanted(sandbox, succeeded=succeeded):
+            _finish(sandbox, succeeded, reason, report.message, report.exit_code)
+        elif sandbox.state == State.TERMINATING or reason == "NodeShutdown":
+            _start_over_elsewhere(sandbox, reason, report.message)
+        else:
+            restarts.begin(sandbox, reason, report.message, report.exit_code)
 
 
 def give_up_on_node(sandbox: Sandbox) -> None:
@@ -46,13 +55,32 @@ def give_up_on_node(sandbox: Sandbox) -> None:
     if sandbox.state not in HOLDING_ROOM:
         return
     if sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved:
-        _finish(sandbox, False, "NodeLost", message)
+        if restarts.is_wanted(sandbox, succeeded=False) and not sandbox.owner:
+            _start_over_elsewhere(sandbox, "NodeLost", message)
+        else:
+            _finish(sandbox, False, "NodeLost", message)
         return
     changes.note(sandbox, "NodeLost", message, warning=True)
-    if sandbox.state == State.STARTING:
+    if sandbox.state in (State.STARTING, State.RESTARTING):
         requeue(sandbox, "NodeLost", message)
     else:
         _move_on(sandbox)
+
+
+def _start_over_elsewhere(sandbox: Sandbox, reason: str, message: str) -> None:
+    message = f"{message} It starts anew, as its restart policy is {sandbox.restart_policy}."
+    changes.note(sandbox, reason, message, warning=True)
+    fields = {"restarts": sandbox.restarts + 1, **changes.lifetime_left(sandbox)}
+    requeue(sandbox, reason, message, avoid=False, **fields)
+
+
+def _readiness_changed(sandbox: Sandbox, report: Report) -> None:
+    changes.write([sandbox], [{"ready_at": timezone.now() if report.ready else None}])
+    if report.ready:
+        changes.note(sandbox, "Ready", "It passed its probe.")
+    else:
+        changes.note(sandbox, "NotReady", report.message, warning=True)
+    changes.forget_old_events(sandbox)
 
 
 def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
@@ -63,7 +91,8 @@ def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
 
 def _ended_first(sandbox: Sandbox, report: Report) -> bool:
     """Work that is done is not queued again."""
-    return report.outcome is Outcome.EXITED and sandbox.state_after_teardown == State.PENDING
+    requeued = sandbox.state_after_teardown == State.PENDING and sandbox.reason != "RolledBack"
+    return report.outcome is Outcome.EXITED and requeued
 
 
 def _pause_ended(sandbox: Sandbox, report: Report) -> None:
@@ -79,8 +108,12 @@ def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
 
 def _started(sandbox: Sandbox, report: Report) -> None:
     now = timezone.now()
-    changes.note(sandbox, "Resumed" if sandbox.saved_state else "Started", f"Running on {sandbox.node}.")
+    how = "BootedFromDisk" if sandbox.saved_state.get("from_disk") else "Resumed"
+    changes.note(sandbox, how if sandbox.saved_state else "Started", f"Running on {sandbox.node}.")
+    if sandbox.volume_names:
+        sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
+    fields |= {"ready_at": now if report.ready else None, "exit_code": None}
     changes.move(
         sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], outstayed_taint=False, **fields
     )
@@ -121,7 +154,7 @@ def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
         requeue(sandbox, reason, message, start_failures=sandbox.start_failures + failed)
 
 
-def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, **fields: int) -> None:
+def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, **fields: Any) -> None:
     """Put a locked sandbox back in its old place in the queue, and keep it off its node for a while."""
     assert sandbox.node
     tries = sandbox.generation - sandbox.saved_state.get("generation", 0)

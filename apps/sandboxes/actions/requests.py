@@ -14,7 +14,7 @@ from apps.common.errors import Conflict, Invalid
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission
 from apps.sandboxes.actions import changes
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import Eviction, Sandbox, Snapshot
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.requests import LabelChange, NewSandbox, merge_labels
@@ -22,7 +22,9 @@ from cubespec.requests import LabelChange, NewSandbox, merge_labels
 MAX_IDEMPOTENCY_KEY = 255
 
 
-def create_sandbox(actor: Actor, request: NewSandbox, idempotency_key: str = "") -> tuple[Sandbox, bool]:
+def create_sandbox(
+    actor: Actor, request: NewSandbox, idempotency_key: str = "", *, owner: str = ""
+) -> tuple[Sandbox, bool]:
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
@@ -34,10 +36,14 @@ def create_sandbox(actor: Actor, request: NewSandbox, idempotency_key: str = "")
 
     sandbox = admission.admit(project, request)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
+    if owner:  # A replica that is evicted is replaced, so it has nothing to resume.
+        sandbox.owner, sandbox.on_eviction = owner, Eviction.TERMINATE
+    source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
             sandbox.save(force_insert=True)
-            changes.note(sandbox, "Created", f"Created by {actor.name} from template {sandbox.template}.")
+            _hold_what_it_needs(sandbox, request)
+            changes.note(sandbox, "Created", f"Created by {owner or actor.name} from {source}.")
             audit(actor, "create", sandbox, template=sandbox.template.name)
             changes.announce([sandbox])
             schedule_changed.send(Sandbox)
@@ -53,6 +59,22 @@ def create_sandbox(actor: Actor, request: NewSandbox, idempotency_key: str = "")
         refusal.fields = {"name": "already in use"}
         raise refusal from None
     return sandbox, True
+
+
+def _hold_what_it_needs(sandbox: Sandbox, request: NewSandbox) -> None:
+    if request.snapshot:
+        share_files(admission.ready_snapshot(sandbox.project, request.snapshot), sandbox)
+    if names := sandbox.volume_names:
+        volumes = list(sandbox.project.volumes.select_for_update().filter(deleted=False, name__in=names))
+        if len(volumes) < len(names):
+            raise Conflict("One of its volumes was deleted meanwhile.")
+        sandbox.volumes.set(volumes)
+
+
+def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
+    if not (blobs := list(snapshot.blobs.select_for_update(of=["self"]))):
+        raise Conflict(f"Snapshot {snapshot} was deleted meanwhile.")
+    sandbox.blobs.set(blobs)
 
 
 def _made_earlier(project: Project, key: str, digest: str) -> Sandbox | None:
@@ -96,6 +118,15 @@ def label_sandbox(actor: Actor, sandbox: Sandbox, change: LabelChange) -> Sandbo
         note_occupancy_changed([sandbox.node_id])
     schedule_changed.send(Sandbox)
     audit(actor, "label", sandbox, labels=change.labels)
+    return sandbox
+
+
+@transaction.atomic
+def annotate_sandbox(actor: Actor, sandbox: Sandbox, annotations: dict[str, str]) -> Sandbox:
+    """Replace its annotations with validated ones."""
+    actor.require(sandbox.project, Role.MEMBER)
+    changes.write([sandbox := changes.locked(sandbox)], [{"annotations": annotations}])
+    audit(actor, "annotate", sandbox)
     return sandbox
 
 

@@ -1,18 +1,35 @@
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Annotated, Any, cast
 
+from asgiref.sync import async_to_sync
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 from rest_framework import viewsets
 
 from apps.accounts.actors import Actor
 from apps.accounts.api import InProject
 from apps.common.rest import query
 from apps.common.schema import T, parameters
-from apps.sandboxes.lookup import find_sandbox
+from apps.sandboxes.lookup import SandboxData, find_sandbox, wait_until
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.serializers import SandboxSerializer
+from apps.sandboxes.states import State
 
 REFERENCE = OpenApiParameter("id", str, "path", description="The sandbox's id, or its name.")
+
+
+class Patience(BaseModel):
+    timeout: Annotated[float, Field(ge=0, le=600, description="Seconds to wait at most.")] = 60
+
+
+class WaitOptions(Patience):
+    wait: bool = Field(default=False, description="Answer once it has happened, or failed to.")
+
+
+def settled(sandbox: Sandbox, options: WaitOptions, *passing: State) -> SandboxData:
+    if not options.wait:
+        return SandboxSerializer(sandbox).data
+    return async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in passing, options.timeout)
 
 
 def documented(*queries: type[BaseModel], **details: Any) -> Callable[[T], T]:

@@ -1,10 +1,8 @@
-from typing import Annotated
-
 import django_filters
 from asgiref.sync import async_to_sync
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema
-from pydantic import BaseModel, Field
+from pydantic import Field
 from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
@@ -14,7 +12,7 @@ from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.sandboxes.actions import pausing, requests
-from apps.sandboxes.api.base import SandboxRoutes, documented
+from apps.sandboxes.api.base import Patience, SandboxRoutes, WaitOptions, documented, settled
 from apps.sandboxes.lookup import SandboxData, wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
@@ -26,16 +24,12 @@ IDEMPOTENCY_KEY = OpenApiParameter(
 )
 
 
-class Patience(BaseModel):
-    timeout: Annotated[float, Field(ge=0, le=600, description="Seconds to wait at most.")] = 60
-
-
-class WaitOptions(Patience):
-    wait: bool = Field(default=False, description="Answer once it has happened, or failed to.")
-
-
 class ReadOptions(Patience):
     after_version: int | None = Field(default=None, description="Answer once its version is above this.")
+
+
+class ResumeOptions(WaitOptions):
+    from_disk: bool = Field(default=False, description="Boot from its saved disk, and give up its memory.")
 
 
 class DeleteOptions(Patience):
@@ -54,13 +48,7 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
 
     class Meta:
         model = Sandbox
-        fields = ["name", "scheduler_name", "priority_class"]
-
-
-def _settled(sandbox: Sandbox, options: WaitOptions, *passing: State) -> SandboxData:
-    if not options.wait:
-        return SandboxSerializer(sandbox).data
-    return async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in passing, options.timeout)
+        fields = ["name", "scheduler_name", "priority_class", "owner"]
 
 
 class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
@@ -77,7 +65,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
         options, key = query(WaitOptions, request), request.headers.get("Idempotency-Key", "")
         sandbox, new = requests.create_sandbox(self.actor, body(NewSandbox, request), key)
-        data = _settled(sandbox, options, State.PENDING, State.STARTING)
+        data = settled(sandbox, options, State.PENDING, State.STARTING)
         headers = {"Location": f"/api/v1/sandboxes/{sandbox.pk}/"} | (
             {} if new else {"Idempotent-Replayed": "true"}
         )
@@ -119,14 +107,15 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def pause(self, request: Request, id: str) -> Response:
         """Save its memory and disk, and free its room. If that fails, it is Running again."""
         options = query(WaitOptions, request)
-        return Response(_settled(pausing.pause_sandbox(self.actor, self.sandbox()), options, State.PAUSING))
+        return Response(settled(pausing.pause_sandbox(self.actor, self.sandbox()), options, State.PAUSING))
 
-    @documented(WaitOptions, request=None)
+    @documented(ResumeOptions, request=None)
     @action(["POST"], detail=True)
     def resume(self, request: Request, id: str) -> Response:
         """Queue a paused sandbox. If it cannot be loaded, it is Paused again."""
-        options, sandbox = query(WaitOptions, request), pausing.resume_sandbox(self.actor, self.sandbox())
-        return Response(_settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING))
+        options = query(ResumeOptions, request)
+        sandbox = pausing.resume_sandbox(self.actor, self.sandbox(), from_disk=options.from_disk)
+        return Response(settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING))
 
     @documented(responses=EventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)

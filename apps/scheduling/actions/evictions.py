@@ -21,7 +21,7 @@ from apps.scheduling.workloads import RELATED, as_engine_taint, as_workload
 from cubespec.placement import Toleration
 
 # A running sandbox has a deadline only in the respite after a failed pause.
-EVICTABLE = Q(state=State.STARTING) | Q(state=State.RUNNING, deadline=None)
+EVICTABLE = Q(state__in=(State.STARTING, State.RESTARTING)) | Q(state=State.RUNNING, deadline=None)
 
 
 def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
@@ -98,8 +98,10 @@ def advance_drains(view: ClusterView) -> None:
             BindingLock.objects.select_for_update().get_or_create(pk=1)
             view.load_budgets()
             for sandbox in _evictable_on([node.pk]).filter(earlier).order_by("-priority", "created_at"):
+                if sandbox.volume_names and not node.drain_forced:
+                    continue
                 workload = as_workload(sandbox)
-                if sandbox.state == State.RUNNING:
+                if sandbox.ready:
                     if any(budget.allowed < 1 for budget in view.cluster.budgets_over(workload)):
                         continue
                     view.cluster.charge_budgets(workload)

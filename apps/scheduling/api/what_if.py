@@ -53,6 +53,7 @@ class Move(BaseModel):
     message: str | None = Field(description="Why it would find no free room.")
     victims: list[SandboxName]
     blocked_by: list[str] = Field(description="The disruption budgets that would keep it where it is.")
+    volumes: list[str] = Field(description="Its volumes, which cannot leave the node.")
     preempted_by: str | None = Field(description="The id of the moved sandbox that would push this one out.")
 
     @classmethod
@@ -63,6 +64,7 @@ class Move(BaseModel):
             message=move.decision.message if move.decision else None,
             victims=[SandboxName.of(victim) for victim in (move.decision.victims if move.decision else ())],
             blocked_by=list(move.blocked_by),
+            volumes=[volume.name for volume in move.workload.volumes],
             preempted_by=move.preempted_by,
         )
 

@@ -1,0 +1,43 @@
+"""Starting a sandbox anew after its end. It keeps its room and its volumes, and gets a new VM and disk."""
+
+from datetime import timedelta
+
+from django.utils import timezone
+
+from apps.sandboxes.actions import changes
+from apps.sandboxes.models import RestartPolicy, Sandbox
+from apps.sandboxes.states import State
+
+BACKOFF_SECONDS = (0, 10, 20, 40, 80, 160, 300)
+STEADY_AFTER = timedelta(minutes=10)
+
+
+def is_wanted(sandbox: Sandbox, *, succeeded: bool) -> bool:
+    policy = sandbox.restart_policy
+    return policy == RestartPolicy.ALWAYS or (policy == RestartPolicy.ON_FAILURE and not succeeded)
+
+
+def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) -> None:
+    now = timezone.now()
+    has_run = sandbox.state != State.STARTING
+    steady = has_run and sandbox.started_at and now - sandbox.started_at > STEADY_AFTER
+    earlier = 0 if steady else min(sandbox.quick_exits, len(BACKOFF_SECONDS) - 1)
+    seconds = BACKOFF_SECONDS[earlier]
+    changes.note(sandbox, reason, message, warning=exit_code != 0)
+    changes.forget_old_events(sandbox)
+    changes.move(
+        sandbox,
+        State.RESTARTING,
+        "CrashLoopBackOff" if seconds else reason,
+        f"{message} It starts again {f'after {seconds} s' if seconds else 'at once'}.",
+        exit_code=exit_code,
+        address="",
+        quick_exits=earlier + 1,
+        deadline=now + timedelta(seconds=seconds),
+        **changes.lifetime_left(sandbox),
+    )
+
+
+def start_again(sandbox: Sandbox) -> None:
+    fields = {"generation": sandbox.generation + 1, "restarts": sandbox.restarts + 1}
+    changes.move(sandbox, State.STARTING, "Restarted", "", **fields)

@@ -1,0 +1,77 @@
+"""Volumes: made on paper, bound to a node at their first use, and erased only on that node's word."""
+
+from collections.abc import Iterable, Mapping
+from typing import cast
+
+from django.db import transaction
+from django.db.models import Sum
+
+from apps.accounts.actions import audit, store
+from apps.accounts.actors import Actor
+from apps.accounts.models import Role
+from apps.common.errors import Conflict, Invalid, parse
+from apps.nodes.actions import set_volume_bytes
+from apps.nodes.models import Node
+from apps.sandboxes.models import Sandbox, Volume
+from apps.sandboxes.signals import volume_users
+from apps.sandboxes.states import State
+from cubespec.quantity import format_bytes
+from cubespec.requests import NewVolume
+
+
+@transaction.atomic
+def save_volume(actor: Actor, volume: Volume) -> None:
+    """Its size is fixed once it is on a node."""
+    if volume.project is None:
+        raise Invalid({"project": "is required"})
+    actor.require(volume.project, Role.MEMBER)
+    parse(NewVolume, {"name": volume.name, "size": volume.size, "labels": volume.labels or {}})
+    if stored := Volume.objects.select_for_update().filter(pk=volume.pk).first():
+        if stored.node_id and stored.size != volume.size:
+            raise Invalid(
+                {"size": f"volume {volume} is on {stored.node}, and keeps its {format_bytes(stored.size)}"}
+            )
+        volume.node_id, volume.used, volume.deleted = stored.node_id, stored.used, stored.deleted
+    store(actor, volume)
+
+
+@transaction.atomic
+def delete_volume(actor: Actor, volume: Volume) -> None:
+    assert volume.project
+    actor.require(volume.project, Role.MEMBER)
+    volume = Volume.objects.select_for_update().get(pk=volume.pk)
+    users = list(volume.sandboxes.exclude(state=State.DELETED).values_list("name", flat=True)[:10])
+    users += [
+        name for _, names in volume_users.send(Volume, volume=volume) for name in cast(list[str], names)
+    ]
+    if users:
+        raise Conflict(f"Volume {volume} is in use by {', '.join(users)}.", code="in_use")
+    audit(actor, "delete", volume)
+    if volume.node_id:
+        Volume.objects.filter(pk=volume.pk).update(deleted=True)
+    else:
+        volume.delete()
+
+
+def bind_volumes(bindings: Iterable[tuple[Sandbox, Node]]) -> None:
+    for sandbox, node in bindings:
+        if sandbox.volume_names and sandbox.volumes.filter(node=None).update(node=node):
+            _recount(node)
+
+
+def _recount(node: Node) -> None:
+    set_volume_bytes(node, node.volumes.aggregate(total=Sum("size", default=0))["total"])
+
+
+@transaction.atomic
+def record_volumes(node: Node, used: Mapping[str, int]) -> list[str]:
+    """Take a node's list of its volumes, and answer with those that it is to erase."""
+    volumes = list(node.volumes.all())
+    changed = [it for it in volumes if it.pk in used and it.used != used[it.pk]]
+    for volume in changed:
+        volume.used = used[volume.pk]
+    Volume.objects.bulk_update(changed, ["used"])
+    if erased := [it.pk for it in volumes if it.deleted and it.pk not in used]:
+        Volume.objects.filter(pk__in=erased).delete()
+        _recount(node)
+    return [it.pk for it in volumes if it.deleted and it.pk in used]

@@ -1,0 +1,34 @@
+from django.db import models
+
+from apps.accounts.models import Project
+from apps.sandboxes.models.blob import Blob
+from apps.sandboxes.models.catalog import Template
+from apps.sandboxes.models.sandbox import Sandbox
+
+
+class Snapshot(models.Model):
+    """A sandbox's memory and disk at one moment, kept under a name."""
+
+    class State(models.TextChoices):
+        SAVING = "Saving"
+        READY = "Ready"
+        FAILED = "Failed"
+
+    project = models.ForeignKey(Project, models.PROTECT, related_name="snapshots")
+    name = models.CharField(max_length=253)
+    source = models.ForeignKey(Sandbox, models.SET_NULL, null=True, related_name="snapshots")
+    state = models.CharField(max_length=8, choices=State, default=State.SAVING)
+    message = models.TextField(blank=True)
+    template = models.ForeignKey(Template, models.PROTECT, related_name="saved_snapshots")
+    inherited = models.JSONField(help_text="The fields that a sandbox made from it gets.")
+    saved_state = models.JSONField(default=dict)
+    blobs = models.ManyToManyField(Blob, related_name="snapshots", editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+    expires_at = models.DateTimeField(null=True, help_text="Set for one that a fork needs for a moment.")
+
+    class Meta:
+        ordering = ["created_at", "id"]
+        constraints = [models.UniqueConstraint(fields=["project", "name"], name="one_snapshot_a_name")]
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,0 +1,54 @@
+"""Kubernetes' probes, in its spelling."""
+
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, model_validator
+
+from cubespec.placement.base import Items, Spec
+from cubespec.placement.ports import Port
+
+Count = Annotated[int, Field(strict=True, ge=1, le=86_400)]
+Word = Annotated[str, Field(max_length=8192, pattern=r"^[^\x00]*$")]
+
+
+class ExecAction(Spec):
+    command: Annotated[Items[Word], Field(min_length=1)]
+
+
+class TcpSocketAction(Spec):
+    port: Port
+
+
+class HttpHeader(Spec):
+    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
+    value: Annotated[str, Field(pattern=r"^[ -~]{0,1000}$")]
+
+
+class HttpGetAction(Spec):
+    port: Port
+    path: Annotated[str, Field(pattern=r"^[!-~]{0,2000}$")] = "/"
+    scheme: Literal["HTTP"] = "HTTP"
+    http_headers: Items[HttpHeader] = ()
+
+
+class Probe(Spec):
+    exec: ExecAction | None = None
+    tcp_socket: TcpSocketAction | None = None
+    http_get: HttpGetAction | None = None
+    initial_delay_seconds: Annotated[int, Field(strict=True, ge=0, le=86_400)] = 0
+    period_seconds: Count = 10
+    timeout_seconds: Count = 1
+    success_threshold: Count = 1
+    failure_threshold: Count = 3
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if [self.exec, self.tcp_socket, self.http_get].count(None) != 2:
+            raise ValueError("give one of exec, tcpSocket and httpGet")
+        return self
+
+
+class Probes(Spec):
+    startup: Probe | None = Field(default=None, description="The others wait until it has passed.")
+    readiness: Probe | None = Field(default=None, description="Sets `ready`.")
+    liveness: Probe | None = Field(default=None, description="When it fails, the sandbox ends.")
