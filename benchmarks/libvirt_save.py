@@ -10,6 +10,8 @@ from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import Domain
 from cubenode.vm.machine import Host, Machine
+from cubenode.volumes import SERVER_TEMPLATE
+from cubespec.messages import SandboxSpec
 from tests.support import bare_node
 
 
@@ -23,6 +25,10 @@ async def measure(host: Host, cycles: str) -> None:
     machine = Machine(host, domain, Log(folder / "console.log"))
     await machine.boot()
     await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
+    limits = SERVER_TEMPLATE.limits
+    blank = {"command": [], "env": {}, "workdir": "", "requests": {}}
+    spec = SandboxSpec(name="guest", template=SERVER_TEMPLATE, user="user", limits=limits, **blank)
+    await starting.wake(machine, "guest", spec)
     libvirt, file = host.hypervisor._connection, folder / "saved"
     for _ in range(int(cycles)):
         began = time.perf_counter()
@@ -30,7 +36,7 @@ async def measure(host: Host, cycles: str) -> None:
         saved = time.perf_counter()
         await finish(libvirt.restore, str(file))
         await machine.take_over()
-        await starting.wake(machine)
+        await starting.wake(machine, "guest", spec)
         print(json.dumps([saved - began, time.perf_counter() - saved, file.stat().st_size]), flush=True)
     await machine.destroy()
 

@@ -20,6 +20,8 @@ class NodeConfig(BaseModel):
     max_starts: int
     accelerator: Accelerator | None  # None asks for a probe.
     guest_cpu: str
+    cgroup: Path | None
+    cgroup_problem: str  # Why it has none.
 
     state: Path
     cache: Path

@@ -14,6 +14,7 @@ from pathlib import Path
 from cubenode import layout, programs
 from cubenode.backoff import RestartBackoff
 from cubenode.config import NodeConfig
+from cubenode.confinement import NODE_OOM_SCORE, set_oom_score
 from cubenode.guest import linux
 
 HOPELESS_EXITS = 3
@@ -32,6 +33,7 @@ def command(config_file: Path) -> list[str]:
 
 def _mount_folders(config: NodeConfig) -> None:
     folders = {layout.STATE: config.state, layout.CACHE: config.cache, layout.SOCKETS: config.sockets}
+    folders |= {layout.CGROUP: config.cgroup} if config.cgroup else {}
     # Opened first, since they may lie under /run. Covering /run also hides the host's systemd from libvirt.
     opened = {target: os.open(source, os.O_PATH) for target, source in folders.items()}
     linux.mount("tmpfs", "/run", "tmpfs", linux.MS_NOSUID, "mode=755")
@@ -55,7 +57,7 @@ def _supply_accounts() -> None:
 
 def _prepare_for_root() -> None:
     _supply_accounts()
-    # Cgroups that libvirt made would outlive an enclosure that is killed.
+    # libvirt would make cgroups of its own, outside the node's.
     with contextlib.suppress(OSError):
         linux.detach("/sys/fs/cgroup")
     # Each VM has a user of its own, who needs KVM. The host's device keeps its mode.
@@ -110,6 +112,7 @@ def furnish(config: NodeConfig) -> None:
 
 
 def main() -> None:
+    set_oom_score("self", NODE_OOM_SCORE)
     furnish(NodeConfig.model_validate_json(Path(sys.argv[1]).read_bytes()))
     _keep_worker_running()
 

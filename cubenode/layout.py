@@ -12,12 +12,14 @@ ROOT = Path("/run/cubeweb")
 CACHE = ROOT / "cache"
 SOCKETS = ROOT / "sockets"
 STATE = ROOT / "state"
+CGROUP = ROOT / "cgroup"
 LIBVIRT = ROOT / "libvirt"
 
 CONFIG = STATE / "config.json"
 IMAGES = STATE / "images"
 SNAPSHOTS = STATE / "snapshots"
 SANDBOXES = STATE / "sandboxes"
+VOLUMES = STATE / "volumes"
 SCRATCH = STATE / "scratch"
 
 

@@ -12,12 +12,15 @@ from cubenode import programs
 from cubenode.errors import NodeError
 from cubenode.guest import linux
 from cubenode.threads import finish
+from cubespec.requests import MAX_MOUNTS
 
 GUESTS = IPv4Network("10.210.0.0/16")
 GATEWAY = GUESTS[1]
+READER = GUESTS[-2]  # The node's second address, to which a volume's server allows only reading.
+VOLUME_PORTS = range(20490, 20490 + MAX_MOUNTS)
 GATEWAY_MAC = "02:cb:00:00:00:01"  # The same on every tap, so a guest that moves still knows it.
 TAP_PREFIX = "cw"
-SLOTS = range(2, GUESTS.num_addresses - 1)
+SLOTS = range(2, GUESTS.num_addresses - 2)
 RT_SCOPE_LINK = 253
 
 # Replaces the table in one transaction, so there is no moment without it.
@@ -27,6 +30,8 @@ delete table inet cubeweb
 table inet cubeweb {{
     chain input {{
         type filter hook input priority filter
+        iifname "{TAP_PREFIX}*" ct state established accept
+        iifname "{TAP_PREFIX}*" ip daddr {GATEWAY} tcp dport {VOLUME_PORTS[0]}-{VOLUME_PORTS[-1]} accept
         iifname "{TAP_PREFIX}*" counter drop
     }}
     chain forward {{
@@ -82,6 +87,7 @@ class Network:
         """Install the rules, and remove the taps that no VM uses."""
         self._taken = set(in_use)
         await finish(_install_rules, executor=self._thread)
+        await finish(self._claim_addresses, executor=self._thread)
         await finish(self._remove_others, {slot.tap for slot in in_use}, executor=self._thread)
 
     def reserve(self) -> Slot:
@@ -102,12 +108,19 @@ class Network:
             raise NodeError(f"Cannot remove the network device {slot.tap}: {error}") from error
         self._taken.discard(slot)
 
+    def _claim_addresses(self) -> None:
+        loopback = self._netlink.link_lookup(ifname="lo")[0]
+        self._netlink.link("set", index=loopback, state="up")
+        for address in (GATEWAY, READER):
+            self._netlink.addr("replace", index=loopback, address=str(address), prefixlen=32)
+
     def _add(self, slot: Slot) -> None:
         netlink = self._netlink
         netlink.link("add", ifname=slot.tap, kind="tuntap", mode="tap", uid=os.geteuid())
         index = netlink.link_lookup(ifname=slot.tap)[0]
         if (ipv6 := Path(f"/proc/sys/net/ipv6/conf/{slot.tap}/disable_ipv6")).exists():
             ipv6.write_text("1")
+        Path(f"/proc/sys/net/ipv4/conf/{slot.tap}/rp_filter").write_text("1")  # No forged source passes.
         netlink.addr("add", index=index, address=str(GATEWAY), prefixlen=32)
         netlink.link("set", index=index, address=GATEWAY_MAC, state="up")
         netlink.route("add", dst=f"{slot.address}/32", oif=index, scope=RT_SCOPE_LINK)

@@ -8,6 +8,7 @@ import shutil
 
 from cubenode import layout
 from cubenode.config import NodeConfig
+from cubenode.confinement import Confinement
 from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError
 from cubenode.gateway import Gateway
@@ -22,6 +23,7 @@ from cubenode.vm.domain import SHAPE, Platform
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
+from cubenode.volumes import Volumes
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
 
 log = logging.getLogger(__name__)
@@ -31,7 +33,8 @@ class Node:
     def __init__(self, config: NodeConfig) -> None:
         self._config = config
         self._control = ControlPlane(config)
-        self._usage = UsageMeter()
+        self._usage = UsageMeter(config.allocatable)
+        self._confinement = Confinement(config)
         self._news = asyncio.Event()
         self._reconciler: Reconciler | None = None
 
@@ -55,8 +58,11 @@ class Node:
 
         snapshots = Snapshots(host, self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
-        reconciler = Reconciler(config, self._control, Services(host, snapshots, self._control))
+        volumes = Volumes(host, snapshots)
+        services = Services(host, snapshots, self._control, volumes, self._confinement)
+        reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
+        await volumes.listen()
         gateway = Gateway(reconciler.sandboxes)
         await gateway.listen(layout.SOCKETS / config.gateway_socket)
         self._reconciler = reconciler
@@ -66,10 +72,10 @@ class Node:
                 group.create_task(_trim_logs(host.hypervisor))
                 for template in welcome.prepare:
                     group.create_task(_prepare(snapshots, template))
-                await self._send_heartbeats(welcome.heartbeat_seconds, snapshots, reconciler)
+                await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
         finally:
             with contextlib.suppress(Unreachable):
-                await self._control.heartbeat(await self._heartbeat(snapshots, ready=False))
+                await self._control.heartbeat(await self._heartbeat(snapshots, reconciler, ready=False))
             await reconciler.shut_down()
             await snapshots.stop_builds()
 
@@ -88,7 +94,7 @@ class Node:
             allocatable=config.allocatable,
             vm_memory_cap=vm_memory_cap(config),
             max_starts=config.max_starts,
-            cpu_enforcement="none",
+            cpu_enforcement=self._confinement.description,
             gateway=f"local:{config.gateway_socket}",
             gateway_secret=gateway_secret,
         )
@@ -99,16 +105,27 @@ class Node:
                 log.warning("Cannot register yet: %s", error)
                 await asyncio.sleep(2)
 
-    async def _heartbeat(self, snapshots: Snapshots, *, ready: bool = True) -> Heartbeat:
-        usage = await asyncio.to_thread(self._usage.measure)
-        return Heartbeat(ready=ready, usage=usage, snapshots=list(snapshots.statuses.values()))
+    async def _heartbeat(
+        self, snapshots: Snapshots, reconciler: Reconciler, *, ready: bool = True
+    ) -> Heartbeat:
+        pids = {name: pid for name, sandbox in reconciler.sandboxes.items() if (pid := sandbox.pid)}
+        usage = await asyncio.to_thread(self._usage.measure, pids)
+        return Heartbeat(
+            ready=ready,
+            usage=usage.node,
+            snapshots=list(snapshots.statuses.values()),
+            sandboxes=usage.sandboxes,
+            volumes=usage.volumes,
+            pressure=usage.pressure if ready else [],
+        )
 
-    async def _send_heartbeats(self, seconds: float, snapshots: Snapshots, reconciler: Reconciler) -> None:
+    async def _send_heartbeats(self, seconds: float, services: Services, reconciler: Reconciler) -> None:
         while True:
             self._news.clear()
             try:
-                reply = await self._control.heartbeat(await self._heartbeat(snapshots))
+                reply = await self._control.heartbeat(await self._heartbeat(services.snapshots, reconciler))
                 reconciler.compare(reply.assignments)
+                services.volumes.erase(reply.deleted_volumes)
             except Unreachable as error:
                 log.warning("A heartbeat failed: %s", error)
             with contextlib.suppress(TimeoutError):
@@ -128,7 +145,7 @@ async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:
 
 def prepare_folders(config: NodeConfig) -> None:
     shutil.rmtree(layout.SCRATCH, ignore_errors=True)
-    for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.SCRATCH):
+    for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.VOLUMES, layout.SCRATCH):
         layout.make_folder(folder)
     layout.image("base").unlink(missing_ok=True)
     layout.image("base").symlink_to(layout.CACHE / config.base_image)

@@ -56,6 +56,7 @@ class Reconciler:
         for stray in domains - {sandbox.domain_name for sandbox in adopted}:
             await finish(host.hypervisor.destroy, stray)
         await host.network.prepare({Slot(sandbox.record.slot or 0) for sandbox in adopted})
+        self._services.confinement.tidy()
         for sandbox in adopted:
             sandbox.adopt()
 
@@ -104,6 +105,8 @@ class Reconciler:
             local.want_pause(order.pause if order.goal is Goal.PAUSE else None)
             settled = local.pause_report and local.pause_report.pause == local.wanted_pause
             report = local.pause_report if settled else None
+            if order.goal is Goal.RUN and order.ready != local.ready:
+                report = local.record.report
         if report:
             await self._control.report(sandbox_id, report)
 
@@ -129,7 +132,12 @@ class Reconciler:
         if sum(sizes.vm_memory(spec.limits) for spec in specs) > vm_memory_cap(self._config):
             return "memory for VMs"
         for name, amount in order.spec.requests.items():
-            if amount and sum(spec.requests.get(name, 0) for spec in specs) > allocatable.get(name, 0):
+            # An operator may have given the node an extended resource that it does not know of.
+            if (
+                amount
+                and name in allocatable
+                and sum(spec.requests.get(name, 0) for spec in specs) > allocatable[name]
+            ):
                 return name
         return ""
 
@@ -153,7 +161,7 @@ def _agree(wanted: Assignment | None, local: Sandbox | None) -> bool:
         return False
     return {
         Goal.START: local.record.report is None,
-        Goal.RUN: not local.ended and local.wanted_pause is None,
+        Goal.RUN: not local.ended and local.wanted_pause is None and wanted.ready == local.ready,
         Goal.PAUSE: False,
         Goal.STOP: False,
         Goal.KEEP_LOGS: local.ended,

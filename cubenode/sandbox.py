@@ -2,32 +2,32 @@
 
 import asyncio
 import contextlib
-import functools
+import dataclasses
 import logging
 import shutil
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
 
-from cubenode import layout, saving, starting
+from cubenode import layout, probes, saving, starting
+from cubenode.confinement import Confinement
 from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.records import Record
 from cubenode.store import Store
-from cubenode.threads import finish, race
+from cubenode.threads import finish, race, together, uninterrupted
 from cubenode.vm.channel import Channel
-from cubenode.vm.domain import Domain
 from cubenode.vm.machine import Host, Machine
-from cubenode.vm.snapshots import Snapshot, Snapshots, vm_cpus
-from cubenode.watching import until_it_ends
-from cubespec import sizes
+from cubenode.vm.snapshots import Snapshot, Snapshots
+from cubenode.volumes import Volumes, mount_request
+from cubenode.watching import Ending, until_it_ends
 from cubespec.messages import Outcome, Report
 from cubespec.streams import StreamError
 
 START_SECONDS = 120
 RESUME_SECONDS = 480
 DETACH_SECONDS = 20
+FLUSH_SECONDS = 20
 TEARDOWN_RETRY_SECONDS = 2
 SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126, "invalid": 126}
 PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes, unattached.")
@@ -35,11 +35,13 @@ PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on 
 log = logging.getLogger(__name__)
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class Services:
     host: Host
     snapshots: Snapshots
     control: ControlPlane
+    volumes: Volumes
+    confinement: Confinement
 
 
 class Sandbox:
@@ -56,6 +58,7 @@ class Sandbox:
         self._life: asyncio.Task[None] | None = None
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
+        self._is_fresh = False  # Its main command has only just started.
 
     @property
     def domain_name(self) -> str:
@@ -64,6 +67,17 @@ class Sandbox:
     @property
     def ended(self) -> bool:
         return self.record.report is not None and self.record.report.outcome is not Outcome.RUNNING
+
+    @property
+    def ready(self) -> bool:
+        return self.record.report is not None and self.record.report.ready
+
+    @property
+    def pid(self) -> int | None:
+        """Its QEMU's, once it has started."""
+        with contextlib.suppress(OSError):
+            return self.machine.pid if self.machine and self.record.report else None
+        return None
 
     async def channel(self) -> Channel:
         await self._reachable.wait()
@@ -136,42 +150,45 @@ class Sandbox:
     def _make_machine(self, slot: Slot, snapshot: Snapshot) -> Machine:
         self._services.snapshots.hold(snapshot, self.order.id)
         self.record.slot, self.record.snapshot = slot.number, snapshot.folder
-        domain = Domain(
-            name=self.domain_name,
-            folder=self.record.folder,
-            slot=slot,
-            cpus=self.order.saved.cpus if self.order.saved else vm_cpus(self.order.spec.limits),
-            memory=sizes.vm_memory(self.order.spec.limits),
-            image=snapshot.image,
-            memory_file=snapshot.memory,
-            clone_of_disk=snapshot.disk,
-            sandbox=(self.order.id, self.order.generation),
-        )
+        domain = snapshot.clone_domain(self.domain_name, self.record.folder, slot, self.order.spec.limits)
+        domain = dataclasses.replace(domain, sandbox=(self.order.id, self.order.generation))
+        if self.order.saved and not self.order.from_disk:
+            domain = dataclasses.replace(domain, cpus=self.order.saved.cpus)
+        self._services.volumes.grant(slot, self.order.spec.mounts)
         self.machine = Machine(self._services.host, domain, self.logs["console"])
         return self.machine
 
     async def _begin(self) -> Report | None:
-        spec, saved, snapshots = self.order.spec, self.order.saved, self._services.snapshots
+        order, spec, services = self.order, self.order.spec, self._services
         layout.make_folder(self.record.folder)
-        if saved:
-            fetch = functools.partial(
-                saving.fetch_base, saved.base, sizes.vm_memory(spec.limits), self._store
-            )
-            snapshot = await snapshots.get_base(saved.base, fetch)
-        else:
-            snapshot = await snapshots.get(spec.template, spec.limits)
-        machine = self._make_machine(self._services.host.network.reserve(), snapshot)
+        snapshot = await starting.snapshot_for(order, services.snapshots, self._store)
+        machine = self._make_machine(slot := services.host.network.reserve(), snapshot)
         self.record.save()
-        async with machine.starting(RESUME_SECONDS if saved else START_SECONDS):
-            if saved:
-                await starting.resume(machine, saved, self._store, self.logs["main"])
+        await services.volumes.prepare(slot)
+        async with machine.starting(RESUME_SECONDS if order.saved else START_SECONDS):
+            if order.saved and not order.from_disk:
+                await starting.load(machine, order.saved, self._store, self.logs["main"])
+                await starting.wake(machine, order.id, spec)
             else:
-                await starting.clone(machine, spec, snapshot, snapshots)
+                await starting.clone(
+                    machine, order.id, spec, snapshot, services.snapshots, has_its_disk=order.from_disk
+                )
+                if spec.mounts:
+                    await machine.channel.call("mount", **mount_request(spec.mounts))
                 if spec.command and (refusal := await self._start_main(machine.channel)):
                     return refusal
+                self._is_fresh = True
         self._reachable.set()
-        await self.conclude(self.report_of(Outcome.RUNNING, address=machine.domain.slot.address))
+        ready = not (spec.probes.startup or spec.probes.readiness)
+        await together(
+            self._confine(machine),
+            self.conclude(self.report_of(Outcome.RUNNING, address=slot.address, ready=ready)),
+        )
         return None
+
+    async def _confine(self, machine: Machine) -> None:
+        """Not before it runs: a small share would make a start or a pause slow."""
+        await finish(self._services.confinement.confine, self.domain_name, machine.pid, self.order.spec)
 
     async def _start_main(self, channel: Channel) -> Report | None:
         try:
@@ -199,8 +216,9 @@ class Sandbox:
                 self.record.save()
         async with machine.starting(None):
             await machine.take_over()
-            await starting.wake(machine)
+            await starting.wake(machine, self.order.id, self.order.spec)
         self._reachable.set()
+        await self._confine(machine)
 
     async def _until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -214,20 +232,34 @@ class Sandbox:
         settled = (None, self.pause_report.pause if self.pause_report else None)
         watch = asyncio.create_task(until_it_ends(machine, main_log))
         try:
-            await race(asyncio.wait([watch]), self._until(lambda: self.wanted_pause not in settled))
-            if (
-                watch.done() and watch.result() is None
-            ):  # The guest let go unasked; its log waits for a pause.
-                await self._until(lambda: self.wanted_pause not in settled)
+            await race(
+                self._probe(machine), _ends(watch), self._until(lambda: self.wanted_pause not in settled)
+            )
+            self._services.confinement.relax(self.domain_name)
             with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
                 async with asyncio.timeout(DETACH_SECONDS):
                     if not watch.done():
-                        await machine.channel.call("detach")
+                        await machine.channel.call("detach", sync=True)
                     if main_log:
                         await asyncio.wait([watch])
             return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
+        except probes.Unhealthy as fault:
+            with contextlib.suppress(StreamError, TimeoutError):
+                await asyncio.wait_for(machine.channel.call("terminate"), self.order.spec.grace_period)
+            return self.report_of(Outcome.EXITED, reason="Unhealthy", message=str(fault))
         finally:
             watch.cancel()
+
+    async def _probe(self, machine: Machine) -> None:
+        async def on_ready(ready: bool, message: str) -> None:
+            if ready != self.ready:
+                address = machine.domain.slot.address
+                await self.conclude(
+                    self.report_of(Outcome.RUNNING, address=address, ready=ready, message=message)
+                )
+
+        delayed, self._is_fresh = self._is_fresh, False
+        await probes.watch(self.order.spec.probes, machine.channel, on_ready, delayed=delayed)
 
     async def _pause(self) -> None:
         """Save the VM, and keep it stopped. Once the control plane has the state, it orders the teardown.
@@ -258,12 +290,24 @@ class Sandbox:
             await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
         await self._reconnect(machine)
 
+    async def _destroy(self, machine: Machine) -> None:
+        services = self._services
+        services.confinement.relax(self.domain_name)
+        if any(
+            mount.volume for mount in self.order.spec.mounts
+        ):  # What it wrote to them must not die with it.
+            with contextlib.suppress(StreamError, TimeoutError):
+                await asyncio.wait_for(machine.channel.call("flush"), FLUSH_SECONDS)
+        await services.volumes.revoke(machine.domain.slot)
+        await machine.destroy()
+        services.confinement.release(self.domain_name)
+
     async def _tear_down(self) -> None:
         machine, self.machine = self.machine, None
         self._reachable.set()
         try:
             if machine:
-                await machine.destroy()
+                await uninterrupted(self._destroy(machine))
         except NodeError:
             self.machine = machine
             raise
@@ -271,3 +315,9 @@ class Sandbox:
         (self.record.folder / "disk.qcow2").unlink(missing_ok=True)
         for stored in self.logs.values():
             stored.end()
+
+
+async def _ends(watch: "asyncio.Task[Ending | None]") -> None:
+    await asyncio.wait([watch])
+    if watch.result() is None:  # The guest let go of its log unasked, which then waits for a pause.
+        await asyncio.Event().wait()

@@ -53,12 +53,21 @@ async def _save_base(snapshot: Snapshot, folder: Path, store: Store) -> Base:
         return base
 
 
-async def fetch_base(base: Base, memory_size: int, store: Store, draft: Snapshot) -> None:
+async def _fetch_image(base: Base, store: Store, draft: Snapshot) -> None:
     own_image = layout.image("base").resolve()
     if own_image.exists() and await digest_of(own_image) == base.image:
         draft.image.symlink_to(own_image)
     else:
         await store.get(base.image, draft.image)
+
+
+async def fetch_disks(state: SavedState, store: Store, draft: Snapshot, backing: Path) -> None:
+    await _fetch_image(state.base, store, draft)
+    await together(store.get(state.base.disk, backing), store.get(state.disk, draft.disk))
+
+
+async def fetch_base(base: Base, memory_size: int, store: Store, draft: Snapshot) -> None:
+    await _fetch_image(base, store, draft)
     await store.get(base.disk, draft.disk)
     with scratch_folder() as folder:
         await store.get(base.memory, folder / "base")

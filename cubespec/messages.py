@@ -136,6 +136,7 @@ class SandboxSpec(Message):
     workdir: str
     requests: Amounts
     limits: Amounts
+    grace_period: float = 30
     qos: QoS = QoS.BURSTABLE
     probes: Probes = Probes()
     mounts: list[MountSpec] = []

@@ -1,15 +1,17 @@
 """Process 1: boots the sandbox, then serves its node's requests."""
 
 import asyncio
+import concurrent.futures.thread  # noqa: F401  Nothing can be imported once the initramfs is gone.
 import contextlib
-import encodings.ascii  # noqa: F401  Nothing can be imported once the initramfs is gone.
+import encodings.ascii
+import encodings.idna  # noqa: F401
 import gc
 import os
 import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, identity
+from cubenode.guest import boot, identity, linux, tunnel, volumes
 from cubenode.guest.commands import Commands
 from cubenode.guest.files import Files
 from cubenode.guest.mux import MuxStream
@@ -19,19 +21,28 @@ from cubespec.streams import Event, Stream, StreamError, decode_event
 
 Operation = Callable[[Event, Stream], Awaitable[None]]
 
+SYNC_SECONDS = 10
+WHILE_DETACHED = ("detach", "wake", "follow_main")
+
 
 class Agent:
     def __init__(self) -> None:
         self._defaults = Defaults()
         self._disk = -1
         self._available_memory = 0
+        self._machine_id = self._address = ""
+        self._attached = asyncio.Event()
+        self._attached.set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.commands = Commands(self._defaults)
         files = Files(self._defaults)
         self._operations: dict[str, Operation] = {
             "mount_root": self._mount_root,
-            "personalize": self._personalize,
-            "detach": self.commands.detach,
+            "detach": self._detach,
+            "connect": lambda request, stream: tunnel.connect(request, stream, self._address),
+            "serve_volume": volumes.serve,
+            "mount": volumes.mount_all,
+            "flush": volumes.flush,
             "wake": self._wake,
             "terminate": self.commands.terminate,
             "exec": self.commands.execute,
@@ -57,6 +68,8 @@ class Agent:
     async def _serve(self, payload: bytes, stream: MuxStream) -> None:
         try:
             request = decode_event(payload)
+            if request["event"] not in WHILE_DETACHED:  # A child would freeze, and the agent wait for it.
+                await self._attached.wait()
             await self._operations[request["event"]](request, stream)
         except Exception as error:
             with contextlib.suppress(StreamError):
@@ -74,28 +87,55 @@ class Agent:
         gc.freeze()
         await stream.send_event("done")
 
+    async def _detach(self, request: Event, stream: Stream) -> None:
+        """Before a pause. The workload stays frozen until it has the time and randomness of its next life."""
+        self._attached.clear()
+        self.commands.detach()
+        identity.freeze_workload(True)
+        if request.get("sync"):  # So that the disk is of use even where the memory cannot be loaded.
+            await asyncio.wait(
+                [asyncio.ensure_future(asyncio.to_thread(linux.sync_file_system, self._disk))],
+                timeout=SYNC_SECONDS,
+            )
+        await stream.send_event("done")
+
     async def _wake(self, request: Event, stream: Stream) -> None:
-        with contextlib.suppress(OSError):  # The workload may have rearranged /dev or the network.
-            _catch_up(request)
+        """After any standstill. A clone or a fork also learns who it is."""
+        is_new = not self._machine_id
+        steps: list[Callable[[], None]] = [
+            lambda: identity.set_clock(request["time_ns"]),
+            lambda: identity.reseed(bytes.fromhex(request["entropy"])),
+            lambda: self._move_to(request["network"]),
+            lambda: self._personalize(request["identity"]),
+        ]
+        for step in steps:
+            # A workload may have rearranged /dev or the network, or filled its disk.
+            with contextlib.suppress(*(() if is_new else (OSError,))):
+                step()
+        if not is_new:
+            identity.freeze_workload(False)
         self.commands.attach()
+        self._attached.set()
         await stream.send_event("done")
 
-    async def _personalize(self, request: Event, stream: Stream) -> None:
-        _catch_up(request)
-        identity.set_names(request["hostname"], request["machine_id"])
-        identity.set_limits(request["millicores"], min(request["memory"], self._available_memory))
-        if request["grow_disk_to"]:
-            identity.grow_disk(self._disk, request["grow_disk_to"])
-        self._defaults.user = request["user"]
-        self._defaults.workdir = request["workdir"]
-        self._defaults.env = request["env"]
-        await stream.send_event("done")
+    def _move_to(self, network: Event) -> None:
+        identity.set_address(network)
+        if self._address not in ("", network["address"]):
+            volumes.reconnect()
+        self._address = network["address"]
 
-
-def _catch_up(request: Event) -> None:
-    identity.set_clock(request["time_ns"])
-    identity.reseed(bytes.fromhex(request["entropy"]))
-    identity.set_address(request["network"])
+    def _personalize(self, wish: Event) -> None:
+        self._defaults.user, self._defaults.workdir, self._defaults.env = (
+            wish["user"],
+            wish["workdir"],
+            wish["env"],
+        )
+        if wish["machine_id"] != self._machine_id:
+            self._machine_id = wish["machine_id"]
+            identity.set_names(wish["hostname"], wish["machine_id"])
+            identity.set_limits(wish["millicores"], min(wish["memory"], self._available_memory))
+        if wish["grow_disk_to"]:
+            identity.grow_disk(self._disk, wish["grow_disk_to"])
 
 
 def _as_stream_error(error: BaseException) -> StreamError:

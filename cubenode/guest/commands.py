@@ -16,19 +16,15 @@ class Commands:
     def __init__(self, defaults: Defaults) -> None:
         self.table = ProcessTable(defaults)
         self._main: Process | None = None
-        self._detached = False
 
-    async def detach(self, request: Event, stream: Stream) -> None:
-        """Before a pause: commands will outlive their callers, and the main command's log stops cleanly."""
-        self._detached = True
+    def detach(self) -> None:
+        """Commands will outlive their callers, and the main command's log stops cleanly."""
         for process in self.table.running.values():
-            process.outlives_caller = True
+            process.outlives_caller = process.may_outlive_caller
         if self._main:
             self._main.hold_output(True)
-        await stream.send_event("done")
 
     def attach(self) -> None:
-        self._detached = False
         if self._main:
             self._main.hold_output(False)
 
@@ -45,7 +41,6 @@ class Commands:
     async def execute(self, request: Event, stream: Stream) -> None:
         """Run a command for as long as its caller stays."""
         process = self.table.start(request)
-        process.outlives_caller = self._detached
         inputs: asyncio.Queue[bytes | None] = asyncio.Queue(QUEUED_INPUT_MESSAGES)
         timed_out = False
 

@@ -19,6 +19,8 @@ IFF_UP, RTF_UP_GATEWAY, ARPHRD_ETHER = 0x1, 0x3, 1
 DISK_BLOCK = 4096
 CPU_PERIOD_US = 100_000
 AGENT_RESERVE = 16 << 20
+MEMORY_FOR_A_TASK = 512 << 10
+FEWEST_TASKS = 256
 
 
 def set_clock(nanoseconds: int) -> None:
@@ -78,9 +80,15 @@ def available_memory() -> int:
 
 def set_limits(millicores: int, memory: int) -> None:
     (WORKLOAD_CGROUP / "memory.max").write_text(str(memory))
+    (WORKLOAD_CGROUP / "pids.max").write_text(str(max(FEWEST_TASKS, memory // MEMORY_FOR_A_TASK)))
     if millicores < 1000 * (os.cpu_count() or 1):
         quota = max(1000, millicores * CPU_PERIOD_US // 1000)
         (WORKLOAD_CGROUP / "cpu.max").write_text(f"{quota} {CPU_PERIOD_US}")
+
+
+def freeze_workload(frozen: bool) -> None:
+    with contextlib.suppress(OSError):
+        (WORKLOAD_CGROUP / "cgroup.freeze").write_text(str(int(frozen)))
 
 
 def grow_disk(file_system: int, size: int) -> None:

@@ -5,7 +5,7 @@ import os
 from pathlib import Path
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOATIME = 0x1, 0x2, 0x4, 0x400
-MS_BIND, MS_MOVE, MS_REC = 0x1000, 0x2000, 0x4000
+MS_REMOUNT, MS_BIND, MS_MOVE, MS_REC = 0x20, 0x1000, 0x2000, 0x4000
 CAP_NET_ADMIN = 12
 _MNT_DETACH = 2
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 2, 4
@@ -28,6 +28,10 @@ def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0
 
 def detach(target: str) -> None:
     _check(_libc.umount2(target.encode(), _MNT_DETACH), f"cannot unmount {target}")
+
+
+def sync_file_system(descriptor: int) -> None:
+    _check(_libc.syncfs(descriptor), "cannot sync")
 
 
 def load_module(path: Path) -> None:

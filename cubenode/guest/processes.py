@@ -107,6 +107,7 @@ class Process:
         self.command: list[str] = request["command"]
         self.user = user.name
         self.outlives_caller = False
+        self.may_outlive_caller = not request.get("probe")
         self._terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self._terminal else {})

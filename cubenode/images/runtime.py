@@ -17,7 +17,7 @@ from cubenode.images.cache import Progress, cached
 OPTIONS = ("--variant=extract", "--include=linux-image-cloud-amd64 python3-minimal libpython3-stdlib")
 DRIVERS = (
     "virtio_mmio virtio_blk virtio_console virtio_net virtio_balloon virtio_scsi sd_mod "
-    "squashfs overlay fuse tun"
+    "squashfs overlay fuse tun nfsv4 nfsd"
 )
 PYTHON = "usr/bin/python3.11"
 STANDARD_LIBRARY = "usr/lib/python3.11"

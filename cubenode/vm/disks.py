@@ -1,5 +1,6 @@
 """The writable disks of VMs. The host makes them, and never reads what a guest wrote."""
 
+import os
 from pathlib import Path
 
 from cubenode import programs
@@ -10,11 +11,25 @@ EXT4_OPTIONS = ("-t", "ext4", "-b", str(DISK_BLOCK), "-i", "8192", "-I", "256", 
 EXT4_FEATURES = ("-O", "meta_bg,^resize_inode,^orphan_file", "-E", "lazy_journal_init=1,lazy_itable_init=1")
 
 
-def create_empty(path: Path, size: int) -> None:
-    raw = path.with_suffix(".raw")
+def _format(raw: Path, size: int) -> None:
     with raw.open("wb") as file:
         file.truncate(size)
     programs.run("mke2fs", "-q", *EXT4_OPTIONS, *EXT4_FEATURES, raw)
+
+
+def create_volume(path: Path, size: int) -> None:
+    """It is there whole or not at all, also after a power cut."""
+    _format(draft := path.with_suffix(".draft"), size // DISK_BLOCK * DISK_BLOCK)
+    draft.rename(path)  # mke2fs has synced it.
+    folder = os.open(path.parent, os.O_RDONLY)
+    try:
+        os.fsync(folder)
+    finally:
+        os.close(folder)
+
+
+def create_empty(path: Path, size: int) -> None:
+    _format(raw := path.with_suffix(".raw"), size)
     programs.run("qemu-img", "convert", "-f", "raw", "-O", "qcow2", raw, path)
     raw.unlink()
 

@@ -45,7 +45,8 @@ class Domain:
     memory: int
     image: Path | None = None  # Only the accelerator's probe has no disks.
     memory_file: Path | None = None
-    clone_of_disk: Path | None = None  # Set for a clone, whose memory and disk are copy-on-write.
+    backing_disk: Path | None = None
+    is_clone: bool = False  # Then its memory is copy-on-write, and it starts from a saved state.
     sandbox: tuple[str, int] | None = None  # Its id and generation.
 
     @property
@@ -84,10 +85,10 @@ def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
     _source(disk, domain.disk)
     # The chain is spelt out to its end, so that libvirt never reads it from a file that QEMU can write.
     backing = _add(disk, "backingStore")
-    if domain.clone_of_disk:
+    if domain.backing_disk:
         backing.set("type", "file")
         _add(backing, "format", type="qcow2")
-        _source(backing, domain.clone_of_disk)
+        _source(backing, domain.backing_disk)
         _add(backing, "backingStore")
     _add(disk, "target", dev="vdb", bus="virtio")
     _add(disk, "serial", DISK_SERIAL)
@@ -137,8 +138,7 @@ def _kernel_command_line(accelerator: Accelerator) -> str:
 
 def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None:
     """What libvirt has no XML for."""
-    clone = domain.clone_of_disk is not None
-    if clone:
+    if domain.is_clone:
         arguments = ["-incoming", "defer"]
     else:
         arguments = ["-kernel", f"{platform.runtime}/kernel", "-initrd", f"{platform.runtime}/initramfs"]
@@ -152,7 +152,7 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
     command_line = _add(root, "qemu:commandline")
     for argument in arguments:
         _add(command_line, "qemu:arg", value=argument)
-    if clone:
+    if domain.is_clone:
         _add(command_line, "qemu:env", name="LD_PRELOAD", value=platform.memory_guard)
         _add(command_line, "qemu:env", name="CUBEWEB_SNAPSHOT_MEMORY", value=domain.memory_file)
 

@@ -3,12 +3,14 @@
 import contextlib
 import json
 import os
+import re
 import socket
 import threading
 import time
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.etree.ElementTree import fromstring
 
 import libvirt
 import libvirt_qemu
@@ -89,6 +91,16 @@ class Hypervisor:
                 "vdb", size, libvirt.VIR_DOMAIN_BLOCK_RESIZE_BYTES
             )
 
+    def flatten_disk(self, name: str) -> None:
+        """Have the confined QEMU copy the backing disk in, since the host reads no disk that a VM wrote."""
+        with _explained():
+            domain = self._connection.lookupByName(name)
+            domain.blockPull("vdb", 0, 0)
+            while domain.blockJobInfo("vdb", 0):
+                time.sleep(0.02)
+            if fromstring(domain.XMLDesc()).find(".//disk/backingStore/source") is not None:
+                raise NodeError("QEMU could not merge the disk's layers.")
+
     def attach_disk(self, name: str, xml: str) -> None:
         with _explained():
             self._connection.lookupByName(name).attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
@@ -106,7 +118,9 @@ class Hypervisor:
         with contextlib.suppress(FileNotFoundError), _log_file(name).open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
             lines = file.read().decode(errors="replace").splitlines()
-            return "\n".join([line for line in lines if "qemu-system-x86_64: " in line][-3:])
+            return "\n".join(
+                [line for line in lines if re.search("qemu-system-x86_64: (?!warning)", line)][-3:]
+            )
         return ""
 
     def trim_logs(self) -> None:

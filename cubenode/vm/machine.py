@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
@@ -41,6 +42,10 @@ class Machine:
             raise StreamError("not_running", "The sandbox is not running.")
         return self._channel
 
+    @functools.cached_property
+    def pid(self) -> int:
+        return self._host.hypervisor.pid(self.domain.name)
+
     async def boot(self) -> None:
         await self.launch(boots=True)
         await self.run()
@@ -76,6 +81,9 @@ class Machine:
     async def resize_disk(self, size: int) -> None:
         await finish(self._host.hypervisor.resize_disk, self.domain.name, size)
 
+    async def flatten_disk(self) -> None:
+        await finish(self._host.hypervisor.flatten_disk, self.domain.name)
+
     async def freeze(self) -> bytes:
         """Stop the VM with its disk flushed, and return the state of its devices."""
         return await finish(self._host.hypervisor.save_device_state, self.domain.name)
@@ -87,7 +95,7 @@ class Machine:
         await finish(pages.apply_changes, pack, *self._mapping())
 
     def _mapping(self) -> tuple[int, Path | None, int]:
-        return self._host.hypervisor.pid(self.domain.name), self.domain.memory_file, self.domain.memory
+        return self.pid, self.domain.memory_file, self.domain.memory
 
     async def take_over(self) -> None:
         """Connect anew to a VM that an earlier worker started, or that was frozen, and let it run."""

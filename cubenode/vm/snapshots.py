@@ -16,6 +16,7 @@ from cubenode import layout
 from cubenode.errors import NodeError
 from cubenode.images.cache import fingerprint
 from cubenode.logs import Log
+from cubenode.network import Slot
 from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import SHAPE, Domain
@@ -74,6 +75,12 @@ class Snapshot:
     @property
     def lock(self) -> asyncio.Lock:
         return _locks.setdefault(self.folder, asyncio.Lock())
+
+    def clone_domain(self, name: str, folder: Path, slot: Slot, limits: Resources) -> Domain:
+        size = vm_cpus(limits), sizes.vm_memory(limits)
+        return Domain(
+            name, folder, slot, *size, self.image, self.memory, backing_disk=self.disk, is_clone=True
+        )
 
     def base(self) -> Base | None:
         """Its names in the store, known once one of its clones has been paused."""
@@ -170,6 +177,24 @@ class Snapshots:
             self._ready[key] = final
             return final
 
+    async def boot_from(
+        self, limits: Resources, fetch: Callable[[Snapshot, Path], Awaitable[None]]
+    ) -> Snapshot:
+        """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the layers."""
+        name = f"own-{os.urandom(8).hex()}"
+        draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
+        try:
+            backing = layout.make_folder(draft.folder) / "backing.qcow2"
+            await fetch(draft, backing)
+            async with self._boots:
+                await self._boot_and_save(draft, vm_cpus(limits), sizes.vm_memory(limits), backing)
+            backing.unlink()
+            await finish(disks.create_overlay, draft.blank_overlay, final.disk, sizes.disk_size(limits))
+            await finish(_publish, draft.folder, final.folder)
+        finally:
+            shutil.rmtree(draft.folder, ignore_errors=True)
+        return final
+
     def hold(self, snapshot: Snapshot, user: str) -> None:
         self._users[user] = snapshot
 
@@ -213,8 +238,9 @@ class Snapshots:
         try:
             layout.make_folder(draft.folder)
             draft.image.symlink_to(layout.image(image).resolve())
+            await finish(disks.create_empty, draft.disk, status.disk)
             async with self._boots:
-                seconds = await self._boot_and_save(draft, status)
+                seconds = await self._boot_and_save(draft, status.cpus, status.memory)
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, status.disk)
             files = list(draft.folder.iterdir())
             done = {
@@ -240,18 +266,20 @@ class Snapshots:
         self._evict()
         return final
 
-    async def _boot_and_save(self, draft: Snapshot, size: SnapshotStatus) -> float:
-        await finish(disks.create_empty, draft.disk, size.disk)
+    async def _boot_and_save(
+        self, draft: Snapshot, cpus: int, memory_size: int, backing: Path | None = None
+    ) -> float:
         with draft.memory.open("wb") as memory:
-            memory.truncate(size.memory)
+            memory.truncate(memory_size)
         domain = Domain(
             name=f"snapshot-{draft.folder.name}",
             folder=draft.folder,
             slot=self._host.network.reserve(),
-            cpus=size.cpus,
-            memory=size.memory,
+            cpus=cpus,
+            memory=memory_size,
             image=draft.image,
             memory_file=draft.memory,
+            backing_disk=backing,
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:
@@ -260,6 +288,8 @@ class Snapshots:
                 await machine.boot()
                 await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
                 seconds = time.monotonic() - started
+                if backing:
+                    await machine.flatten_disk()
                 state = await machine.freeze()
         finally:
             await machine.destroy()

@@ -1,8 +1,9 @@
-"""What a running cluster holds on the machine: its home, its port and its folder of sockets."""
+"""What a running cluster holds on the machine: its home, its port, its folder of sockets and its cgroups."""
 
 import contextlib
 import errno
 import fcntl
+import hashlib
 import os
 import shutil
 import socket
@@ -10,6 +11,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from cubenode import cgroups
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import CONTROL_SOCKET, Home
 
@@ -59,6 +61,21 @@ def sockets_folder(home: Home) -> Iterator[Path]:
         yield Path(folder)
     finally:
         _remove_sockets_folder(home)
+
+
+@contextlib.contextmanager
+def node_cgroup(home: Home, node: str, millicores: int) -> Iterator[Path | str]:
+    """Its folder, or why there is none. The name is fixed, so a killed supervisor's is reused."""
+    name = f"cubeweb-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}-{node}"
+    with contextlib.ExitStack() as held:
+        made: Path | str
+        try:
+            group = cgroups.Cgroups(made := cgroups.find_parent() / name)
+            held.callback(group.destroy)
+            group.create(millicores)
+        except (cgroups.NoCgroups, OSError) as error:
+            made = str(error)
+        yield made
 
 
 def _remove_sockets_folder(home: Home) -> None:

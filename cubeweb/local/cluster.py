@@ -80,7 +80,11 @@ class LocalCluster:
         operator = database.prepare(home)
         tokens = database.enroll_nodes(options.node_names)
         self._launch([services.web(listener, local_listener)])
-        nodes = [services.node(name, token, options, home, built, sockets) for name, token in tokens.items()]
+        millicores = options.node_resources(home.path)[0][CPU]
+        groups = {name: hold(claims.node_cgroup(home, name, millicores)) for name in tokens}
+        nodes = [
+            services.node(name, tokens[name], options, home, built, sockets, groups[name]) for name in tokens
+        ]
         self._launch([child for children in nodes for child in children])
         self._wait(lambda: database.awaited_node(options.node_names))
         # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
@@ -98,6 +102,11 @@ class LocalCluster:
             cpu, memory = (format_amount(name, node.allocatable[name]) for name in (CPU, MEMORY))
             how = "KVM" if node.accelerator == "kvm" else f"emulation (TCG), as {node.accelerator_reason}"
             self._terminal.log("up", f"{node} is ready with {cpu} CPU and {memory} of memory. It uses {how}")
+            if node.cpu_enforcement.startswith("none: "):
+                why = node.cpu_enforcement.removeprefix("none: ")
+                self._terminal.log(
+                    "up", f"{node} has no CPU weights, and limits CPU only inside guests: {why}"
+                )
         self._welcome(url, operator.username)
 
     def _check_machine(self) -> None:

@@ -55,7 +55,13 @@ def scheduler() -> list[Child]:
 
 
 def node(
-    name: str, token: str, options: Options, home: Home, images: BuiltImages, sockets: Path
+    name: str,
+    token: str,
+    options: Options,
+    home: Home,
+    images: BuiltImages,
+    sockets: Path,
+    cgroup: Path | str,
 ) -> list[Child]:
     """The node in its enclosure, and its way out of its network namespace."""
     state, cache = home.node(name), cache_folder()
@@ -71,6 +77,8 @@ def node(
         max_starts=options.max_starts,
         accelerator=options.accelerator,
         guest_cpu=options.guest_cpu,
+        cgroup=cgroup if isinstance(cgroup, Path) else None,
+        cgroup_problem=cgroup if isinstance(cgroup, str) else "",
         state=state,
         cache=cache,
         runtime=images.runtime.relative_to(cache),

@@ -5,7 +5,6 @@ import os
 import time
 from pathlib import Path
 
-from tests.support import bare_node
 from tests.support.waiting import until
 
 IDENTITY = """
@@ -109,7 +108,3 @@ def test_the_agent_needs_nothing_from_the_image(cluster):
     assert (
         cluster.api.get(f"sandboxes/{sandbox['id']}/files/?path=/etc/hostname").text == f"{sandbox['name']}\n"
     )
-
-
-def test_a_volume_can_be_attached_to_a_running_clone(cluster, tmp_path):
-    assert bare_node.run_module("tests.vm.attach_volume", cluster, tmp_path) == "written on the host\n"

@@ -7,40 +7,7 @@ import pytest
 
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
-
-# Draws a value that only its memory holds, and counts: in memory, in its log, and in an unsynced file.
-COUNTER = """
-secret=$RANDOM$RANDOM$RANDOM; trap 'echo $secret > /dev/shm/answer' USR1; echo $$ > /dev/shm/pid
-while ((++n)); do echo $n; echo $n >> counted; sleep 0.1; done
-"""
-ASK = "cd /dev/shm; kill -USR1 $(< pid); until [ -s answer ]; do sleep 0.1; done; cat answer; rm answer"
-
-
-def counted(cluster, sandbox):
-    return [int(line) for line in cluster.api.get(f"sandboxes/{sandbox['id']}/logs/").text.splitlines()]
-
-
-class Counter:
-    def __init__(self, cluster, **fields):
-        self.cluster, self.sandbox = cluster, cluster.create(command=["bash", "-c", COUNTER], **fields)
-        until(lambda: counted(cluster, self.sandbox))
-        self.secret = cluster.shell(self.sandbox, ASK)
-
-    def assert_it_carries_on(self, **fields):
-        cluster, sandbox = self.cluster, self.sandbox
-        cluster.reaches(sandbox, "Running", **fields)
-        assert cluster.shell(sandbox, ASK) == self.secret
-        before = len(counted(cluster, sandbox))
-        until(lambda: len(counted(cluster, sandbox)) > before)
-        for numbers in (
-            counted(cluster, sandbox),
-            list(map(int, cluster.shell(sandbox, "cat counted").split())),
-        ):
-            assert numbers == list(range(1, len(numbers) + 1))
-
-
-def change(cluster, sandbox, verb):
-    return cluster.call("POST", f"sandboxes/{sandbox['id']}/{verb}/", wait=True, timeout=150)
+from tests.vm.counter import Counter, change
 
 
 def test_a_preempted_sandbox_goes_on_counting(cluster):
@@ -172,3 +139,30 @@ def test_a_worker_that_dies_in_a_pause_loses_nothing(cluster):
     cluster.reaches(counter.sandbox, "Paused")
     change(cluster, counter.sandbox, "resume")
     counter.assert_it_carries_on()
+
+
+def test_a_state_that_no_node_can_load_boots_from_its_disk(tmp_path):
+    with Cluster(tmp_path / "home") as cluster:
+        command = ["sh", "-c", "echo started >> starts; exec sleep infinity"]
+        sandbox = cluster.create(name="old", command=command, limits={"disk": "5Gi"})
+        cluster.shell(sandbox, "echo unsynced > kept; sudo rm /usr/bin/git; touch /dev/shm/in-memory")
+        change(cluster, sandbox, "pause")
+    with Cluster(tmp_path / "home", "--guest-cpu=Nehalem") as cluster:
+        refused = cluster.cli("resume", "old", "--wait-timeout=0.1")
+        until(lambda: "could not load the paused state" in cluster.get(sandbox)["message"])
+        assert refused.returncode == 1
+        cluster.cli("resume", "old", "--from-disk", check=True)
+        check = (
+            "cat kept; test ! -e /usr/bin/git -a ! -e /dev/shm/in-memory; df -BG --output=size / | tail -1"
+        )
+        assert cluster.shell(sandbox, f"set -e; {check}").split() == ["unsynced", "5G"]
+        until(lambda: cluster.shell(sandbox, "cat starts") == "started\nstarted")
+
+        # From then on it pauses like any other, also where its own snapshot has to be fetched.
+        cluster.shell(sandbox, "echo new > /dev/shm/in-memory")
+        assert [change(cluster, sandbox, verb)["state"] for verb in ("pause", "resume")] == [
+            "Paused",
+            "Running",
+        ]
+        assert cluster.shell(sandbox, "cat kept /dev/shm/in-memory") == "unsynced\nnew"
+        cluster.delete(sandbox)
