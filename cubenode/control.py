@@ -8,6 +8,7 @@ import httpx
 
 from cubenode import layout
 from cubenode.config import NodeConfig
+from cubenode.errors import NodeError
 from cubespec.messages import Heartbeat, HeartbeatReply, Message, Order, Registration, Report, Welcome
 
 TRANSFER_SECONDS = 300
@@ -57,7 +58,7 @@ class ControlPlane:
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    raise Unreachable(_complaint(response))
+                    raise (NodeError if response.status_code == 404 else Unreachable)(_complaint(response))
                 yield response
         except httpx.HTTPError as error:
             raise Unreachable(f"The store does not answer ({error!r})") from error

@@ -136,7 +136,9 @@ class Sandbox:
         except Exception as error:
             if not isinstance(error, NodeError | OSError | Unreachable):
                 log.exception("Sandbox %s failed", self.order.id)
-            outcome = Outcome.LOST if self.record.report else Outcome.START_FAILED
+            # A store that is down is no fault of the sandbox, which keeps trying.
+            not_started = Outcome.REFUSED if isinstance(error, Unreachable) else Outcome.START_FAILED
+            outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
         while True:  # Its room is held until this has worked.
             try:

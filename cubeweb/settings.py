@@ -9,6 +9,7 @@ from pathlib import Path
 import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
+from cubeweb import state_store
 from cubeweb.home import BROKER_SOCKET, Home
 
 
@@ -114,10 +115,7 @@ DATABASES = {
 STORAGES = {
     "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
-    "states": {
-        "BACKEND": "apps.common.storage.DurableStorage",
-        "OPTIONS": {"location": _home.states, "allow_overwrite": True},
-    },
+    "states": state_store.configure(_home.states),
 }
 FILE_UPLOAD_TEMP_DIR = _home.uploads  # On the same disk, so that storing is renaming.
 CHANNEL_LAYERS = {

@@ -5,14 +5,13 @@ from collections.abc import AsyncIterator
 from typing import IO
 
 from asgiref.sync import async_to_sync
-from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.http import StreamingHttpResponse
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.bodies import Upload
-from apps.common.errors import Conflict, Missing, Refusal
+from apps.common.errors import Conflict, Missing
 from apps.nodes.authentication import NodeView
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Sandbox
@@ -39,23 +38,20 @@ class BlobView(NodeView):
     def head(self, request: Request, sandbox_id: str, digest: str) -> Response:
         """200 if the store has it, 204 if not."""
         self._sandbox(sandbox_id, State.PAUSING)
-        return Response(status=200 if blobs.keep_if_stored(digest) else 204)
+        with blobs.failures_explained("take it"):
+            return Response(status=200 if blobs.keep_if_stored(digest) else 204)
 
     def put(self, request: Request, sandbox_id: str, digest: str) -> Response:
         limits = self._sandbox(sandbox_id, State.PAUSING).limits
         most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), LARGEST_IMAGE)
-        try:
-            with TemporaryUploadedFile("blob", None, 0, None) as file:
-                async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, digest, most)
-                blobs.store(digest, file)
-        except OSError as error:
-            raise Refusal(
-                f"The store cannot take it: {error.strerror}", code="store_failed", status=507
-            ) from None
+        with blobs.failures_explained("take it"), TemporaryUploadedFile("blob", None, 0, None) as file:
+            async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, digest, most)
+            blobs.store(digest, file)
         return Response(status=201)
 
     def get(self, request: Request, sandbox_id: str, digest: str) -> StreamingHttpResponse:
         blob = self._sandbox(sandbox_id, State.STARTING).blobs.filter(pk=digest).first()
-        if blob is None or not storages["states"].exists(blob.path):
-            raise Missing(f"The saved state is damaged: its part {digest[:12]} is missing.")
-        return StreamingHttpResponse(_contents(storages["states"].open(blob.path)))
+        if blob is None:
+            raise Missing(f"The saved state has no part {digest[:12]}.")
+        with blobs.failures_explained("give it back"):
+            return StreamingHttpResponse(_contents(blobs.open_stored(blob)))

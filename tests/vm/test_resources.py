@@ -115,7 +115,7 @@ def test_a_node_under_pressure_evicts_whoever_exceeds_its_request(tmp_path):
         cluster.api.post(
             f"sandboxes/{greedy['id']}/exec/", json={"command": ["python3", "-c", HOG.format(330)]}
         )
-        assert "memory-pressure" in cluster.reaches(greedy, "Pending", reason="Unschedulable")["message"]
+        assert "memory-pressure" in cluster.reaches(greedy, "Pending", reason="Unschedulable")["suggestion"]
         assert any("was low on memory" in event["message"] for event in cluster.events(greedy))
         assert conditions() == ["MemoryPressure"]
 

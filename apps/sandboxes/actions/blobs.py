@@ -1,21 +1,44 @@
 """The files of saved state, in Django's `states` storage. Each is named by its SHA-256, and may be shared."""
 
+import contextlib
 import hashlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
+from typing import IO
 
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
-from django.db import transaction
+from django.db import DatabaseError, transaction
 from django.utils import timezone
 
-from apps.common.errors import Refusal
+from apps.common.errors import Missing, Refusal
 from apps.sandboxes.models import Blob
 
 # Longer than a pause may take, since its files are stored before anything refers to them.
 UNUSED_FOR = timedelta(minutes=15)
 TRUSTED_FOR = timedelta(minutes=10)
 BATCH = 500
+
+
+@contextlib.contextmanager
+def failures_explained(what: str) -> Iterator[None]:
+    """Each kind of storage has errors of its own."""
+    try:
+        yield
+    except (Refusal, DatabaseError):
+        raise
+    except Exception as error:
+        why = getattr(error, "strerror", None) or error
+        raise Refusal(f"The store cannot {what}: {why}", code="store_failed", status=503) from error
+
+
+def open_stored(blob: Blob) -> IO[bytes]:
+    try:
+        file: IO[bytes] = storages["states"].open(blob.path)
+        file.seek(0)  # A remote file is fetched now, so that a failure comes before the answer begins.
+    except FileNotFoundError:
+        raise Missing(f"The saved state is damaged: its part {blob.pk[:12]} is missing.") from None
+    return file
 
 
 def keep_if_stored(digest: str) -> bool:

@@ -1,0 +1,113 @@
+"""SeaweedFS on loopback, as an S3 store."""
+
+import contextlib
+import json
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import boto3
+import botocore.config
+import botocore.exceptions
+
+from tests.support.waiting import until
+
+PORTS = ("master.port", "volume.port", "filer.port", "s3.port")
+KEY, SECRET, BUCKET = "test-key", "test-secret", "states"
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        return [
+            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
+        ]
+
+
+class Seaweed:
+    def __init__(self, folder):
+        folder.mkdir()
+        self._folder, self._process = folder, None
+        names = [*PORTS, *(f"{name}.grpc" for name in PORTS)]
+        self._ports = dict(zip(names, free_ports(len(names)), strict=True))
+        identity = {
+            "name": "test",
+            "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
+            "actions": ["Admin"],
+        }
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        self.url = f"http://127.0.0.1:{self._ports['s3.port']}"
+        self.client = boto3.client(
+            "s3",
+            endpoint_url=self.url,
+            aws_access_key_id=KEY,
+            aws_secret_access_key=SECRET,
+            region_name="us-east-1",
+            config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
+        )
+
+    @property
+    def settings(self):
+        return {
+            "CUBEWEB_STATE_STORE": f"s3://{BUCKET}/cubeweb",
+            "CUBEWEB_S3_ENDPOINT": self.url,
+            "AWS_ACCESS_KEY_ID": KEY,
+            "AWS_SECRET_ACCESS_KEY": SECRET,
+            "AWS_EC2_METADATA_DISABLED": "true",
+            "NO_PROXY": "127.0.0.1",
+        }
+
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+
+    def start(self):
+        command = [
+            Path(sys.executable).with_name("weed"),
+            "server",
+            "-ip=127.0.0.1",
+            "-ip.bind=127.0.0.1",
+            "-dir=.",
+        ]
+        command += [
+            "-master.telemetry=false",
+            "-master.volumeSizeLimitMB=512",
+            "-volume.max=32",
+            "-volume.minFreeSpace=100MiB",
+        ]
+        command += [
+            "-s3",
+            "-s3.config=s3.json",
+            "-s3.port.iceberg=0",
+            "-s3.localSocket=s3.sock",
+            "-filer.localSocket=filer.sock",
+        ]
+        command += [f"-{name}={port}" for name, port in self._ports.items()]
+        with (self._folder / "log").open("a") as log:
+            self._process = subprocess.Popen(command, cwd=self._folder, stdout=log, stderr=log)
+        try:
+            until(self._stores_a_file, 180, 0.3)
+        except BaseException:
+            self.stop()
+            raise
+
+    def _stores_a_file(self):
+        assert self._process.poll() is None, (self._folder / "log").read_text()
+        with contextlib.suppress(botocore.exceptions.ClientError, botocore.exceptions.BotoCoreError):
+            if not self.client.list_buckets()["Buckets"]:
+                self.client.create_bucket(Bucket=BUCKET)
+            return self.client.put_object(Bucket=BUCKET, Key="probe", Body=bytes(1 << 20))
+        return None
+
+    def stop(self):
+        self._process.terminate()
+        self._process.wait()
+
+    def keys(self):
+        return [
+            it["Key"]
+            for it in self.client.list_objects_v2(Bucket=BUCKET, Prefix="cubeweb/").get("Contents", [])
+        ]
