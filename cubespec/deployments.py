@@ -1,17 +1,28 @@
 """What callers may ask of deployments and their autoscalers."""
 
+import re
 from typing import Annotated, Literal, Self
 
-from pydantic import Field, StrictInt, model_validator
+from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
 
+from cubespec.labels import MAX_LABELS, TEMPLATE_HASH
 from cubespec.placement import FrozenMap, LabelSelector
 from cubespec.placement.base import Labels, Name
-from cubespec.requests import Annotations, Input, Line, NewSandbox
+from cubespec.requests import Annotations, Input, LabelChange, Line, NewSandbox
 
 MAX_REPLICAS = 10_000
+DEFAULT_UTILIZATION = 80
 
 Replicas = Annotated[StrictInt, Field(ge=0, le=MAX_REPLICAS)]
-Share = Replicas | Annotated[str, Field(pattern=r"^[0-9]{1,4}%$")]
+
+
+def _share(value: object) -> object:
+    if (type(value) is int and 0 <= value <= MAX_REPLICAS) or re.fullmatch(r"[0-9]{1,4}%", str(value)):
+        return value
+    raise ValueError(f'give a count up to {MAX_REPLICAS}, or a share such as "25%"')
+
+
+Share = Annotated[int | str, BeforeValidator(_share)]
 
 
 class NewDeployment(Input):
@@ -27,7 +38,42 @@ class NewDeployment(Input):
     max_unavailable: Share = "25%"
     min_ready_seconds: Annotated[StrictInt, Field(ge=0, le=86_400)] = 0
     progress_deadline_seconds: Annotated[StrictInt, Field(ge=1, lt=2**31)] = 600
-    paused: bool = Field(default=False, description="A changed `sandbox` is not rolled out meanwhile.")
+    paused: bool | None = Field(
+        default=None, description="A changed `sandbox` is not rolled out meanwhile. By default, as it is."
+    )
+
+    @field_validator("sandbox")
+    @classmethod
+    def _suits_a_replica(cls, sandbox: NewSandbox) -> NewSandbox:
+        if own := sandbox.stored().keys() & {"name", "project", "lifetime"}:
+            raise ValueError(f"a replica cannot be given a {min(own)}")
+        if "restart_policy" in sandbox.model_fields_set and sandbox.restart_policy != "Always":
+            raise ValueError("a replica's restart policy is Always")
+        if "on_eviction" in sandbox.model_fields_set and sandbox.on_eviction != "Terminate":
+            raise ValueError("an evicted replica is replaced, so it cannot be paused")
+        if TEMPLATE_HASH in sandbox.labels or len(sandbox.labels) >= MAX_LABELS:
+            raise ValueError(f"its labels must leave room for {TEMPLATE_HASH}, which the deployment adds")
+        implied = {"restart_policy", "on_eviction"}
+        return NewSandbox.model_validate({key: it for key, it in sandbox.stored().items() if key not in implied})
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if self.selector and not self.selector.matches(self.sandbox.labels):
+            raise ValueError("the selector must select the labels of its sandbox")
+        if not any(int(str(it).rstrip("%")) for it in (self.max_surge, self.max_unavailable)):
+            raise ValueError("no rollout could begin with both a surge and an unavailability of 0")
+        return self
+
+
+class DeploymentChange(LabelChange):
+    replicas: Replicas | None = None
+    paused: bool | None = None
+
+
+class Undo(Input):
+    revision: Annotated[StrictInt, Field(ge=1, lt=2**31)] | None = Field(
+        default=None, description="By default, the one before."
+    )
 
 
 class NewAutoscaler(Input):

@@ -7,8 +7,8 @@ from rest_framework.routers import DefaultRouter
 
 from apps.accounts.api import ProjectViewSet, TokenViewSet, WhoAmI
 from apps.common.views import NoSuchRoute
-from apps.deployments.urls import router as deployment_routes
-from apps.manifests.urls import router as manifest_routes
+from apps.deployments.api import AutoscalerViewSet, DeploymentViewSet
+from apps.manifests.api import ApplyView
 from apps.nodes.api import NodeViewSet
 from apps.sandboxes.api import (
     EventViewSet,
@@ -45,7 +45,8 @@ router.register("priority-classes", PriorityClassViewSet, "priority-class")
 router.register("profiles", ProfileViewSet, "profile")
 router.register("disruption-budgets", DisruptionBudgetViewSet, "disruption-budget")
 router.register("what-if", WhatIfViewSet, "what-if")
-router.registry += deployment_routes.registry + manifest_routes.registry
+router.register("deployments", DeploymentViewSet, "deployment")
+router.register("autoscalers", AutoscalerViewSet, "autoscaler")
 router.register("projects", ProjectViewSet, "project")
 router.register("tokens", TokenViewSet, "token")
 
@@ -57,6 +58,7 @@ urlpatterns = [
     path("healthz", health.alive),
     path("readyz", health.ready),
     path("api/v1/", include(router.urls)),
+    path("api/v1/apply/", ApplyView.as_view()),
     path("api/v1/whoami/", WhoAmI.as_view()),
     re_path(r"^api/v1/", NoSuchRoute.as_view()),
     path(

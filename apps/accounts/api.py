@@ -18,6 +18,7 @@ from apps.common.rest import body, query
 from cubespec.requests import Input, Line
 
 Row = TypeVar("Row", bound=Model)
+Wish = TypeVar("Wish", bound=BaseModel)
 
 
 class InProject(BaseModel):
@@ -59,11 +60,15 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
             raise Missing(f"There is no {rows.model._meta.verbose_name} {key[:253]!r}.")
         return row
 
+    def sent(self, model: type[Wish]) -> Wish:
+        """The body of a PUT. The path has the say on its name."""
+        data = self.request.data
+        return parse(model, {**data, "name": self.kwargs["name"]} if isinstance(data, dict) else data)
+
     def replaced(self, model: type[BaseModel]) -> Row:
-        """The row, not yet saved, with the fields of the request's body. The path has the say on its name."""
-        row, sent = self.get_object(), self.request.data
-        given = parse(model, {**sent, "name": self.kwargs["name"]} if isinstance(sent, dict) else sent)
-        for name, value in given.model_dump(mode="json", exclude={"project"}).items():
+        """The row, not yet saved, with the fields of the request's body."""
+        row = self.get_object()
+        for name, value in self.sent(model).model_dump(mode="json", exclude={"project"}).items():
             setattr(row, name, value)
         return row
 

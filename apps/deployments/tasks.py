@@ -1,6 +1,9 @@
 from celery import shared_task
 
+from apps.deployments.actions import autoscaling, changes, replicas
 
-@shared_task(name="deployments.sweep")
+
+@shared_task(name=changes.SWEEP_TASK)
 def sweep() -> None:
-    pass
+    autoscaling.sweep()
+    replicas.sweep()

@@ -8,7 +8,7 @@ from apps.nodes.serializers import BytesField, ResourcesField, SnapshotSerialize
 from apps.sandboxes.models import Event, PriorityClass, Sandbox, Snapshot, Template, Volume
 from apps.sandboxes.states import State
 from cubespec.probes import Probes
-from cubespec.requests import Mount, Placement
+from cubespec.requests import Mount, NewSandbox, Placement
 
 
 @shaped_like(Placement)
@@ -26,6 +26,11 @@ class MountField(serializers.ReadOnlyField):
     pass
 
 
+@shaped_like(NewSandbox)
+class RequestField(serializers.ReadOnlyField):
+    pass
+
+
 class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     project = serializers.CharField(source="project.name")
     template = serializers.CharField(source="template.name")
@@ -39,6 +44,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     annotations = TextMapField()
     probes = ProbesField()
     mounts = serializers.ListField(child=MountField())
+    request = RequestField(help_text="What was asked for, without any default.")
     ready = serializers.BooleanField(help_text="It runs, and passes its probes.")
     saved_bytes = serializers.SerializerMethodField(help_text="The size of its own saved memory and disk.")
 
@@ -82,6 +88,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "restart_policy",
             "probes",
             "mounts",
+            "request",
             "saved_bytes",
             "created_by",
             "created_at",

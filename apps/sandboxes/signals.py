@@ -3,7 +3,7 @@ from django.dispatch import Signal
 # Sent inside the transaction, when the queue has gained or room has changed.
 schedule_changed = Signal()
 
-# Sent inside the transaction, with `owners`: the (project id, owner) of replicas that changed.
+# Sent inside the transaction, when a replica has changed.
 replicas_changed = Signal()
 
 # Sent before a volume is deleted, with `volume`. Receivers answer with the names of what still needs it.

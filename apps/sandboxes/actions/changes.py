@@ -72,8 +72,8 @@ def announce(sandboxes: Sequence[Sandbox]) -> None:
         by_project[sandbox.project_id].append(data)
     for project_id, objects in by_project.items():
         live.publish(live.project_group(project_id), "sandbox", objects)
-    if owners := {(it.project_id, it.owner) for it in sandboxes if it.owner}:
-        replicas_changed.send(Sandbox, owners=owners)
+    if any(it.owner for it in sandboxes):
+        replicas_changed.send(Sandbox)
 
 
 def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str, Any]]) -> None:

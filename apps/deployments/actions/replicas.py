@@ -1,0 +1,184 @@
+"""The controller: brings each deployment's replicas to what it asks for."""
+
+import logging
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+
+from django.db import transaction
+from django.db.models import Count, Q, Sum
+from django.utils import timezone
+
+from apps.accounts.actors import CLUSTER
+from apps.common.errors import Missing, Refusal, parse
+from apps.deployments import rollout
+from apps.deployments.actions import changes, status
+from apps.deployments.models import OWNER_PREFIX, Deployment, Revision
+from apps.sandboxes.actions import changes as sandbox_changes
+from apps.sandboxes.actions.requests import create_sandbox
+from apps.sandboxes.models import Sandbox, random_word
+from apps.sandboxes.states import State
+from cubespec.labels import TEMPLATE_HASH
+from cubespec.placement import LabelSelector
+from cubespec.requests import NewSandbox
+
+BATCH = 100
+LONGEST_BACKOFF_SECONDS = 300
+AFTER_A_FAULT = timedelta(seconds=30)
+# Only the controller adds replicas, and any other change moves one of these.
+TALLY = {"count": Count("pk"), "versions": Sum("version"), "cut_off": Count("pk", filter=Q(node__ready=False))}
+
+log = logging.getLogger(__name__)
+
+
+def sweep() -> None:
+    """Look at the deployments that are due, or whose replicas have changed. With none, this is two queries."""
+    owned = Sandbox.objects.filter(owner__startswith=OWNER_PREFIX).exclude(state=State.DELETED).order_by()
+    tallies = {
+        (project, owner): tally
+        for project, owner, *tally in owned.values_list("project", "owner").annotate(**TALLY)
+    }
+    now = timezone.now()
+    for deployment in Deployment.objects.only("project", "name", "due_at", "seen"):
+        tally = tallies.pop((deployment.project_id, deployment.owner), [0, 0, 0])
+        if tally != deployment.seen or (deployment.due_at and deployment.due_at <= now):
+            _look_at(deployment, tally)
+    for project_id, owner in tallies:
+        remove_orphans(project_id, owner)
+
+
+def _look_at(deployment: Deployment, tally: list[int]) -> None:
+    try:
+        with transaction.atomic():
+            reconcile(changes.locked(deployment))
+    except Missing:
+        pass
+    except Exception:  # One bad row must not hold up the others.
+        log.exception("Cannot reconcile deployment %s", deployment)
+        Deployment.objects.filter(pk=deployment.pk).update(seen=tally, due_at=timezone.now() + AFTER_A_FAULT)
+
+
+def remove_orphans(project_id: int, owner: str) -> None:
+    """Remove a batch of a deleted deployment's replicas. Each batch wakes the sweep for the next."""
+    staying = Sandbox.objects.filter(project=project_id, owner=owner).exclude(
+        Q(state=State.DELETED) | Q(state=State.TERMINATING, state_after_teardown=State.DELETED)
+    )
+    if ids := list(staying.values_list("pk", flat=True)[:BATCH]):
+        with transaction.atomic():
+            if not Deployment.objects.filter(project=project_id, name=owner.removeprefix(OWNER_PREFIX)).exists():
+                _remove(ids, "OwnerDeleted", f"{owner} was deleted.")
+
+
+def reconcile(deployment: Deployment) -> None:
+    """Take a locked deployment's next step, and record where it stands."""
+    now, revision = timezone.now(), deployment.revisions.get(number=deployment.revision)
+    sandboxes = _release_strangers(deployment, revision, _load(deployment))
+    ended = [it for it in sandboxes if it.state in status.ENDED]
+    step = _plan(deployment, revision, sandboxes, now)
+    if faulty := next((it for it in ended if _is_faulty(it, revision)), None):
+        _back_off(deployment, f"{faulty.name} failed: {faulty.message}")
+    waits = deployment.retry_at is not None and deployment.retry_at > now
+    added = [] if waits else _add(deployment, revision, min(step.add, BATCH))
+    removed = _retire(deployment, step.remove[:BATCH])
+    # An evicted one counts against disruption budgets until another has taken its place.
+    spent = ended if len(added) == step.add else [it for it in ended if _is_faulty(it, revision)]
+    for sandbox in _remove([it.pk for it in spent[:BATCH]], "Replaced", f"{deployment.owner} replaced it."):
+        removed.append(sandbox)
+        cause = next(it for it in spent if it.pk == sandbox.pk)
+        changes.note(deployment, "ReplicaEnded", f"{cause.name}: {cause.reason}. {cause.message}", warning=True)
+
+    by_id = {it.pk: it for it in (*sandboxes, *added, *removed)}
+    remaining = [it for it in by_id.values() if it.state != State.DELETED]
+    status.record(deployment, revision, remaining, now, settled=not (added or removed))
+
+
+def _load(deployment: Deployment) -> list[Sandbox]:
+    own = ("name", "labels", "version", "state", "state_after_teardown", "reason", "message")
+    times = ("ready_at", "created_at", "started_at")
+    return list(deployment.sandboxes.select_related("node").only(*own, *times, "node__ready"))
+
+
+def _is_faulty(sandbox: Sandbox, revision: Revision) -> bool:
+    return sandbox.reason == "StartFailed" and status.is_updated(sandbox, revision)
+
+
+def _release_strangers(deployment: Deployment, revision: Revision, sandboxes: list[Sandbox]) -> list[Sandbox]:
+    """One whose labels were changed so that it is no longer selected goes on by itself, as in Kubernetes."""
+    selector = LabelSelector.model_validate(deployment.selector)
+    if not selector.matches(revision.sandbox.get("labels", {})):  # It changed while the rollout is paused.
+        return sandboxes
+    wanted = selector.requirements()
+    strangers = {
+        it.pk
+        for it in sandboxes
+        if status.is_updated(it, revision) and not all(each.matches(it.labels) for each in wanted)
+    }
+    for sandbox in sandbox_changes.locking().filter(pk__in=strangers):
+        sandbox_changes.write([sandbox], [{"owner": ""}])
+        sandbox_changes.note(sandbox, "Released", f"{deployment.owner} no longer selects it.")
+        changes.note(deployment, "Released", f"{sandbox.name} is no longer selected, and goes on by itself.")
+    return [it for it in sandboxes if it.pk not in strangers]
+
+
+def _plan(deployment: Deployment, revision: Revision, sandboxes: list[Sandbox], now: datetime) -> rollout.Step:
+    replicas = [
+        rollout.Replica(
+            it.pk,
+            updated=status.is_updated(it, revision),
+            available=status.is_available(it, deployment, now),
+            node=it.node_id,
+            ready=status.is_ready(it),
+            created=it.created_at.timestamp(),
+        )
+        for it in sandboxes
+        if status.is_active(it)
+    ]
+    bounds = rollout.Bounds(
+        deployment.replicas,
+        *rollout.resolve(deployment.replicas, deployment.max_surge, deployment.max_unavailable),
+        recreate=deployment.strategy == Deployment.Strategy.RECREATE,
+        paused=deployment.paused,
+    )
+    return rollout.next_step(bounds, replicas, sum(status.is_leaving(it, revision) for it in sandboxes))
+
+
+def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox]:
+    fields = revision.sandbox | {"project": deployment.project.name, "restart_policy": "Always"}
+    fields["labels"] = fields.get("labels", {}) | {TEMPLATE_HASH: revision.hash}
+    added: list[Sandbox] = []
+    try:
+        for _ in range(count):
+            name = f"{deployment.name[:45].rstrip('.-')}-{revision.hash}-{random_word(6)}"
+            wish = parse(NewSandbox, fields | {"name": name})
+            added.append(create_sandbox(CLUSTER, wish, owner=deployment.owner)[0])
+    except Refusal as refusal:
+        _back_off(deployment, f"A replica was refused: {refusal.message}")
+        changes.note(deployment, "FailedCreate", refusal.message, warning=True)
+    if added:
+        changes.note(deployment, "ScaledUp", f"Added {_named(added)} of {revision}.")
+    return added
+
+
+def _retire(deployment: Deployment, replicas: Sequence[rollout.Replica]) -> list[Sandbox]:
+    surplus, outdated = ([it.id for it in replicas if it.updated == wanted] for wanted in (True, False))
+    removed = _remove(surplus, "ScaledDown", f"{deployment.owner} needs fewer replicas.")
+    removed += _remove(outdated, "Outdated", f"{deployment.owner} rolls out revision {deployment.revision}.")
+    if removed:
+        changes.note(deployment, "ScaledDown", f"Removed {_named(removed)}.")
+    return removed
+
+
+def _remove(ids: Sequence[str], reason: str, message: str) -> list[Sandbox]:
+    sandboxes = list(sandbox_changes.locking().filter(pk__in=ids).exclude(state=State.DELETED))
+    for sandbox in sandboxes:
+        sandbox_changes.remove(sandbox, reason, message, graceful=True)
+    return sandboxes
+
+
+def _named(sandboxes: Sequence[Sandbox]) -> str:
+    return sandboxes[0].name if len(sandboxes) == 1 else f"{len(sandboxes)} replicas"
+
+
+def _back_off(deployment: Deployment, why: str) -> None:
+    failures = min(deployment.failures + 1, 20)
+    retry_at = timezone.now() + timedelta(seconds=min(2**failures, LONGEST_BACKOFF_SECONDS))
+    changes.write(deployment, failures=failures, failure=why, retry_at=retry_at)
