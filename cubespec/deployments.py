@@ -54,7 +54,9 @@ class NewDeployment(Input):
         if TEMPLATE_HASH in sandbox.labels or len(sandbox.labels) >= MAX_LABELS:
             raise ValueError(f"its labels must leave room for {TEMPLATE_HASH}, which the deployment adds")
         implied = {"restart_policy", "on_eviction"}
-        return NewSandbox.model_validate({key: it for key, it in sandbox.stored().items() if key not in implied})
+        return NewSandbox.model_validate(
+            {key: it for key, it in sandbox.stored().items() if key not in implied}
+        )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
+ON_EVICTION = "cubeweb/on-eviction"  # An annotation, for manifests that Kubernetes must take too.
 TEMPLATE_HASH = "pod-template-hash"  # The same for the replicas of one revision of one deployment.
 ZONE = "topology.kubernetes.io/zone"
 

@@ -292,6 +292,30 @@ class NodeChange(LabelChange):
     )
 
 
+class NamedNodeChange(NodeChange):
+    name: Name
+
+
+class NewProject(Input):
+    name: Line
+
+
+class NewTemplate(Input):
+    name: Name
+    project: Line | None = Field(default=None, description="With none, every project may use it.")
+    description: Annotated[Text, Field(max_length=1000)] = ""
+    image: Line = "base"
+    architecture: Name = "amd64"
+    accelerator: Literal["kvm", "tcg", ""] = ""
+    user: Line = "user"
+    workdir: Annotated[Text, Field(max_length=4096)] = ""
+    env: Env = Field(default_factory=dict)
+    entrypoint: Command = Field(default_factory=list)
+    arguments: Command = Field(default_factory=list)
+    requests: Quantities | None = Field(default=None, description="By default, those of `base`.")
+    limits: Quantities = Field(default_factory=dict, description="Each replaces that of `base`.")
+
+
 class NewPriorityClass(Input):
     name: Name
     value: Annotated[int, Field(strict=True, ge=-(2**31), le=1_000_000_000)]

@@ -12,8 +12,10 @@ from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be 
 from apps.common.bodies import BoundedBodies  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
+from cubespec import manifests  # noqa: E402
 
 UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
+BODY_LIMITS = {"/api/v1/apply/": manifests.MAX_BYTES + (256 << 10)}  # With room for the headers of a form.
 
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),
@@ -22,7 +24,7 @@ websocket_routes = [
 ]
 application = ProtocolTypeRouter(
     {
-        "http": BoundedBodies(django_application, streamed_puts=UPLOADS),
+        "http": BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS),
         "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
     }
 )

@@ -15,7 +15,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Scope, Token
 from apps.common.errors import Missing, parse
 from apps.common.rest import body, query
-from cubespec.requests import Input, Line
+from cubespec.requests import Input, Line, NewProject
 
 Row = TypeVar("Row", bound=Model)
 Wish = TypeVar("Wish", bound=BaseModel)
@@ -72,12 +72,11 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
             setattr(row, name, value)
         return row
 
+    def page_of(self, rows: QuerySet[Any], serializer: type[serializers.Serializer[Any]]) -> Response:
+        return self.get_paginated_response(serializer(self.paginate_queryset(rows), many=True).data)
+
     def answer(self, row: Row, status: int = 200) -> Response:
         return Response(self.get_serializer(row).data, status)
-
-
-class NewProject(Input):
-    name: Line
 
 
 class ProjectSerializer(serializers.ModelSerializer[Project]):

@@ -3,7 +3,7 @@
 import asyncio
 import json
 import re
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from typing import Any
 
 from django.conf import settings
@@ -38,21 +38,25 @@ class Upload:
 
 
 class BoundedBodies:
-    def __init__(self, application: Callable[..., Awaitable[None]], *, streamed_puts: str) -> None:
+    def __init__(
+        self, application: Callable[..., Awaitable[None]], *, streamed_puts: str, limits: Mapping[str, int]
+    ) -> None:
+        """`limits` are for the paths that take more than the usual."""
+        self._limits = limits
         self._application = application
         self._streamed = re.compile(streamed_puts)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         upload = Upload(receive)
-        body = bytearray()
+        body, limit = bytearray(), self._limits.get(scope["path"], settings.MAX_BODY_BYTES)
         if scope["method"] == "PUT" and self._streamed.fullmatch(scope["path"]):
             scope = {**scope, "upload": upload}
         else:
             try:
-                _check_length(int(dict(scope["headers"]).get(b"content-length", 0)))
+                _check_length(int(dict(scope["headers"]).get(b"content-length", 0)), limit)
                 async for chunk in upload.chunks():
                     body += chunk
-                    _check_length(len(body))
+                    _check_length(len(body), limit)
             except Refusal as refusal:
                 return await _refuse(refusal, send)
         # DRF takes a body with no length, as a chunked one has, for empty.
@@ -72,12 +76,10 @@ class BoundedBodies:
             return await self._application({**scope, "headers": headers}, replay, send)
 
 
-def _check_length(length: int) -> None:
-    if length > settings.MAX_BODY_BYTES:
-        limit = f"{settings.MAX_BODY_BYTES >> 20} MiB"
-        raise Refusal(
-            f"The request's body is larger than the limit of {limit}.", code="too_large", status=413
-        )
+def _check_length(length: int, limit: int) -> None:
+    if length > limit:
+        message = f"The request's body is larger than the limit of {limit >> 20} MiB."
+        raise Refusal(message, code="too_large", status=413)
 
 
 async def _refuse(refusal: Refusal, send: Send) -> None:

@@ -36,7 +36,9 @@ class DeploymentViewSet(ActorViewSet[Deployment]):
     @extend_schema(request=NewDeployment)
     def update(self, request: Request, name: str) -> Response:
         """A changed `sandbox` is rolled out."""
-        return self.answer(requests.replace_deployment(self.actor, self.get_object(), self.sent(NewDeployment)))
+        return self.answer(
+            requests.replace_deployment(self.actor, self.get_object(), self.sent(NewDeployment))
+        )
 
     @extend_schema(request=DeploymentChange)
     def partial_update(self, request: Request, name: str) -> Response:
@@ -65,14 +67,12 @@ class DeploymentViewSet(ActorViewSet[Deployment]):
     @extend_schema(responses=RevisionSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def revisions(self, request: Request, name: str) -> Response:
-        page = self.paginate_queryset(self.get_object().revisions.all())
-        return self.get_paginated_response(RevisionSerializer(page, many=True).data)
+        return self.page_of(self.get_object().revisions.all(), RevisionSerializer)
 
     @extend_schema(responses=DeploymentEventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def events(self, request: Request, name: str) -> Response:
-        page = self.paginate_queryset(self.get_object().events.all())
-        return self.get_paginated_response(DeploymentEventSerializer(page, many=True).data)
+        return self.page_of(self.get_object().events.all(), DeploymentEventSerializer)
 
 
 class AutoscalerFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -89,7 +89,9 @@ class AutoscalerViewSet(ActorViewSet[Autoscaler]):
     @extend_schema(request=NewAutoscaler)
     def create(self, request: Request) -> Response:
         new = body(NewAutoscaler, request)
-        autoscaler = Autoscaler(project=self.actor.project(new.project), **new.model_dump(exclude={"project"}))
+        autoscaler = Autoscaler(
+            project=self.actor.project(new.project), **new.model_dump(exclude={"project"})
+        )
         requests.save_autoscaler(self.actor, autoscaler)
         return self.answer(autoscaler, 201)
 

@@ -33,7 +33,9 @@ class Step:
 def resolve(wanted: int, max_surge: int | str, max_unavailable: int | str) -> tuple[int, int]:
     """As counts. A share of surge rounds up and one of unavailability down, but one of them must give."""
     surge = max_surge if isinstance(max_surge, int) else -(-wanted * int(max_surge[:-1]) // 100)
-    unavailable = max_unavailable if isinstance(max_unavailable, int) else wanted * int(max_unavailable[:-1]) // 100
+    unavailable = (
+        max_unavailable if isinstance(max_unavailable, int) else wanted * int(max_unavailable[:-1]) // 100
+    )
     return surge, min(wanted, unavailable if surge or unavailable else 1)
 
 
@@ -50,7 +52,7 @@ def _least_useful_first(replicas: Sequence[Replica]) -> list[Replica]:
 
 
 def next_step(bounds: Bounds, replicas: Sequence[Replica], leaving: int) -> Step:
-    """`leaving` counts the outdated replicas that are still terminating. They hold room, so they are surge."""
+    """`leaving` counts the outdated replicas that still terminate. They hold room, so they are surge."""
     ranked = _least_useful_first(replicas)
     new, old = [it for it in ranked if it.updated], [it for it in ranked if not it.updated]
     surplus, missing = new[: max(0, len(new) - bounds.wanted)], max(0, bounds.wanted - len(new))

@@ -66,6 +66,8 @@ def _template(project: Project, request: NewSandbox) -> Template:
     usable = Template.objects.filter(Q(project=None) | Q(project=project))
     if template := usable.filter(name=name).first():
         return template
+    if request.image and (template := usable.filter(image__in=(request.image, name)).first()):
+        return template
     advice = advise(name, usable.values_list("name", flat=True)[:50])
     raise Invalid({"image" if request.image else "template": f"there is no template {name!r}; {advice}"})
 

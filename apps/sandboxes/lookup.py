@@ -57,7 +57,8 @@ async def _next_news(changes: "asyncio.Queue[live.Change]", sandbox_id: str) -> 
     with contextlib.suppress(TimeoutError):
         async with asyncio.timeout(POLL_SECONDS):
             while True:
-                for data in (await changes.get())["objects"]:
+                change = await changes.get()
+                for data in change["objects"] if change["kind"] == "sandbox" else ():
                     if data["id"] == sandbox_id:
                         return dict(data)
     return None

@@ -94,8 +94,8 @@ def read_budget(manifest: Manifest) -> DisruptionBudget:
         manifest.name,
         manifest.namespace,
         selector=spec["selector"].model(LabelSelector) if spec["selector"] else None,
-        min_available=_count_or_percentage(spec["minAvailable"]),
-        max_unavailable=_count_or_percentage(spec["maxUnavailable"]),
+        min_available=spec["minAvailable"].share() if spec["minAvailable"] else None,
+        max_unavailable=spec["maxUnavailable"].share() if spec["maxUnavailable"] else None,
         allowed=allowed.integer(low=0) if allowed else None,
     )
 
@@ -104,9 +104,3 @@ def read_persistent_volume(manifest: Manifest) -> PersistentVolume:
     required = manifest.root["spec"]["nodeAffinity"]["required"]
     affinity = required.model(NodeSelector) if required else None
     return PersistentVolume(manifest.name, manifest.labels.get(ZONE), affinity)
-
-
-def _count_or_percentage(field: Field) -> int | str | None:
-    if not field:
-        return None
-    return field.text() if field.text().endswith("%") else field.integer(low=0)

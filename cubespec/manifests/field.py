@@ -1,7 +1,7 @@
 """Typed access to a manifest, with errors that name the file, the line and the field."""
 
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import contextmanager
 from datetime import UTC, datetime
 from functools import cache
@@ -16,9 +16,11 @@ from cubespec.manifests.tree import Item
 from cubespec.placement.base import advise, resembling
 
 T = TypeVar("T")
+Location = tuple[int | str, ...]
 
 _TRUE, _FALSE = ("true", "yes", "on", "y"), ("false", "no", "off", "n")
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9](?:_?[0-9]){0,18}))(?:\.0*)?(?:[eE]\+?([0-9]{1,2}))?")
+_DECIMAL = re.compile(r"[0-9]{1,20}(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,3})?")
 _INT32 = 2**31 - 1
 # Comparing spellings is slow, and a file may hold a million unknown fields.
 _MAX_SPELL_CHECKS = 1000
@@ -48,6 +50,11 @@ class Field:
     @property
     def is_list(self) -> bool:
         return self._item is not None and isinstance(self._item.value, list)
+
+    @property
+    def is_set(self) -> bool:
+        """Whether it says more than leaving it out would."""
+        return bool(self._item and self and self._item.value not in ("", "false", [], {}))
 
     def entries(self) -> dict[str, "Field"]:
         return {key: self[key] for key in self._mapping()}
@@ -80,6 +87,18 @@ class Field:
         """The scalar exactly as it was typed."""
         return self._expect(str, "a single value", default)
 
+    def literal(self) -> str:
+        """As `text`, for a place where a bare `null` is more likely meant as a word."""
+        if self._item and self._item.is_null and self._item.value:
+            raise self.error(f'write "{self._item.value}" in quotes for that word, or "" for no value')
+        return self.text()
+
+    def words(self) -> list[str]:
+        return [word.literal() for word in self]
+
+    def texts(self) -> dict[str, str]:
+        return {key: field.literal() for key, field in self.entries().items()}
+
     def parsed(self, parse: Callable[[str], T]) -> T:
         text = self.required().text()
         try:
@@ -102,6 +121,15 @@ class Field:
             raise self.error(f"must be from {low} to {high}")
         return number
 
+    def number(self) -> float:
+        if not _DECIMAL.fullmatch(self.text()):
+            raise self.error(f"{self.text()[:80]!r} is not a number")
+        return float(self.text())
+
+    def share(self) -> int | str:
+        """A count, or a percentage."""
+        return self.text() if self.text().endswith("%") else self.integer(low=0)
+
     def boolean(self) -> bool:
         if (text := self.text("false").lower()) not in _TRUE + _FALSE:
             raise self.error(f"{self.text()[:80]!r} is neither true nor false")
@@ -118,45 +146,42 @@ class Field:
             raise self.error(f"at most {MAX_LABELS} labels are allowed")
         labels = {}
         for key, field in self.entries().items():
-            value = field._literal()
+            value = field.literal()
             try:
                 labels[validate_key(key)] = validate_value(value)
             except ValueError as error:
                 raise field.error(str(error)) from None
         return labels
 
-    def model(self, annotation: Any) -> Any:
+    def model(self, annotation: Any, resolved: Mapping[Location, object] | None = None) -> Any:
         """Validate against a pydantic type. Scalars go in as text, and as numbers where it wants those."""
         data = self._data()
+        for location, value in (resolved or {}).items():
+            _put(data, location, value)
         try:
             return _adapter(annotation).validate_python(data, by_name=False)
         except ValidationError as first_try:
             for problem in first_try.errors():
                 if problem["type"] in ("int_type", "string_type") and problem["loc"]:
-                    field = self._descend(problem["loc"])
+                    field = self.descend(problem["loc"])
                     wide = problem["type"] == "int_type"
                     value = (
-                        field.required().integer(low=-(2**63), high=2**63 - 1) if wide else field._literal()
+                        field.required().integer(low=-(2**63), high=2**63 - 1) if wide else field.literal()
                     )
                     _put(data, problem["loc"], value)
         try:
             return _adapter(annotation).validate_python(data, by_name=False)
         except ValidationError as error:
-            raise self._translate(min(error.errors(), key=lambda each: each["type"] == "missing")) from None
+            raise self.translate(min(error.errors(), key=lambda each: each["type"] == "missing")) from None
 
-    def expect_keys(self, known: Collection[str]) -> "Field":
+    def expect_keys(self, known: Collection[str], *, strict: bool = False) -> "Field":
         """Refuse what looks like a slip. Anything else may be from a newer Kubernetes, and gets a warning."""
         for key in self._mapping():
             if key not in known:
-                if len(self.warnings) < _MAX_SPELL_CHECKS and resembling(key, known, 0.8):
+                if strict or (len(self.warnings) < _MAX_SPELL_CHECKS and resembling(key, known, 0.8)):
                     raise self[key].error(f"unknown field; {advise(key, known)}")
                 self[key].warn("unknown field, ignored")
         return self
-
-    def _literal(self) -> str:
-        if self._item and self._item.is_null and self._item.value:
-            raise self.error(f'write "{self._item.value}" in quotes for that word, or "" for no value')
-        return self.text()
 
     def _mapping(self) -> dict[str, Item]:
         return self._expect(dict, "a mapping", {})
@@ -173,7 +198,7 @@ class Field:
     def _data(self) -> Any:
         return _to_data(self._item) if self._item else None
 
-    def _descend(self, location: tuple[int | str, ...]) -> "Field":
+    def descend(self, location: Location) -> "Field":
         field = self
         for step in location:
             if isinstance(step, int) and field.is_list:
@@ -182,8 +207,9 @@ class Field:
                 field = field[step]
         return field
 
-    def _translate(self, problem: ErrorDetails) -> ManifestError:
-        field, context = self._descend(problem["loc"]), problem.get("ctx", {})
+    def translate(self, problem: ErrorDetails) -> ManifestError:
+        """One of pydantic's, whose location starts here."""
+        field, context = self.descend(problem["loc"]), problem.get("ctx", {})
         match problem["type"]:
             case "unknown_field":
                 return field[context["field"]].error(f"unknown field; {context['advice']}")
@@ -211,7 +237,7 @@ def _to_data(item: Item) -> Any:
     return None if item.is_null else item.value
 
 
-def _put(data: Any, location: tuple[int | str, ...], value: object) -> None:
+def _put(data: Any, location: Location, value: object) -> None:
     for step in location[:-1]:
         data = data[step]
     data[location[-1]] = value

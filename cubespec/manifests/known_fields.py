@@ -1,4 +1,4 @@
-"""The fields that Kubernetes 1.34 has, for telling a slip from one that has no bearing on placement."""
+"""The fields that Kubernetes 1.34 has and the few that we add, for telling a slip from a real one."""
 
 
 def _fields(names: str) -> frozenset[str]:
@@ -13,11 +13,11 @@ METADATA = _fields("""
 POD_SPEC = _fields("""
     activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
     enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
-    hostnameOverride imagePullSecrets initContainers nodeName nodeSelector os overhead preemptionPolicy
-    priority priorityClassName readinessGates resourceClaims resources restartPolicy runtimeClassName
-    schedulerName schedulingGates securityContext serviceAccount serviceAccountName setHostnameAsFQDN
-    shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations topologySpreadConstraints
-    volumes""")
+    hostnameOverride imagePullSecrets initContainers nodeName nodeSelector onEviction os overhead
+    preemptionPolicy priority priorityClassName readinessGates resourceClaims resources restartPolicy
+    runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
+    setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations
+    topologySpreadConstraints volumes""")
 POD_TEMPLATE = _fields("metadata spec")
 CONTAINER = _fields("""
     args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe
@@ -25,7 +25,7 @@ CONTAINER = _fields("""
     terminationMessagePath terminationMessagePolicy tty volumeDevices volumeMounts workingDir""")
 RESOURCES = _fields("claims limits requests")
 PORT = _fields("containerPort hostIP hostPort name protocol")
-NODE_SPEC = _fields("configSource externalID podCIDR podCIDRs providerID taints unschedulable")
+NODE_SPEC = _fields("allocatableCap configSource externalID podCIDR podCIDRs providerID taints unschedulable")
 NODE_STATUS = _fields("""
     addresses allocatable capacity conditions config daemonEndpoints features images nodeInfo phase
     runtimeHandlers volumesAttached volumesInUse""")
@@ -33,5 +33,23 @@ REPLICATED_SPEC = _fields("""
     minReadySeconds ordinals paused persistentVolumeClaimRetentionPolicy podManagementPolicy
     progressDeadlineSeconds replicas revisionHistoryLimit selector serviceName strategy template
     updateStrategy volumeClaimTemplates""")
-PRIORITY_CLASS = _fields("apiVersion description globalDefault kind metadata preemptionPolicy value")
+PRIORITY_CLASS = _fields("""
+    apiVersion description globalDefault kind metadata preemptionPolicy terminateIfPauseFails value""")
 BUDGET_SPEC = _fields("maxUnavailable minAvailable selector unhealthyPodEvictionPolicy")
+DEPLOYMENT_SPEC = _fields("""
+    minReadySeconds paused progressDeadlineSeconds replicas revisionHistoryLimit sandbox selector strategy
+    template""")
+SECURITY_CONTEXT = _fields("""
+    allowPrivilegeEscalation appArmorProfile capabilities fsGroup fsGroupChangePolicy privileged procMount
+    readOnlyRootFilesystem runAsGroup runAsNonRoot runAsUser seLinuxChangePolicy seLinuxOptions seccompProfile
+    supplementalGroups supplementalGroupsPolicy sysctls windowsOptions""")
+VOLUME = _fields("""
+    configMap csi downwardAPI emptyDir ephemeral hostPath image iscsi name nfs persistentVolumeClaim projected
+    secret""")
+VOLUME_MOUNT = _fields("mountPath mountPropagation name readOnly recursiveReadOnly subPath subPathExpr")
+CLAIM_SPEC = _fields("""
+    accessModes dataSource dataSourceRef resources selector storageClassName volumeAttributesClassName
+    volumeMode volumeName""")
+AUTOSCALER_SPEC = _fields(
+    "behavior maxReplicas metrics minReplicas scaleTargetRef targetCPUUtilizationPercentage"
+)

@@ -119,7 +119,7 @@ def read_pod_spec(spec: Field) -> PodSpec:
         raise spec["containers"].error("a pod needs at least one container")
     lasting = [*containers, *filter(is_sidecar, inits)]
     host_network = spec["hostNetwork"].boolean()
-    ports = [_host_port(port, host_network) for container in lasting for port in container["ports"]]
+    ports = [read_host_port(port, host_network) for container in lasting for port in container["ports"]]
     claims = [volume["persistentVolumeClaim"]["claimName"].text() for volume in spec["volumes"]]
     spread, policy = spec["topologySpreadConstraints"], spec["preemptionPolicy"]
     return PodSpec(
@@ -148,7 +148,7 @@ def is_ready(status: Field) -> bool:
     )
 
 
-def _host_port(port: Field, host_network: bool) -> HostPort | None:
+def read_host_port(port: Field, host_network: bool) -> HostPort | None:
     port.expect_keys(known_fields.PORT)
     inside = port["containerPort"].required().integer(low=1, high=65535)
     outside = port["hostPort"].integer(low=0, high=65535) or (inside if host_network else 0)

@@ -30,7 +30,7 @@ COMMANDS = {
     "autoscale": "Scale a deployment by its CPU use",
     "rollout": "Watch, restart, pause or undo a deployment's rollout",
     "delete": "Delete sandboxes or other objects",
-    "label": "Set or remove labels on a sandbox or a node",
+    "label": "Set or remove labels on a sandbox, a node, a deployment or a volume",
     "taint": "Add or remove taints on a node",
     "cordon": "Keep new sandboxes off a node",
     "uncordon": "Let a node take new sandboxes again",
@@ -57,7 +57,8 @@ def main() -> int:
     try:
         return int(module.run(parser.parse_intermixed_args(words[1:], args)))
     except CommandError as error:
-        print(f"error: {printable(str(error))}", file=sys.stderr)
+        for line in printable(str(error)).split("\n"):
+            print(f"error: {line}", file=sys.stderr)
         return error.status
     except KeyboardInterrupt:
         return 128 + signal.SIGINT

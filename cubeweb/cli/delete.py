@@ -1,17 +1,21 @@
 import argparse
 import contextlib
+import time
 from collections.abc import Iterator
 
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.kinds import SANDBOX, Kind, read_targets
+from cubeweb.cli.files import add_files, read_files
+from cubeweb.cli.kinds import DEPLOYMENT, NODE, SANDBOX, Kind, find_kind, read_groups
 from cubeweb.cli.selection import add_selection, select
+
+Target = tuple[Kind, Object]
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser)
-    parser.add_argument("--all", action="store_true", help="all of the kind in the project")
+    add_selection(parser, everything=True, optional=True)
+    add_files(parser, required=False)
     parser.add_argument("--force", action="store_true", help="do not wait for a node that is not ready")
     parser.add_argument("--ignore-not-found", action="store_true")
     parser.add_argument("--wait", choices=["true", "false"], default="true", help="until sandboxes are gone")
@@ -28,24 +32,61 @@ def _may_be_gone(tolerated: bool = True) -> Iterator[None]:
 
 
 def run(args: argparse.Namespace) -> int:
-    kind, names = read_targets(args.targets)
-    if not (names or args.selector or args.all):
-        raise CommandError(f"Name the {kind.collection} to delete, or give -l or --all.")
+    if bool(args.targets) == bool(args.filename) or (args.filename and (args.selector or args.all)):
+        raise CommandError("Write `delete KIND NAME`, or `delete -f FILE`.")
     client = Client(args.project)
-    items = []
-    for wanted in [[name] for name in names] or [[]]:
-        with _may_be_gone(args.ignore_not_found):
-            items += select(client, kind, wanted, args)
-    # All are asked for before any is waited for, so that nodes stop them together.
-    lingering = [item for item in items if _delete(client, kind, item, force=args.force)]
-    for item in lingering if args.wait == "true" else ():
-        if still := _delete(client, kind, item, wait=True, timeout=args.timeout):
-            raise CommandError(
-                f"Node {still['node']} has yet to remove {item['name']}. If it is down, use --force."
-            )
-    for item in items:
-        print(f"{kind.name}/{item['name']} deleted")
+    for targets in _from_files(client, args) if args.filename else [_named(client, args)]:
+        for target in [it for it in targets if args.filename and it[0] is NODE and it[1]["ready"]]:
+            targets.remove(target)
+            _undo_manifest(client, target[1])
+        # All are asked for before any is waited for, so that nodes stop them together.
+        targets.sort(key=lambda target: target[0] is not DEPLOYMENT)
+        lingering = [it for target in targets if (it := _delete(client, *target, force=args.force))]
+        if args.wait == "true":
+            _wait_for_sandboxes(client, lingering, args)
+            _wait_for_replicas(client, [item for kind, item in targets if kind is DEPLOYMENT], args.timeout)
+        for kind, item in targets:
+            print(f"{kind.name}/{item['name']} deleted")
     return 0
+
+
+def _named(client: Client, args: argparse.Namespace) -> list[Target]:
+    targets = []
+    for kind, names in read_groups(args.targets, labelled=bool(args.selector)):
+        if not (names or args.selector or args.all):
+            raise CommandError(f"Name the {kind.collection} to delete, or give -l or --all.")
+        for wanted in [[name] for name in names] or [[]]:
+            with _may_be_gone(args.ignore_not_found):
+                targets += [(kind, item) for item in select(client, kind, wanted, args)]
+    return targets
+
+
+def _from_files(client: Client, args: argparse.Namespace) -> list[list[Target]]:
+    """In stages, so that each object goes before what it uses."""
+    from cubespec.manifests import ManifestError, read_manifests  # Slow to load, and seldom needed.
+    from cubespec.manifests.kinds import stage_of
+
+    stages: dict[int, list[Target]] = {}
+    try:
+        for manifest in (it for name, data in read_files(args) for it in read_manifests(data, name)):
+            if (stage := stage_of(manifest)) is not None:
+                kind, namespace = find_kind(manifest.kind), manifest.metadata["namespace"]
+                if args.project and namespace.text() not in ("", args.project):
+                    raise namespace.error(
+                        f"is {manifest.namespace}, but project {args.project} was asked for"
+                    )
+                with _may_be_gone(args.ignore_not_found):
+                    path, project = path_of(kind.collection, manifest.name), namespace.text() or args.project
+                    stages.setdefault(stage, []).append((kind, client.call("GET", path, project=project)))
+    except ManifestError as error:
+        raise CommandError(str(error)) from None
+    return [stages[stage] for stage in sorted(stages, reverse=True)]
+
+
+def _undo_manifest(client: Client, node: Object) -> None:
+    """A manifest does not make a running node, so deleting by one takes back only what it set."""
+    client.call("POST", "apply/", {"kind": "Node", "metadata": {"name": node["name"]}})
+    print(f"node/{node['name']} reset")
 
 
 def _delete(client: Client, kind: Kind, item: Object, **options: object) -> Object | None:
@@ -55,3 +96,26 @@ def _delete(client: Client, kind: Kind, item: Object, **options: object) -> Obje
         lingering: Object | None = client.call("DELETE", path_of(kind.collection, item[kind.key]), **query)
         return lingering
     return None
+
+
+def _wait_for_sandboxes(client: Client, sandboxes: list[Object], args: argparse.Namespace) -> None:
+    for sandbox in sandboxes:
+        if still := _delete(client, SANDBOX, sandbox, wait=True, timeout=args.timeout):
+            raise _overdue(still)
+
+
+def _wait_for_replicas(client: Client, deployments: list[Object], patience: float) -> None:
+    deadline = time.monotonic() + patience
+    for deployment in deployments:
+        query = {"project": deployment["project"], "owner": f"Deployment/{deployment['name']}", "limit": 1}
+        while replicas := client.call("GET", "sandboxes/", **query)["results"]:
+            if (left := deadline - time.monotonic()) <= 0:
+                raise _overdue(replicas[0])
+            with _may_be_gone():
+                client.changed(replicas[0], left)
+
+
+def _overdue(sandbox: Object) -> CommandError:
+    return CommandError(
+        f"Node {sandbox['node']} has yet to remove {sandbox['name']}. If it is down, use --force."
+    )

@@ -8,8 +8,8 @@ from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.selection import add_selection, select
 from cubeweb.cli.text import age, pairs, table
 
-# These get a section of their own.
-SECTIONS = ("templates", "snapshots")
+# These get a section of their own, or repeat other fields.
+LEFT_OUT = ("templates", "snapshots", "request")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -17,14 +17,14 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    kind, names = kinds.read_targets(args.targets)
-    client = Client(args.project)
-    details = {kinds.SANDBOX.name: _sandbox, kinds.NODE.name: _node, kinds.TEMPLATE.name: _template}
-    for number, item in enumerate(select(client, kind, names, args)):
+    client, groups = Client(args.project), kinds.read_groups(args.targets, labelled=bool(args.selector))
+    details = {"sandbox": _sandbox, "node": _node, "template": _template, "deployment": _deployment}
+    found = [(kind, item) for kind, names in groups for item in select(client, kind, names, args)]
+    for number, (kind, item) in enumerate(found):
         shown = [
             (f"{name.replace('_', ' ').capitalize()}:", _value(name, value))
             for name, value in item.items()
-            if name not in SECTIONS
+            if name not in LEFT_OUT
         ]
         more = details[kind.name](client, item) if kind.name in details else ()
         print("\n" * bool(number) + table(shown), *more, sep="\n")
@@ -33,12 +33,19 @@ def run(args: argparse.Namespace) -> int:
 
 def _value(name: str, value: object) -> object:
     if isinstance(value, list):
-        return shlex.join(value) if name == "command" else "\n".join(map(kinds.taint_text, value))
+        if name in ("command", "entrypoint", "arguments"):
+            return shlex.join(value)
+        return "\n".join(map({"taints": kinds.taint_text, "mounts": _mount}.get(name, str), value))
     if isinstance(value, dict):
         return "\n".join(
             f"{key}={it if isinstance(it, str) else json.dumps(it)}" for key, it in value.items()
         )
     return value
+
+
+def _mount(mount: Object) -> str:
+    source = "/".join(filter(None, (mount["volume"], mount["sub_path"]))) or "a new folder"
+    return f"{mount['path']} from {source} ({'ro' if mount['read_only'] else 'rw'})"
 
 
 def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]) -> str:
@@ -48,9 +55,20 @@ def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]
 def _sandbox(client: Client, sandbox: Object) -> Iterator[str]:
     if decisions := client.list(path_of("sandboxes", sandbox["id"], "decisions")):
         yield from _decision(decisions[-1]["explanation"])
-    events = client.list(path_of("sandboxes", sandbox["id"], "events"))
+    yield _events(client.list(path_of("sandboxes", sandbox["id"], "events")))
+
+
+def _deployment(client: Client, deployment: Object) -> Iterator[str]:
+    name, project = deployment["name"], deployment["project"]
+    replicas = client.list("sandboxes/", project=project, owner=f"Deployment/{name}")
+    rows = [(it["name"], it["ready"], it["state"], it["node"], it["message"]) for it in replicas]
+    yield _section("Sandboxes", ("NAME", "READY", "STATE", "NODE", "MESSAGE"), rows)
+    yield _events(client.list(path_of("deployments", name, "events"), project=project))
+
+
+def _events(events: list[Object]) -> str:
     rows = [(it["type"], it["reason"], age(it["at"]), it["message"]) for it in events]
-    yield _section("Events", ("TYPE", "REASON", "AGE", "MESSAGE"), rows)
+    return _section("Events", ("TYPE", "REASON", "AGE", "MESSAGE"), rows)
 
 
 def _decision(explanation: Object) -> Iterator[str]:

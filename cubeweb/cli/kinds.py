@@ -39,14 +39,24 @@ def _ready_on(template: Object) -> str:
     return ",".join(sorted({it["node"] for it in template["snapshots"] if it["state"] == "Ready"}))
 
 
+def _load_and_target(autoscaler: Object) -> str:
+    if target := autoscaler["target_millicores"]:
+        load, unit = autoscaler["millicores"], "m"
+    else:
+        load, target, unit = autoscaler["utilization"], autoscaler["target_utilization"] or 80, "%"
+    return f"cpu: {'<unknown>' if load is None else f'{load}{unit}'}/{target}{unit}"
+
+
 SANDBOX = Kind(
     "sandbox",
     "sandboxes",
     "sb sbx pod pods po",
     {
         "NAME": "name",
+        "READY": lambda it: f"{it['ready']:d}/1",
         "STATUS": "state",
         "REASON": "reason",
+        "RESTARTS": "restarts",
         "TEMPLATE": "template",
         "NODE": "node",
         "AGE": _age,
@@ -103,8 +113,59 @@ EVENT = Kind(
     in_project=True,
     key="id",
 )
+DEPLOYMENT = Kind(
+    "deployment",
+    "deployments",
+    "deploy rs replicaset replicasets",
+    {
+        "NAME": "name",
+        "READY": lambda it: f"{it['ready_replicas']}/{it['replicas']}",
+        "UP-TO-DATE": "updated_replicas",
+        "AVAILABLE": "available_replicas",
+        "STATUS": "state",
+        "AGE": _age,
+    },
+    {"REVISION": "revision", "MESSAGE": "message"},
+    in_project=True,
+    has_labels=True,
+)
+AUTOSCALER = Kind(
+    "horizontalpodautoscaler",
+    "autoscalers",
+    "hpa autoscaler horizontalpodautoscalers",
+    {
+        "NAME": "name",
+        "REFERENCE": lambda it: f"Deployment/{it['deployment']}",
+        "TARGETS": _load_and_target,
+        "MINPODS": "min_replicas",
+        "MAXPODS": "max_replicas",
+        "REPLICAS": "replicas",
+        "AGE": _age,
+    },
+    {"MESSAGE": "message"},
+    in_project=True,
+)
 KINDS = (
     SANDBOX,
+    DEPLOYMENT,
+    AUTOSCALER,
+    Kind(
+        "volume",
+        "volumes",
+        "pvc persistentvolumeclaim persistentvolumeclaims",
+        {"NAME": "name", "STATUS": "state", "NODE": "node", "CAPACITY": "size", "AGE": _age},
+        {"USED-BY": lambda it: ",".join(it["used_by"])},
+        in_project=True,
+        has_labels=True,
+    ),
+    Kind(
+        "snapshot",
+        "snapshots",
+        "snap",
+        {"NAME": "name", "STATUS": "state", "TEMPLATE": "template", "AGE": _age},
+        {"SANDBOX": "sandbox", "BYTES": "saved_bytes"},
+        in_project=True,
+    ),
     NODE,
     TEMPLATE,
     EVENT,
@@ -120,7 +181,10 @@ KINDS = (
         },
     ),
     Kind(
-        "profile", "profiles", "", {"NAME": "name", "DESCRIPTION": lambda it: it["spec"].get("description")}
+        "profile",
+        "profiles",
+        "schedulerprofile schedulerprofiles",
+        {"NAME": "name", "DESCRIPTION": lambda it: it["spec"].get("description")},
     ),
     Kind(
         "disruptionbudget",
@@ -154,7 +218,8 @@ _BY_NAME = {name: kind for kind in KINDS for name in (kind.name, kind.collection
 
 
 def find_kind(word: str) -> Kind:
-    if kind := _BY_NAME.get(word.lower()):
+    """Kubernetes' group may follow, as in `deployment.apps`."""
+    if kind := _BY_NAME.get(word.lower().partition(".")[0]):
         return kind
     close = get_close_matches(word.lower(), _BY_NAME, n=1)
     advice = (
@@ -163,11 +228,23 @@ def find_kind(word: str) -> Kind:
     raise CommandError(f"{word!r} is not a kind of object. {advice}")
 
 
-def read_targets(words: Sequence[str]) -> tuple[Kind, list[str]]:
-    """`KIND [NAME…]` or `KIND/NAME…`, as kubectl takes them."""
+def read_groups(words: Sequence[str], *, labelled: bool = False) -> list[tuple[Kind, list[str]]]:
+    """`KIND[,KIND…] [NAME…]` or `KIND/NAME…`, as kubectl takes them. `all` is the kinds of workload."""
     if "/" not in words[0]:
-        return find_kind(words[0]), list(words[1:])
-    kinds, _, names = zip(*(word.partition("/") for word in words), strict=True)
-    if not all(names) or len({find_kind(kind).name for kind in kinds}) > 1:
-        raise CommandError("Write each as KIND/NAME, all of one kind.")
-    return find_kind(kinds[0]), list(names)
+        workloads = [it for it in (SANDBOX, DEPLOYMENT, AUTOSCALER) if it.has_labels or not labelled]
+        kinds = [
+            it for word in words[0].split(",") for it in (workloads if word == "all" else [find_kind(word)])
+        ]
+        return [(kind, list(words[1:])) for kind in kinds]
+    groups: dict[str, list[str]] = {}
+    for word, _, name in (word.partition("/") for word in words):
+        if not name:
+            raise CommandError("Write each as KIND/NAME.")
+        groups.setdefault(find_kind(word).name, []).append(name)
+    return [(find_kind(word), names) for word, names in groups.items()]
+
+
+def read_targets(words: Sequence[str]) -> tuple[Kind, list[str]]:
+    if len(groups := read_groups(words)) > 1:
+        raise CommandError("Name objects of one kind.")
+    return groups[0]

@@ -8,8 +8,7 @@ from cubeweb.cli.selection import add_selection, select
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    add_selection(parser, "KIND NAME... KEY=VALUE|KEY-")
-    parser.add_argument("--all", action="store_true", help="all of the kind in the project")
+    add_selection(parser, "KIND NAME... KEY=VALUE|KEY-", everything=True)
     parser.add_argument("--overwrite", action="store_true", help="let a label's value change")
 
 
@@ -21,15 +20,14 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("Write, for example: cubeweb label node node-1 disk=ssd old-label-")
     kind, names = read_targets(targets)
     if not kind.has_labels or not (names or args.selector or args.all):
-        raise CommandError("Name the sandboxes or nodes to label, or give -l or --all.")
+        raise CommandError("Name the sandboxes, nodes, deployments or volumes to label, or give -l or --all.")
     client = Client(args.project)
     items = select(client, kind, names, args)
     for item, key in ((item, key) for item in items for key in added):
         if item["labels"].get(key, added[key]) != added[key] and not args.overwrite:
             raise CommandError(f"{item['name']} already has {key}={item['labels'][key]}. Give --overwrite.")
     for item in items:
-        client.call(
-            "PATCH", path_of(kind.collection, item[kind.key]), {"labels": dict.fromkeys(removed) | added}
-        )
+        changes = {"labels": dict.fromkeys(removed) | added}
+        client.call("PATCH", path_of(kind.collection, item[kind.key]), changes, project=item.get("project"))
         print(f"{kind.name}/{item['name']} {'labeled' if added else 'unlabeled'}")
     return 0

@@ -5,13 +5,20 @@ import argparse
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.kinds import Kind
+from cubeweb.cli.kinds import DEPLOYMENT, Kind, read_targets
 
 
-def add_selection(parser: argparse.ArgumentParser, metavar: str = "KIND [NAME...]") -> None:
-    parser.add_argument(
-        "targets", nargs="+", metavar=metavar, help="such as `sandboxes`, `po web` or `node/node-1`"
-    )
+def add_selection(
+    parser: argparse.ArgumentParser,
+    metavar: str = "KIND [NAME...]",
+    *,
+    everything: bool = False,
+    optional: bool = False,
+) -> None:
+    example = "such as `sandboxes`, `po web` or `deploy/web`"
+    parser.add_argument("targets", nargs="*" if optional else "+", metavar=metavar, help=example)
+    if everything:
+        parser.add_argument("--all", action="store_true", help="all of the kind in the project")
     parser.add_argument("-l", "--selector", help="such as app=web,tier!=cache")
     parser.add_argument("-A", "--all-projects", "--all-namespaces", action="store_true")
     add_project(parser)
@@ -26,3 +33,10 @@ def select(client: Client, kind: Kind, names: list[str], args: argparse.Namespac
         return [client.call("GET", path_of(kind.collection, name)) for name in names]
     project = client.own_project() if kind.in_project and not args.all_projects else None
     return client.list(f"{kind.collection}/", selector=args.selector, project=project)
+
+
+def select_deployments(client: Client, args: argparse.Namespace) -> list[Object]:
+    kind, names = read_targets(args.targets)
+    if kind is not DEPLOYMENT or not (names or args.selector or args.all):
+        raise CommandError("Name a deployment, as in deployment/web, or give -l or --all.")
+    return select(client, kind, names, args)

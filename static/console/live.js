@@ -32,7 +32,7 @@ export function follow({ onChange, onConnection }) {
       unlisted = message.sandbox_count - message.sandboxes.length;
       failures = 0;
       onConnection("Live");
-    } else {
+    } else if (message.kind in KEYS) {
       for (const object of message.objects) apply(message.kind, object);
     }
     onChange({ nodes: [...objects.node.values()], sandboxes: [...objects.sandbox.values()], unlisted });

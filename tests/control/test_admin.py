@@ -24,6 +24,7 @@ from tests.support.fakes import (
     volume,
     where,
 )
+from tests.support.manifests import EXAMPLES, apply
 
 
 @pytest.fixture
@@ -33,7 +34,8 @@ def browser(api):
     return client
 
 
-def test_every_model_has_pages_that_render(browser, schedule):
+def test_every_model_has_pages_that_render(api, browser, schedule):
+    apply(api, (EXAMPLES / "autoscaler.yaml").read_bytes())
     change_node(fake_node("n1"), taints=[{"key": "a", "effect": "PreferNoSchedule"}])
     priority_class("high", 1)
     caller("dev", role="member")

@@ -93,6 +93,8 @@ class Cluster:
         assert self.call("DELETE", f"sandboxes/{sandbox['id']}/", wait=True) is None
 
     def delete_all(self):
+        for deployment in self.call("GET", "deployments/")["results"]:
+            self.call("DELETE", f"deployments/{deployment['name']}/")
         for wait in (False, True):
             for sandbox in self.call("GET", "sandboxes/", limit=1000)["results"]:
                 assert self.api.delete(f"sandboxes/{sandbox['id']}/", params={"wait": wait}).status_code < 500
@@ -117,6 +119,12 @@ class Cluster:
             timeout=180,
             **options,
         )
+
+    def said(self, *arguments, **options):
+        """What a command that must succeed printed."""
+        result = self.cli(*arguments, **options)
+        assert result.returncode == 0, result.stderr.decode()
+        return result.stdout.decode()
 
     def spawn_cli(self, *arguments):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}

@@ -100,8 +100,8 @@ def test_a_sandbox_that_stays_is_managed_as_with_kubectl(cluster):
     )
     assert out("exec", "web", "--", "hostname") == "web\n"
     assert out("get", "po", "-l", "app=web", "-o", "wide").splitlines()[1].split()[:2] == ["web", "Running"]
-    assert json.loads(out("get", "sandbox/web", "-o", "json"))["command"] == ["sleep", "1000"]
-    assert yaml.safe_load(out("get", "sandboxes", "-l", "app=db", "-o", "yaml")) == {"items": []}
+    assert json.loads(out("get", "sandbox/web", "-o", "json"))["spec"]["command"] == ["sleep", "1000"]
+    assert yaml.safe_load(out("get", "sandboxes", "-l", "app=db", "-o", "yaml"))["items"] == []
     assert out("label", "po", "web", "tier=front", "app-") == "sandbox/web labeled\n"
     assert out("extend", "web", "1h") == "sandbox/web extended\n"
     described = out("describe", "sandbox", "web")

@@ -16,7 +16,9 @@ def test_a_rollback_brings_back_memory_and_disk(cluster):
     assert cluster.cli("snapshot", "agent", "before").stdout == b"snapshot/before created\n"
     counter.assert_it_carries_on(generation=1)
 
-    cluster.shell(sandbox, "rm on-disk; echo bad > /dev/shm/in-memory; kill -9 $(< /dev/shm/pid)")
+    cluster.shell(sandbox, "rm on-disk; echo bad > /dev/shm/in-memory")
+    # The sandbox may end before the answer comes.
+    cluster.cli("exec", "agent", "--", "bash", "-c", "kill -9 $(< /dev/shm/pid)")
     cluster.reaches(sandbox, "Failed")
     for _ in ("from its end", "while it runs"):
         cluster.cli("rollback", "agent", "before", check=True)

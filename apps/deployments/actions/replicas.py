@@ -25,13 +25,17 @@ BATCH = 100
 LONGEST_BACKOFF_SECONDS = 300
 AFTER_A_FAULT = timedelta(seconds=30)
 # Only the controller adds replicas, and any other change moves one of these.
-TALLY = {"count": Count("pk"), "versions": Sum("version"), "cut_off": Count("pk", filter=Q(node__ready=False))}
+TALLY = {
+    "count": Count("pk"),
+    "versions": Sum("version"),
+    "cut_off": Count("pk", filter=Q(node__ready=False)),
+}
 
 log = logging.getLogger(__name__)
 
 
 def sweep() -> None:
-    """Look at the deployments that are due, or whose replicas have changed. With none, this is two queries."""
+    """Look at the deployments that are due, or whose replicas have changed. With none: two queries."""
     owned = Sandbox.objects.filter(owner__startswith=OWNER_PREFIX).exclude(state=State.DELETED).order_by()
     tallies = {
         (project, owner): tally
@@ -64,8 +68,16 @@ def remove_orphans(project_id: int, owner: str) -> None:
     )
     if ids := list(staying.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
-            if not Deployment.objects.filter(project=project_id, name=owner.removeprefix(OWNER_PREFIX)).exists():
+            if not Deployment.objects.filter(
+                project=project_id, name=owner.removeprefix(OWNER_PREFIX)
+            ).exists():
                 _remove(ids, "OwnerDeleted", f"{owner} was deleted.")
+
+
+def take_stock(deployment: Deployment) -> None:
+    """Record where a locked deployment stands, and leave its next step to the sweep."""
+    revision = deployment.revisions.get(number=deployment.revision)
+    status.record(deployment, revision, _load(deployment), timezone.now(), settled=False)
 
 
 def reconcile(deployment: Deployment) -> None:
@@ -84,7 +96,9 @@ def reconcile(deployment: Deployment) -> None:
     for sandbox in _remove([it.pk for it in spent[:BATCH]], "Replaced", f"{deployment.owner} replaced it."):
         removed.append(sandbox)
         cause = next(it for it in spent if it.pk == sandbox.pk)
-        changes.note(deployment, "ReplicaEnded", f"{cause.name}: {cause.reason}. {cause.message}", warning=True)
+        changes.note(
+            deployment, "ReplicaEnded", f"{cause.name}: {cause.reason}. {cause.message}", warning=True
+        )
 
     by_id = {it.pk: it for it in (*sandboxes, *added, *removed)}
     remaining = [it for it in by_id.values() if it.state != State.DELETED]
@@ -119,7 +133,9 @@ def _release_strangers(deployment: Deployment, revision: Revision, sandboxes: li
     return [it for it in sandboxes if it.pk not in strangers]
 
 
-def _plan(deployment: Deployment, revision: Revision, sandboxes: list[Sandbox], now: datetime) -> rollout.Step:
+def _plan(
+    deployment: Deployment, revision: Revision, sandboxes: list[Sandbox], now: datetime
+) -> rollout.Step:
     replicas = [
         rollout.Replica(
             it.pk,

@@ -86,7 +86,9 @@ def undo_rollout(actor: Actor, deployment: Deployment, number: int | None) -> De
     among = kept.filter(number=number) if number else kept.filter(number__lt=deployment.revision)
     if not (revision := among.last()):
         numbers = ", ".join(str(it.number) for it in kept)
-        raise Invalid({"revision": f"{deployment} has no {'such' if number else 'earlier'} one, only {numbers}"})
+        raise Invalid(
+            {"revision": f"{deployment} has no {'such' if number else 'earlier'} one, only {numbers}"}
+        )
     _admit(deployment.project, sandbox := parse(NewSandbox, revision.sandbox))
     if not LabelSelector.model_validate(deployment.selector).matches(sandbox.labels):
         raise Invalid({"revision": f"the selector no longer selects the labels of {revision}"})
@@ -119,13 +121,14 @@ def _admit(project: Project, sandbox: NewSandbox) -> None:
 
 
 def _carry_out(actor: Actor, deployment: Deployment, fields: dict[str, Any]) -> Deployment:
-    """The first step is taken here, so that the answer never shows the status of an earlier wish."""
+    """The status is brought up to date here, so that the answer never shows that of an earlier wish."""
     if any(getattr(deployment, name) != value for name, value in fields.items() if name != "labels"):
         fields |= {"stalls_at": None, "retry_at": None, "failures": 0, "failure": ""}
     changes.write(deployment, **fields)
     if not (deployment.paused and deployment.revision):
         _adopt_revision(actor, deployment)
-    replicas.reconcile(deployment)
+    replicas.take_stock(deployment)
+    changes.wake()
     return deployment
 
 
@@ -140,7 +143,9 @@ def _adopt_revision(actor: Actor, deployment: Deployment) -> None:
     if last_dropped := deployment.revisions.reverse()[KEPT_REVISIONS + 1 : KEPT_REVISIONS + 2].first():
         deployment.revisions.filter(number__lte=last_dropped.number).delete()
     changes.write(deployment, revision=number)
-    changes.note(deployment, "RollingOut", f"{actor.name} began revision {number} ({TEMPLATE_HASH}={digest}).")
+    changes.note(
+        deployment, "RollingOut", f"{actor.name} began revision {number} ({TEMPLATE_HASH}={digest})."
+    )
 
 
 def users_of_volume(volume: Volume, **_: Any) -> list[str]:
@@ -154,7 +159,9 @@ def users_of_volume(volume: Volume, **_: Any) -> list[str]:
 @transaction.atomic
 def save_autoscaler(actor: Actor, autoscaler: Autoscaler) -> None:
     actor.require(autoscaler.project, Role.MEMBER)
-    parse(NewAutoscaler, {it: getattr(autoscaler, it) for it in NewAutoscaler.model_fields if it != "project"})
+    parse(
+        NewAutoscaler, {it: getattr(autoscaler, it) for it in NewAutoscaler.model_fields if it != "project"}
+    )
     autoscaler.due_at = timezone.now()
     store(actor, autoscaler)
     changes.wake()

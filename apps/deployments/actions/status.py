@@ -43,7 +43,9 @@ def _available_at(sandbox: Sandbox, deployment: Deployment) -> datetime:
 
 
 def is_available(sandbox: Sandbox, deployment: Deployment, now: datetime) -> bool:
-    return is_ready(sandbox) and (not deployment.min_ready_seconds or _available_at(sandbox, deployment) <= now)
+    return is_ready(sandbox) and (
+        not deployment.min_ready_seconds or _available_at(sandbox, deployment) <= now
+    )
 
 
 def record(

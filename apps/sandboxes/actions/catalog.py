@@ -1,5 +1,7 @@
 """Templates and priority classes. A sandbox copies what it needs of them when it is made."""
 
+from typing import Any
+
 from django.db import transaction
 
 from apps.accounts.actions import discard, store
@@ -8,16 +10,30 @@ from apps.common.errors import Conflict, Invalid, parse
 from apps.sandboxes.admission import resolve_resources
 from apps.sandboxes.models import PriorityClass, Template
 from cubespec.messages import TemplateSpec
-from cubespec.requests import NewPriorityClass, NewSandbox, Program
+from cubespec.requests import NewPriorityClass, NewSandbox, NewTemplate, Program
 from cubespec.sizes import SMALLEST
 
 BASE_TEMPLATE = "base"
+
+
+def settings_of(actor: Actor, wish: NewTemplate) -> dict[str, Any]:
+    """The columns that a wish sets."""
+    base = Template.objects.get(name=BASE_TEMPLATE)
+    return wish.model_dump() | {
+        "project": actor.project(wish.project) if wish.project else None,
+        "requests": base.requests if wish.requests is None else wish.requests,
+        "limits": base.limits | wish.limits,
+    }
 
 
 @transaction.atomic
 def save_template(actor: Actor, template: Template) -> None:
     """`requests` and `limits` may hold quantities as people write them."""
     actor.require_operator()
+    if template.name == BASE_TEMPLATE and (template.project or template.image != BASE_TEMPLATE):
+        raise Invalid(
+            {"name": f"the template {BASE_TEMPLATE} is built in, and keeps its image and its project"}
+        )
     fields = {name: getattr(template, name) or {} for name in ("env", "requests", "limits")}
     defaults = parse(NewSandbox, {"name": template.name, "user": template.user, **fields})
     for name in ("entrypoint", "arguments"):

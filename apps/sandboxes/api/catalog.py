@@ -30,6 +30,11 @@ class TemplateViewSet(ActorViewSet[Template]):
     def get_serializer_context(self) -> dict[str, Any]:
         return {"snapshots": SimpleLazyObject(_all_snapshots)}
 
+    def destroy(self, request: Request, name: str) -> Response:
+        """409 names the sandboxes and snapshots that still use it."""
+        catalog.delete_template(self.actor, self.get_object())
+        return Response(status=204)
+
 
 class PriorityClassViewSet(ActorViewSet[PriorityClass]):
     queryset = PriorityClass.objects.all()

@@ -1,0 +1,11 @@
+from django.contrib import admin
+
+from apps.accounts.admin_base import ActionAdmin
+from apps.manifests.models import LastApplied
+
+
+@admin.register(LastApplied)
+class LastAppliedAdmin(ActionAdmin):
+    list_display = ["__str__", "stated"]
+    list_select_related = ["sandbox", "deployment", "volume", "node"]
+    search_fields = ["sandbox__name", "deployment__name", "volume__name", "node__name"]
