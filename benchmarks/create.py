@@ -17,17 +17,11 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 TARGET = 6
-COPY_OF_BASE = """
-from apps.sandboxes.models import Template
-copy = Template.objects.get(name="base")
-copy.pk, copy.name = None, "{}"
-copy.save()
-"""
 
 
 def cold_boot(cluster: Cluster, name: str) -> float:
     """A copy of `base` has no snapshot yet, so its first use boots it."""
-    cluster.manage(COPY_OF_BASE.format(name))
+    cluster.call("POST", "templates/", {"name": name})
     cluster.delete(cluster.create(template=name))
     snapshots = f"templates/{name}/"
     return float(

@@ -4,12 +4,13 @@ import json
 import os
 import time
 
-from cubenode import layout, starting
+from cubenode import layout
 from cubenode.logs import Log
 from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import Domain
 from cubenode.vm.machine import Host, Machine
+from cubenode.vm.waking import wake
 from cubenode.volumes import SERVER_TEMPLATE
 from cubespec.messages import SandboxSpec
 from tests.support import bare_node
@@ -28,7 +29,7 @@ async def measure(host: Host, cycles: str) -> None:
     limits = SERVER_TEMPLATE.limits
     blank = {"command": [], "env": {}, "workdir": "", "requests": {}}
     spec = SandboxSpec(name="guest", template=SERVER_TEMPLATE, user="user", limits=limits, **blank)
-    await starting.wake(machine, "guest", spec)
+    await wake(machine, "guest", spec)
     libvirt, file = host.hypervisor._connection, folder / "saved"
     for _ in range(int(cycles)):
         began = time.perf_counter()
@@ -36,7 +37,7 @@ async def measure(host: Host, cycles: str) -> None:
         saved = time.perf_counter()
         await finish(libvirt.restore, str(file))
         await machine.take_over()
-        await starting.wake(machine, "guest", spec)
+        await wake(machine, "guest", spec)
         print(json.dumps([saved - began, time.perf_counter() - saved, file.stat().st_size]), flush=True)
     await machine.destroy()
 

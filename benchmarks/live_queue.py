@@ -39,7 +39,8 @@ def add_nodes(count: int) -> list[Node]:
 
 def add_sandboxes(count: int, nodes: list[Node] | None = None) -> None:
     """Running on these nodes in turn, or pending."""
-    common = {"project": Project.objects.get(), "template": Template.objects.get()}
+    base = Template.objects.get(name="base")
+    common = {"project": Project.objects.get(), "template": base, "template_version": base.current}
     first = Sandbox.objects.count()
     rows = (
         Sandbox(

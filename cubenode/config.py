@@ -1,5 +1,6 @@
 """What a node is told at its start."""
 
+from ipaddress import IPv4Network
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
@@ -22,6 +23,9 @@ class NodeConfig(BaseModel):
     guest_cpu: str
     cgroup: Path | None
     cgroup_problem: str  # Why it has none.
+    address: str  # On which it offers host ports.
+    opened_ranges: list[IPv4Network]  # Private ones that its guests may reach all the same.
+    image_cache_bytes: int
 
     state: Path
     cache: Path
@@ -30,6 +34,7 @@ class NodeConfig(BaseModel):
     memory_guard: Path
 
     sockets: Path
-    control_socket: str  # These three are names in the sockets folder.
+    control_socket: str  # These four are names in the sockets folder.
     broker_socket: str
     gateway_socket: str
+    uplink_socket: str

@@ -17,7 +17,7 @@ log = logging.getLogger(__name__)
 
 
 def set_oom_score(pid: int | str, score: int) -> None:
-    """Only root may go below 0."""
+    """Going below 0 takes CAP_SYS_RESOURCE."""
     for attempt in (score, max(score, 0)):
         with contextlib.suppress(OSError):
             Path(f"/proc/{pid}/oom_score_adj").write_text(str(attempt))

@@ -5,22 +5,34 @@ import contextlib
 import hmac
 import secrets
 import time
-from collections.abc import Mapping
 from pathlib import Path
 
+from cubenode.reconciler import Reconciler
 from cubenode.sandbox import Sandbox
-from cubenode.threads import race
+from cubespec.racing import race
 from cubespec.streams import Event, Kind, SocketStream, Stream, StreamError
 
 GREETING_SECONDS = 10
 ANSWER_SECONDS = 120
 KILL_SECONDS = 20
 WATCH_SECONDS = 1
+# Once begun, these may be silent for as long as they like.
+OPEN_ENDED = (
+    "exec",
+    "write_file",
+    "start_job",
+    "follow_job",
+    "feed_job",
+    "connect",
+    "ask",
+    "follow_answer",
+    "watch",
+)
 
 
 class Gateway:
-    def __init__(self, sandboxes: Mapping[str, Sandbox]) -> None:
-        self._sandboxes = sandboxes
+    def __init__(self, reconciler: Reconciler) -> None:
+        self._reconciler = reconciler
         self.secret = secrets.token_urlsafe(32)
 
     async def listen(self, path: Path) -> None:
@@ -34,6 +46,9 @@ class Gateway:
                     request = await caller.receive_event()
                 if request["event"] == "logs":
                     await _send_logs(sandbox, request, caller)
+                elif request["event"] == "settle":
+                    await self._reconciler.settle(sandbox.order.id)
+                    await caller.send_event("done", network_changes=sandbox.order.network_changes)
                 else:
                     channel = await asyncio.wait_for(sandbox.channel(), ANSWER_SECONDS)
                     with contextlib.closing(await channel.open(request)) as guest:
@@ -48,7 +63,7 @@ class Gateway:
     def _admit(self, greeting: Event) -> Sandbox:
         if not hmac.compare_digest(str(greeting.get("secret")).encode(), self.secret.encode()):
             raise StreamError("unavailable", "The sandbox's node has restarted and not yet registered.")
-        sandbox = self._sandboxes.get(greeting["sandbox"])
+        sandbox = self._reconciler.sandboxes.get(greeting["sandbox"])
         if sandbox is None or sandbox.order.generation != greeting["generation"]:
             raise StreamError("not_running", "The sandbox is not on its node.")
         return sandbox
@@ -64,19 +79,20 @@ async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) ->
 
 async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
     """Pass messages both ways until either end closes. A guest may be frozen, so the node keeps the time."""
-    is_command = request["event"] == "exec"
+    is_open_ended = request["event"] in OPEN_ENDED
+    takes_input_slowly = is_open_ended and request["event"] != "write_file"
     began = time.monotonic()
 
     def patience() -> float | None:
-        if is_command and request["timeout"]:
+        if request["event"] == "exec" and request["timeout"]:
             return max(0.0, began + float(request["timeout"]) - time.monotonic()) + KILL_SECONDS
-        return None if is_command or request["event"] == "write_file" else ANSWER_SECONDS
+        return None if is_open_ended else ANSWER_SECONDS
 
     async def inwards() -> None:
         with contextlib.suppress(StreamError):
             while True:
                 message = await caller.receive()
-                async with asyncio.timeout(None if is_command else ANSWER_SECONDS):
+                async with asyncio.timeout(None if takes_input_slowly else ANSWER_SECONDS):
                     await guest.send(*message)
         guest.close()  # What it has already sent is still passed on.
         await asyncio.Event().wait()

@@ -12,9 +12,10 @@ from cubenode.confinement import Confinement
 from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError
 from cubenode.gateway import Gateway
-from cubenode.network import Network, Slot
+from cubenode.image_cache import ImageCache
+from cubenode.network import Network
 from cubenode.reconciler import Reconciler, vm_memory_cap
-from cubenode.records import stored_records
+from cubenode.records import guests_of, stored_records
 from cubenode.sandbox import Services
 from cubenode.threads import finish
 from cubenode.usage import UsageMeter
@@ -48,27 +49,28 @@ class Node:
         config = self._config
         prepare_folders(config)
         records = stored_records()
-        host = Host(await finish(Hypervisor), Network(), platform(config, "kvm"))
-        await host.network.prepare({Slot(record.slot) for record in records if record.slot})
+        host = Host(await finish(Hypervisor), Network(config), platform(config, "kvm"))
+        await host.network.prepare(guests_of(records))
         if config.accelerator:
             choice = accelerator.Choice(accelerator=config.accelerator, reason="it was asked for")
         else:
             choice = await accelerator.choose(host)
         host = dataclasses.replace(host, platform=platform(config, choice.accelerator))
 
-        snapshots = Snapshots(host, self._news.set)
+        snapshots = Snapshots(host, ImageCache(config.image_cache_bytes), self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
         volumes = Volumes(host, snapshots)
         services = Services(host, snapshots, self._control, volumes, self._confinement)
         reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
         await volumes.listen()
-        gateway = Gateway(reconciler.sandboxes)
+        gateway = Gateway(reconciler)
         await gateway.listen(layout.SOCKETS / config.gateway_socket)
         self._reconciler = reconciler
         try:
-            welcome = await self._register(choice, host.hypervisor.version, gateway.secret)
             async with asyncio.TaskGroup() as group:
+                group.create_task(host.network.serve())
+                welcome = await self._register(choice, host.hypervisor.version, gateway.secret)
                 group.create_task(_trim_logs(host.hypervisor))
                 for template in welcome.prepare:
                     group.create_task(_prepare(snapshots, template))
@@ -95,6 +97,7 @@ class Node:
             vm_memory_cap=vm_memory_cap(config),
             max_starts=config.max_starts,
             cpu_enforcement=self._confinement.description,
+            address=config.address,
             gateway=f"local:{config.gateway_socket}",
             gateway_secret=gateway_secret,
         )

@@ -5,9 +5,9 @@ import contextlib
 import re
 from collections.abc import Awaitable, Callable
 
-from cubenode.threads import race
 from cubenode.vm.channel import Channel
 from cubespec.probes import HttpGetAction, Probe, Probes
+from cubespec.racing import race
 from cubespec.streams import Kind, Stream, StreamError, decode_event
 
 EAGER_SECONDS = 0.5  # Between tries, until a sandbox is ready for the first time.
@@ -30,7 +30,7 @@ async def watch(
     async def keep_alive(probe: Probe, kind: str, *, until_passed: bool = False) -> None:
         await wait_for_start(probe)
         failures = 0
-        while (fault := await _try(probe, channel)) or not until_passed:
+        while (fault := await try_once(probe, channel)) or not until_passed:
             if (failures := failures + 1 if fault else 0) >= probe.failure_threshold:
                 raise Unhealthy(f"Its {kind} probe failed: {fault}")
             await asyncio.sleep(probe.period_seconds)
@@ -40,7 +40,7 @@ async def watch(
         passes = failures = 0
         has_been_ready = False
         while True:
-            fault = await _try(probe, channel)
+            fault = await try_once(probe, channel)
             passes, failures = (0, failures + 1) if fault else (passes + 1, 0)
             if passes == probe.success_threshold or failures == probe.failure_threshold:
                 has_been_ready |= not fault
@@ -62,7 +62,7 @@ async def _for_ever() -> None:
     await asyncio.Event().wait()
 
 
-async def _try(probe: Probe, channel: Channel) -> str:
+async def try_once(probe: Probe, channel: Channel) -> str:
     """What is wrong, if anything."""
     if probe.exec:
         request = {

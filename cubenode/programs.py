@@ -10,14 +10,18 @@ from cubenode.errors import NodeError
 # Each program that a cluster runs, and the Debian package that holds it.
 PACKAGES = {
     "cc": "gcc",
+    "ip": "iproute2",
     "mke2fs": "e2fsprogs",
     "mmdebstrap": "mmdebstrap",
     "nft": "nftables",
+    "nsenter": "util-linux",
     "qemu-img": "qemu-utils",
     "qemu-system-x86_64": "qemu-system-x86",
     "redis-server": "redis-server",
     "setpriv": "util-linux",
+    "skopeo": "skopeo",
     "slirp4netns": "slirp4netns",
+    "sqfs2tar": "squashfs-tools-ng",
     "tar2sqfs": "squashfs-tools-ng",
     "unshare": "util-linux",
 }

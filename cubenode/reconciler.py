@@ -10,8 +10,8 @@ from collections.abc import Iterable
 
 from cubenode.config import NodeConfig
 from cubenode.control import ControlPlane, Unreachable
-from cubenode.network import Slot
-from cubenode.records import Record
+from cubenode.network import Guest
+from cubenode.records import Record, guests_of
 from cubenode.sandbox import Sandbox, Services
 from cubenode.threads import finish
 from cubespec import sizes
@@ -55,7 +55,7 @@ class Reconciler:
                 sandbox.remember(sandbox.report_of(Outcome.LOST, reason="NodeRestarted", message=message))
         for stray in domains - {sandbox.domain_name for sandbox in adopted}:
             await finish(host.hypervisor.destroy, stray)
-        await host.network.prepare({Slot(sandbox.record.slot or 0) for sandbox in adopted})
+        await host.network.prepare(guests_of(sandbox.record for sandbox in adopted))
         self._services.confinement.tidy()
         for sandbox in adopted:
             sandbox.adopt()
@@ -66,6 +66,12 @@ class Reconciler:
         self._dirty.add(sandbox_id)
         if sandbox_id not in self._working:
             self._working[sandbox_id] = asyncio.create_task(self._work(sandbox_id))
+
+    async def settle(self, sandbox_id: str) -> None:
+        """Nudge, and wait until that has been worked off."""
+        self.nudge(sandbox_id)
+        if working := self._working.get(sandbox_id):
+            await asyncio.wait([working])
 
     def compare(self, assignments: Iterable[Assignment]) -> None:
         """Repair whatever a lost nudge or report left different."""
@@ -92,6 +98,8 @@ class Reconciler:
             await local.remove()
             del self.sandboxes[sandbox_id]
             local = None
+        if order and local and order.network_changes != local.order.network_changes:
+            await local.change_network(order)
         if order is None or _agree(order, local):
             return
         if local is None:
@@ -120,7 +128,9 @@ class Reconciler:
         if lacking := self._lacking(order):
             text = f"The node has too little {lacking} left."
             return Report(generation=order.generation, outcome=Outcome.REFUSED, message=text)
-        self.sandboxes[order.id] = Sandbox(Record(order=order), self._services)
+        self.sandboxes[order.id] = Sandbox(
+            Record(order=order, network=Guest(policy=order.spec.network)), self._services
+        )
         self.sandboxes[order.id].start()
         return None
 
@@ -157,7 +167,7 @@ class Reconciler:
 def _agree(wanted: Assignment | None, local: Sandbox | None) -> bool:
     if wanted is None or local is None:
         return local is None and (wanted is None or wanted.goal is Goal.KEEP_LOGS)
-    if wanted.generation != local.order.generation:
+    if (wanted.generation, wanted.network_changes) != (local.order.generation, local.order.network_changes):
         return False
     return {
         Goal.START: local.record.report is None,

@@ -1,13 +1,16 @@
 """A sandbox's `record.json`: all that a restarted worker needs to carry on."""
 
+import contextlib
 import json
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
 
 from pydantic import BaseModel
 
 from cubenode import layout
 from cubenode.errors import NodeError
+from cubenode.network import Guest, Slot
 from cubespec.messages import Order, Report
 
 FORMAT = 1
@@ -17,6 +20,7 @@ class Record(BaseModel):
     format: int = FORMAT
     order: Order
     slot: int | None = None
+    network: Guest = Guest()
     snapshot: Path | None = None
     report: Report | None = None
     saved: Report | None = None  # While this is set, the VM stands at a state that the store has.
@@ -31,6 +35,11 @@ class Record(BaseModel):
         draft.write_text(self.model_dump_json())
         draft.replace(self.folder / "record.json")
 
+    def save_if_possible(self) -> None:
+        """For when carrying on matters more than a record on a full disk."""
+        with contextlib.suppress(OSError):
+            self.save()
+
 
 def stored_records() -> list[Record]:
     """The records that an earlier worker left. A folder without one never had a VM."""
@@ -44,3 +53,7 @@ def stored_records() -> list[Record]:
         except (FileNotFoundError, ValueError):
             shutil.rmtree(folder)
     return records
+
+
+def guests_of(records: Iterable[Record]) -> dict[Slot, Guest]:
+    return {Slot(record.slot): record.network for record in records if record.slot}

@@ -15,13 +15,15 @@ from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.records import Record
 from cubenode.store import Store
-from cubenode.threads import finish, race, together, uninterrupted
+from cubenode.threads import finish, uninterrupted
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots
+from cubenode.vm.waking import wake
 from cubenode.volumes import Volumes, mount_request
 from cubenode.watching import Ending, until_it_ends
-from cubespec.messages import Outcome, Report
+from cubespec.messages import Order, Outcome, Report
+from cubespec.racing import race, together
 from cubespec.streams import StreamError
 
 START_SECONDS = 120
@@ -47,7 +49,6 @@ class Services:
 class Sandbox:
     def __init__(self, record: Record, services: Services) -> None:
         self.record = record
-        self.order = record.order
         self.machine: Machine | None = None
         self.logs = {name: Log(record.folder / f"{name}.log") for name in ("main", "console")}
         # The number of the pause that the control plane asks for, and how the last one went.
@@ -59,6 +60,10 @@ class Sandbox:
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
         self._is_fresh = False  # Its main command has only just started.
+
+    @property
+    def order(self) -> Order:
+        return self.record.order
 
     @property
     def domain_name(self) -> str:
@@ -95,6 +100,13 @@ class Sandbox:
         self.wanted_pause = number
         self._wish_changed.set()
 
+    async def change_network(self, order: Order) -> None:
+        self.record.network.policy = order.spec.network
+        if self.machine:
+            await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
+        self.record.order = self.order.model_copy(update={"network_changes": order.network_changes})
+        self.record.save_if_possible()
+
     def report_of(self, outcome: Outcome, **details: object) -> Report:
         return Report.model_validate({"generation": self.order.generation, "outcome": outcome, **details})
 
@@ -119,8 +131,7 @@ class Sandbox:
 
     def remember(self, report: Report) -> Report:
         self.record.report = report
-        with contextlib.suppress(OSError):  # The report matters more than a record on a full disk.
-            self.record.save()
+        self.record.save_if_possible()
         log.info("Sandbox %s is %s %s", self.order.id, report.outcome, report.reason)
         return report
 
@@ -157,6 +168,7 @@ class Sandbox:
         if self.order.saved and not self.order.from_disk:
             domain = dataclasses.replace(domain, cpus=self.order.saved.cpus)
         self._services.volumes.grant(slot, self.order.spec.mounts)
+        self._services.host.network.watch(slot, self.record.save_if_possible)
         self.machine = Machine(self._services.host, domain, self.logs["console"])
         return self.machine
 
@@ -165,12 +177,14 @@ class Sandbox:
         layout.make_folder(self.record.folder)
         snapshot = await starting.snapshot_for(order, services.snapshots, self._store)
         machine = self._make_machine(slot := services.host.network.reserve(), snapshot)
+        self.record.network.forwards = services.host.network.forwards_for(spec.host_ports)
         self.record.save()
+        await services.host.network.govern(slot, self.record.network)
         await services.volumes.prepare(slot)
         async with machine.starting(RESUME_SECONDS if order.saved else START_SECONDS):
             if order.saved and not order.from_disk:
                 await starting.load(machine, order.saved, self._store, self.logs["main"])
-                await starting.wake(machine, order.id, spec)
+                await wake(machine, order.id, spec)
             else:
                 await starting.clone(
                     machine, order.id, spec, snapshot, services.snapshots, has_its_disk=order.from_disk
@@ -214,11 +228,10 @@ class Sandbox:
         self._reachable.clear()
         if self.record.saved:
             self.record.saved = None
-            with contextlib.suppress(OSError):
-                self.record.save()
+            self.record.save_if_possible()
         async with machine.starting(None):
             await machine.take_over()
-            await starting.wake(machine, self.order.id, self.order.spec)
+            await wake(machine, self.order.id, self.order.spec)
         self._reachable.set()
         await self._confine(machine)
 

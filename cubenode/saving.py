@@ -7,13 +7,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from cubenode import layout
+from cubenode.image_cache import ImageCache
 from cubenode.logs import Log
 from cubenode.store import Store, digest_of
-from cubenode.threads import finish, together
+from cubenode.threads import finish
 from cubenode.vm import pages
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot
 from cubespec.messages import STATE_FORMAT, Base, SavedState
+from cubespec.racing import together
 
 LOOSE_PARTS = ("devices", "memory", "log")  # Those that do not stay as files of the VM.
 
@@ -53,21 +55,23 @@ async def _save_base(snapshot: Snapshot, folder: Path, store: Store) -> Base:
         return base
 
 
-async def _fetch_image(base: Base, store: Store, draft: Snapshot) -> None:
+async def _fetch_image(base: Base, store: Store, images: ImageCache, draft: Snapshot) -> None:
     own_image = layout.image("base").resolve()
     if own_image.exists() and await digest_of(own_image) == base.image:
         draft.image.symlink_to(own_image)
     else:
-        await store.get(base.image, draft.image)
+        draft.image.symlink_to(await images.fetch(base.image, store))
 
 
-async def fetch_disks(state: SavedState, store: Store, draft: Snapshot, backing: Path) -> None:
-    await _fetch_image(state.base, store, draft)
+async def fetch_disks(
+    state: SavedState, store: Store, images: ImageCache, draft: Snapshot, backing: Path
+) -> None:
+    await _fetch_image(state.base, store, images, draft)
     await together(store.get(state.base.disk, backing), store.get(state.disk, draft.disk))
 
 
-async def fetch_base(base: Base, memory_size: int, store: Store, draft: Snapshot) -> None:
-    await _fetch_image(base, store, draft)
+async def fetch_base(base: Base, memory_size: int, store: Store, images: ImageCache, draft: Snapshot) -> None:
+    await _fetch_image(base, store, images, draft)
     await store.get(base.disk, draft.disk)
     with scratch_folder() as folder:
         await store.get(base.memory, folder / "base")

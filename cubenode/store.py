@@ -27,7 +27,7 @@ class Store:
         self._route = f"sandboxes/{sandbox_id}/blobs"
 
     async def has(self, digest: str) -> bool:
-        async with self._control.transfer("HEAD", f"{self._route}/{digest}/") as response:
+        async with self._control.transfer("POST", f"{self._route}/{digest}/") as response:
             return response.status_code == 200
 
     async def put(self, path: Path) -> str:
@@ -43,7 +43,7 @@ class Store:
                 pass
         return digest
 
-    async def get(self, digest: str, path: Path) -> None:
+    async def get(self, digest: str, path: Path, what: str = "The saved state") -> None:
         seen = hashlib.sha256()
         async with self._control.transfer("GET", f"{self._route}/{digest}/") as response:
             with path.open("wb") as file:
@@ -51,4 +51,4 @@ class Store:
                     seen.update(chunk)
                     file.write(chunk)
         if seen.hexdigest() != digest:
-            raise NodeError(f"The saved state is damaged: its part {digest[:12]} has another checksum.")
+            raise NodeError(f"{what} is damaged: its part {digest[:12]} has another checksum.")

@@ -21,11 +21,12 @@ from cubenode.errors import NodeError
 from cubenode.guest.volumes import NFS_PORT
 from cubenode.logs import Log
 from cubenode.network import GATEWAY, READER, VOLUME_PORTS, Slot
-from cubenode.threads import finish, race, together
+from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.snapshots import Snapshots
 from cubespec.messages import MountSpec, SandboxSpec, TemplateSpec, VolumeSpec
+from cubespec.racing import race, together
 from cubespec.resources import CPU, DISK, MEMORY
 from cubespec.streams import Event, StreamError
 

@@ -45,7 +45,7 @@ class NewDeployment(Input):
     @field_validator("sandbox")
     @classmethod
     def _suits_a_replica(cls, sandbox: NewSandbox) -> NewSandbox:
-        if own := sandbox.stored().keys() & {"name", "project", "lifetime"}:
+        if own := sandbox.stored().keys() & {"name", "project", "lifetime", "queue_timeout"}:
             raise ValueError(f"a replica cannot be given a {min(own)}")
         if "restart_policy" in sandbox.model_fields_set and sandbox.restart_policy != "Always":
             raise ValueError("a replica's restart policy is Always")

@@ -19,6 +19,7 @@ _POD_KEYS = {
     "priority_class": "priorityClassName",
 }
 _SAME_IN_A_POD = "node_name node_selector affinity tolerations topology_spread_constraints scheduler_name"
+_NOT_IN_A_POD = {"on_expiry", "auto_resume", "paused_retention", "queue_timeout", "public_ports"}
 _PHASES = {"Succeeded": "Succeeded", "Failed": "Failed", "Pending": "Pending", "Starting": "Pending"}
 
 
@@ -53,6 +54,7 @@ def _fits_a_pod(request: Object, annotations: Object) -> bool:
     return (
         "image" in request
         and request.get("default_requests") is False
+        and not request.keys() & _NOT_IN_A_POD
         and bool(re.fullmatch(r"(0|[1-9][0-9]{0,8})(:(0|[1-9][0-9]{0,8}))?", request.get("user", "0")))
         and all(float(request.get(name, 0)).is_integer() for name in ("lifetime", "grace_period"))
         and (ON_EVICTION not in annotations or "on_eviction" in request)
@@ -99,7 +101,7 @@ def _pod_spec(request: Object, restart_policy: str) -> Object:
     return {
         **_stated(containers=[container], volumes=volumes, restartPolicy=restart_policy),
         **{key: int(value) if isinstance(value, float) else value for key, value in renamed.items()},
-        **_camel_case(request, [*_SAME_IN_A_POD.split(), "on_eviction"]),
+        **_camel_case(request, [*_SAME_IN_A_POD.split(), "on_eviction", "network"]),
     }
 
 
@@ -109,7 +111,7 @@ def _own_spec(request: Object) -> Object:
 
 
 def _sandbox(item: Object) -> Object:
-    request, status = item["request"], _status(item, "request")
+    request, status = item["request"] | {"network": item["network"] or None}, _status(item, "request")
     status["phase"] = _PHASES.get(item["state"], "Paused" if item["state"] == "Paused" else "Running")
     if _fits_a_pod(request, item["annotations"]):
         spec = _pod_spec(request, request.get("restart_policy", "Never"))
@@ -183,8 +185,12 @@ def _priority_class(item: Object) -> Object:
 
 
 def _template(item: Object) -> Object:
-    spec = _camel_case(item, _status(item, "created_at", "snapshots"))
-    return _manifest(OWN_VERSION, "Template", item, spec=spec, status={"snapshots": item["snapshots"]})
+    spec = _camel_case(item, ("description", "accelerator", "requests", "limits")) | _stated(
+        shared=not item["project"]
+    )
+    status = {name: item[name] for name in ("state", "current", "versions", "snapshots")}
+    spec |= _camel_case(item["recipe"], item["recipe"])
+    return _manifest(OWN_VERSION, "Template", item, spec=spec, status=status)
 
 
 def _profile(item: Object) -> Object:

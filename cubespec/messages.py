@@ -1,12 +1,16 @@
 """What nodes and the control plane say to each other. A node is half trusted, so everything is bounded."""
 
+import hashlib
+import json
 from enum import StrEnum
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
 from cubespec.labels import validate_labels
-from cubespec.probes import Probes
+from cubespec.network import NetworkPolicy
+from cubespec.placement import HostPorts
+from cubespec.probes import Probe, Probes
 from cubespec.qos import QoS
 
 PROTOCOL_VERSION = 1
@@ -38,10 +42,28 @@ class Message(BaseModel):
     model_config = ConfigDict(frozen=True, allow_inf_nan=False)
 
 
+class StartSpec(Message):
+    """What runs in a template before its snapshot."""
+
+    command: list[str]
+    env: dict[str, str]
+    user: str
+    workdir: str
+    readiness: Probe | None
+    timeout: float
+
+
 class TemplateSpec(Message):
     name: Word
-    image: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]
+    image: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]  # `base`, or a digest.
     limits: Amounts
+    start: StartSpec | None = None
+
+    @property
+    def key(self) -> str:
+        """The same for all whose snapshots of one size are alike."""
+        start = self.start and json.dumps(self.start.model_dump(exclude_defaults=True), sort_keys=True)
+        return hashlib.sha256(f"{self.name} {self.image} {start}".encode()).hexdigest()[:16]
 
 
 class Registration(Message):
@@ -57,6 +79,7 @@ class Registration(Message):
     vm_memory_cap: Amount
     max_starts: Annotated[int, Field(ge=1, le=10_000)]
     cpu_enforcement: Text
+    address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""  # Of its host ports.
     gateway: Word
     gateway_secret: Word
 
@@ -76,6 +99,7 @@ class SnapshotStatus(Message):
     """One size of one template on one node."""
 
     template: Word
+    key: Word = ""
     cpus: Amount
     memory: Amount
     disk: Amount
@@ -107,6 +131,7 @@ class Assignment(Message):
     generation: int
     goal: Goal
     ready: bool = False  # As the control plane knows it.
+    network_changes: int = 0
 
 
 class HeartbeatReply(Message):
@@ -140,6 +165,8 @@ class SandboxSpec(Message):
     qos: QoS = QoS.BURSTABLE
     probes: Probes = Probes()
     mounts: list[MountSpec] = []
+    network: NetworkPolicy = NetworkPolicy()
+    host_ports: HostPorts = ()
 
 
 class Base(Message):

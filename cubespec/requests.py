@@ -18,7 +18,8 @@ from pydantic import (
 )
 
 from cubespec import sizes
-from cubespec.labels import validate_key, validate_labels, validate_value
+from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
+from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
 from cubespec.placement.base import Labels, Name, advise, has_duplicates
 from cubespec.probes import Probes
@@ -71,10 +72,17 @@ def _valid_annotations(annotations: dict[str, str]) -> dict[str, str]:
     return annotations
 
 
-def _mount_point(path: str) -> str:
+def _absolute_path(path: str) -> str:
     if not path.startswith("/") or (path := "/" + posixpath.normpath(path).lstrip("/")) == "/":
         raise ValueError("must be an absolute path other than /")
     return path
+
+
+def _template_reference(reference: str) -> str:
+    name, colon, version = reference.partition(":")
+    if colon and not re.fullmatch(r"[0-9]{1,9}|latest", version):
+        raise ValueError("write NAME, or NAME:3 for a version")
+    return validate_name(name) + colon + version
 
 
 def _inner_path(path: str) -> str:
@@ -85,6 +93,9 @@ def _inner_path(path: str) -> str:
 
 Text = Annotated[str, AfterValidator(_without_nul)]
 Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
+SnapshotName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$")]
+AbsolutePath = Annotated[Line, AfterValidator(_absolute_path)]
+TemplateReference = Annotated[str, AfterValidator(_template_reference)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
 Annotations = Annotated[dict[Line, Text], AfterValidator(_valid_annotations)]
 Command = Annotated[list[Text], BeforeValidator(_words)]
@@ -152,7 +163,7 @@ class Placement(Input):
 
 
 class Mount(Input):
-    path: Annotated[Line, AfterValidator(_mount_point)]
+    path: AbsolutePath
     volume: Name | None = Field(default=None, description="With none, a new folder that anyone may write to.")
     sub_path: Annotated[Text, Field(max_length=1024), AfterValidator(_inner_path)] = ""
     read_only: bool = False
@@ -161,13 +172,13 @@ class Mount(Input):
 class NewSandbox(Program, Placement):
     """With a `command` the sandbox ends when that does; with none it runs until it is deleted or expires."""
 
-    template: Name = "base"
+    template: TemplateReference = Field(default="base", description="`NAME`, or `NAME:3` for a version.")
     image: Line | None = Field(
         default=None,
-        description="In place of `template`: a template, or the image that one is built from. "
+        description="In place of `template`: a template, or an image, which is built into one. "
         "With no `command`, its entrypoint runs.",
     )
-    snapshot: Name | None = Field(
+    snapshot: SnapshotName | None = Field(
         default=None,
         description="Carry on from this snapshot, whose template, limits and main command it gets.",
     )
@@ -181,7 +192,17 @@ class NewSandbox(Program, Placement):
     )
     requests: Quantities = Field(default_factory=dict, description="What the scheduler sets aside for it.")
     limits: Quantities = Field(default_factory=dict, description="The most that it can use.")
-    lifetime: Seconds | None = Field(default=None, description="Seconds from its start until it is deleted.")
+    lifetime: Seconds | None = Field(default=None, description="Seconds from its start until it expires.")
+    on_expiry: Literal["Delete", "Pause"] = Field(default="Delete", description="At the end of its lifetime.")
+    auto_resume: bool = Field(
+        default=False, description="A call to one of its ports, or by the SDK, resumes it."
+    )
+    paused_retention: Seconds | None = Field(default=None, description="By default, the cluster's.")
+    queue_timeout: Seconds | None = Field(
+        default=None, description="It is deleted unless it has started by then."
+    )
+    network: NetworkPolicy = Field(default_factory=NetworkPolicy)
+    public_ports: bool = Field(default=False, description="The proxy asks for no token.")
     priority_class: Name | None = None
     on_eviction: Literal["Pause", "Terminate"] = Field(
         default="Pause", description="On preemption, a taint or a drain."
@@ -205,17 +226,23 @@ class NewSandbox(Program, Placement):
             raise ValueError("two mounts have the same path")
         return self
 
+    @property
+    def pins_a_version(self) -> bool:
+        return self.template.partition(":")[2].isdecimal()
+
     def stored(self) -> dict[str, Any]:
         """What differs from the defaults, as JSON that validates again."""
         return self.model_dump(mode="json", by_alias=True, exclude_defaults=True)
 
 
 class NewSnapshot(Input):
-    name: Name | None = Field(default=None, description="Unique in its project. By default, one is made up.")
+    name: SnapshotName | None = Field(
+        default=None, description="Unique in its project. By default, one is made up."
+    )
 
 
 class Rollback(Input):
-    snapshot: Name
+    snapshot: SnapshotName
 
 
 class Fork(Input):
@@ -298,22 +325,6 @@ class NamedNodeChange(NodeChange):
 
 class NewProject(Input):
     name: Line
-
-
-class NewTemplate(Input):
-    name: Name
-    project: Line | None = Field(default=None, description="With none, every project may use it.")
-    description: Annotated[Text, Field(max_length=1000)] = ""
-    image: Line = "base"
-    architecture: Name = "amd64"
-    accelerator: Literal["kvm", "tcg", ""] = ""
-    user: Line = "user"
-    workdir: Annotated[Text, Field(max_length=4096)] = ""
-    env: Env = Field(default_factory=dict)
-    entrypoint: Command = Field(default_factory=list)
-    arguments: Command = Field(default_factory=list)
-    requests: Quantities | None = Field(default=None, description="By default, those of `base`.")
-    limits: Quantities = Field(default_factory=dict, description="Each replaces that of `base`.")
 
 
 class NewPriorityClass(Input):

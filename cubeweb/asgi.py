@@ -1,9 +1,11 @@
 import os
+from typing import cast
 
 from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
+from starlette.types import ASGIApp
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
 django_application = get_asgi_application()
@@ -11,10 +13,12 @@ django_application = get_asgi_application()
 from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be set up.
 from apps.common.bodies import BoundedBodies  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
+from apps.e2b.routing import E2BRoutes  # noqa: E402
+from apps.ports.proxy import PortProxy  # noqa: E402
 from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
 from cubespec import manifests  # noqa: E402
 
-UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
+UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/api/v1/uploads/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
 BODY_LIMITS = {"/api/v1/apply/": manifests.MAX_BYTES + (256 << 10)}  # With room for the headers of a form.
 
 websocket_routes = [
@@ -22,9 +26,13 @@ websocket_routes = [
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
     re_path("", Refuse.as_asgi()),
 ]
-application = ProtocolTypeRouter(
-    {
-        "http": BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS),
-        "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
-    }
+application = PortProxy(
+    ProtocolTypeRouter(
+        {
+            "http": E2BRoutes(
+                cast(ASGIApp, BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS))
+            ),
+            "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
+        }
+    )
 )

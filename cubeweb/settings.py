@@ -10,7 +10,7 @@ import django_stubs_ext
 from django.core.exceptions import ImproperlyConfigured
 
 from cubeweb import state_store
-from cubeweb.home import BROKER_SOCKET, Home
+from cubeweb.home import BROKER_SOCKET, Home, cache_folder
 
 
 def _seconds(variable: str, default: float) -> timedelta:
@@ -21,6 +21,10 @@ def _seconds(variable: str, default: float) -> timedelta:
     except ValueError:
         pass
     raise ImproperlyConfigured(f"{variable} must be a positive number of seconds.")
+
+
+def _words(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
 
 
 django_stubs_ext.monkeypatch()  # Lets the generic classes of Django take type arguments.
@@ -40,6 +44,12 @@ RETENTION = _seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
 PAUSED_RETENTION = _seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
 PRESSURE_PERIOD = _seconds("CUBEWEB_PRESSURE_SECONDS", 300)
 AUTOSCALE_INTERVAL = _seconds("CUBEWEB_AUTOSCALE_SECONDS", 15)
+SANDBOX_DOMAIN = os.environ.get("CUBEWEB_SANDBOX_DOMAIN", "").lower() or "localhost"
+CACHE_FOLDER = cache_folder()
+DEFAULT_REGISTRY = os.environ.get("CUBEWEB_DEFAULT_REGISTRY", "")
+ALLOWED_REGISTRIES = _words("CUBEWEB_ALLOWED_REGISTRIES")
+INSECURE_REGISTRIES = _words("CUBEWEB_INSECURE_REGISTRIES")
+CALL_PATIENCE = _seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
@@ -47,7 +57,7 @@ _home.create()
 SECRET_KEY = _home.secret_key()
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
-ALLOWED_HOSTS += os.environ.get("CUBEWEB_ALLOWED_HOSTS", "").replace(",", " ").split()
+ALLOWED_HOSTS += _words("CUBEWEB_ALLOWED_HOSTS")
 ROOT_URLCONF = "cubeweb.urls"
 ASGI_APPLICATION = "cubeweb.asgi.application"
 TIME_ZONE = "UTC"
@@ -60,7 +70,9 @@ INSTALLED_APPS = [
     "apps.sandboxes",
     "apps.scheduling",
     "apps.deployments",
+    "apps.builds",
     "apps.manifests",
+    "apps.e2b",
     "apps.console",
     "django.contrib.admin",
     "django.contrib.auth",

@@ -10,14 +10,17 @@ from apps.common.views import NoSuchRoute
 from apps.deployments.api import AutoscalerViewSet, DeploymentViewSet
 from apps.manifests.api import ApplyView
 from apps.nodes.api import NodeViewSet
+from apps.ports.api import DeploymentPortView, SandboxPortView
 from apps.sandboxes.api import (
     EventViewSet,
     PriorityClassViewSet,
+    RegistryLoginViewSet,
     SandboxInsideViewSet,
     SandboxSnapshotViewSet,
     SandboxViewSet,
     SnapshotViewSet,
     TemplateViewSet,
+    UploadView,
     VolumeViewSet,
 )
 from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
@@ -41,6 +44,7 @@ router.register("volumes", VolumeViewSet, "volume")
 router.register("events", EventViewSet, "event")
 router.register("nodes", NodeViewSet, "node")
 router.register("templates", TemplateViewSet, "template")
+router.register("registry-logins", RegistryLoginViewSet, "registry-login")
 router.register("priority-classes", PriorityClassViewSet, "priority-class")
 router.register("profiles", ProfileViewSet, "profile")
 router.register("disruption-budgets", DisruptionBudgetViewSet, "disruption-budget")
@@ -59,6 +63,9 @@ urlpatterns = [
     path("readyz", health.ready),
     path("api/v1/", include(router.urls)),
     path("api/v1/apply/", ApplyView.as_view()),
+    path("api/v1/sandboxes/<str:id>/ports/<int:port>/", SandboxPortView.as_view()),
+    path("api/v1/deployments/<str:name>/ports/<int:port>/", DeploymentPortView.as_view()),
+    path("api/v1/uploads/", UploadView.as_view()),
     path("api/v1/whoami/", WhoAmI.as_view()),
     re_path(r"^api/v1/", NoSuchRoute.as_view()),
     path(

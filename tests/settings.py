@@ -18,3 +18,7 @@ from cubeweb.settings import DATABASES  # noqa: E402
 # A file, since threads that share a database in memory do not lock as processes do.
 DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
+
+# Whatever a test forgets, the E2B SDK never falls back on its own hosts.
+os.environ |= {"E2B_DOMAIN": "cubeweb.invalid"}
+os.environ |= dict.fromkeys(("E2B_API_URL", "E2B_SANDBOX_URL", "E2B_VOLUME_API_URL"), "http://127.0.0.1:9")

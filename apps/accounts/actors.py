@@ -14,6 +14,7 @@ from apps.common.errors import Forbidden, Invalid
 class Actor:
     user: User | None  # None is the cluster itself.
     token: Token | None = None
+    label: str = "cubeweb"  # The name of one that is no user.
 
     @classmethod
     def of(cls, request: Any) -> "Actor":
@@ -22,7 +23,7 @@ class Actor:
     @property
     def name(self) -> str:
         if self.user is None:
-            return "cubeweb"
+            return self.label
         return f"{self.user.username} (token {self.token.prefix})" if self.token else self.user.username
 
     @property

@@ -4,7 +4,23 @@ from typing import TypeVar
 
 from pydantic import BaseModel, ValidationError
 
+from cubespec.streams import StreamError
+
 Model = TypeVar("Model", bound=BaseModel)
+
+STATUS_OF_CODE = {
+    "invalid": 400,
+    "command_not_found": 400,
+    "cannot_execute": 400,
+    "not_found": 404,
+    "not_running": 409,
+    "paused": 409,
+    "busy": 429,
+    "unavailable": 503,
+    "no_answer": 504,
+    "port_closed": 502,
+    "disk_full": 507,
+}
 
 
 class Refusal(Exception):
@@ -42,6 +58,12 @@ class Conflict(Refusal):
 
 class Unavailable(Refusal):
     status, code = 503, "unavailable"
+
+
+def refusal_for(error: Refusal | StreamError) -> Refusal:
+    if isinstance(error, Refusal):
+        return error
+    return Refusal(error.message, code=error.code, status=STATUS_OF_CODE.get(error.code, 502))
 
 
 def parse(model: type[Model], data: object) -> Model:

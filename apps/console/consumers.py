@@ -28,7 +28,9 @@ def _groups(actor: Actor) -> set[str]:
 
 def _snapshot(actor: Actor) -> dict[str, Any]:
     sandboxes = Sandbox.objects.filter(project__in=actor.projects()).exclude(state=State.DELETED)
-    newest = sandboxes.select_related("project", "template", "node").reverse()[:NEWEST_SANDBOXES]
+    newest = sandboxes.select_related("project", "template", "template_version", "node").reverse()[
+        :NEWEST_SANDBOXES
+    ]
     return {
         "type": "snapshot",
         "nodes": NodeSerializer(Node.objects.prefetch_related("taints"), many=True).data,

@@ -2,10 +2,15 @@ from django.db import models
 from django.utils import timezone
 
 from apps.accounts.models import Project
-from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.models import Event, Sandbox, random_word
 from apps.sandboxes.states import State
 
 OWNER_PREFIX = "Deployment/"
+
+
+def new_host_id() -> str:
+    """What stands for it in the host names of its ports."""
+    return "d" + random_word(19)
 
 
 class Deployment(models.Model):
@@ -23,6 +28,7 @@ class Deployment(models.Model):
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="deployments")
     name = models.CharField(max_length=253)
+    host_id = models.CharField(max_length=20, unique=True, default=new_host_id, editable=False)
     labels = models.JSONField(default=dict, blank=True)
     annotations = models.JSONField(default=dict, blank=True)
     replicas = models.PositiveIntegerField(default=1)

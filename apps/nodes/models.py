@@ -34,6 +34,7 @@ class Node(models.Model):
     vm_memory_cap = models.PositiveBigIntegerField(default=0)
     max_starts = models.PositiveIntegerField(default=1)
     cpu_enforcement = models.TextField(blank=True, help_text="Its kind of cgroups, or why it has none.")
+    address = models.CharField(max_length=45, blank=True, help_text="Where it offers host ports.")
     gateway = models.CharField(max_length=253, blank=True, editable=False)
     gateway_secret = models.CharField(max_length=253, blank=True, editable=False)
 

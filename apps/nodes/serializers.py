@@ -72,6 +72,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             "drain_started_at",
             "labels",
             "taints",
+            "address",
             "architecture",
             "accelerator",
             "accelerator_reason",

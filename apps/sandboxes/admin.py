@@ -3,10 +3,25 @@ from typing import Any
 from django.contrib import admin
 from django.http import HttpRequest
 
+from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin
-from apps.sandboxes.actions import catalog, requests, snapshots, volumes
-from apps.sandboxes.models import Blob, Event, PriorityClass, Sandbox, Snapshot, Template, Volume
+from apps.common.errors import parse
+from apps.sandboxes import sources
+from apps.sandboxes.actions import priority_classes, requests, snapshots, templates, volumes
+from apps.sandboxes.models import (
+    Blob,
+    Build,
+    Event,
+    PriorityClass,
+    RegistryLogin,
+    Sandbox,
+    Snapshot,
+    Template,
+    TemplateVersion,
+    Volume,
+)
 from apps.sandboxes.states import State
+from cubespec.requests import NewSandbox
 from cubespec.resources import format_resources
 
 
@@ -67,12 +82,39 @@ class VolumeAdmin(ActionAdmin):
         return super().get_queryset(request).filter(deleted=False)
 
 
+def _save_template(actor: Actor, template: Template) -> None:
+    sizes = parse(NewSandbox, {"requests": template.requests or {}, "limits": template.limits or {}})
+    template.requests, template.limits = sizes.requests, sources.base_template().limits | sizes.limits
+    templates.save_template(actor, template)
+
+
+@admin.register(TemplateVersion)
+class TemplateVersionAdmin(ActionAdmin):
+    delete_with = templates.delete_version
+    list_display = ["template", "number", "state", "message", "created_by", "created_at"]
+    list_filter = ["state"]
+    search_fields = ["template__name"]
+
+
+@admin.register(Build)
+class BuildAdmin(ActionAdmin):
+    list_display = ["version", "attempt", "due_at"]
+    search_fields = ["version__template__name"]
+
+
+@admin.register(RegistryLogin)
+class RegistryLoginAdmin(ActionAdmin):
+    delete_with = templates.delete_registry_login
+    list_display = ["registry", "project", "username"]
+    search_fields = ["registry"]
+
+
 @admin.register(Template)
 class TemplateAdmin(ActionAdmin):
-    save_with = catalog.save_template
-    delete_with = catalog.delete_template
-    fixed_fields = ["name", "project", "image"]
-    list_display = ["name", "project", "image", "description"]
+    save_with = _save_template
+    delete_with = templates.delete_template
+    fixed_fields = ["name", "project"]
+    list_display = ["name", "project", "description"]
     search_fields = ["name"]
 
     def get_object(self, request: HttpRequest, *args: Any, **kwargs: Any) -> Any:
@@ -82,14 +124,14 @@ class TemplateAdmin(ActionAdmin):
         return template
 
     def get_changeform_initial_data(self, request: HttpRequest) -> dict[str, Any]:
-        base = Template.objects.get(name=catalog.BASE_TEMPLATE)
+        base = sources.base_template()
         return {"requests": format_resources(base.requests), "limits": format_resources(base.limits)}
 
 
 @admin.register(PriorityClass)
 class PriorityClassAdmin(ActionAdmin):
-    save_with = catalog.save_priority_class
-    delete_with = catalog.delete_priority_class
+    save_with = priority_classes.save_priority_class
+    delete_with = priority_classes.delete_priority_class
     fixed_fields = ["name"]
     list_display = ["name", "value", "global_default", "preemption_policy", "description"]
     search_fields = ["name"]

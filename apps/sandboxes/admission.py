@@ -1,10 +1,14 @@
 """Turns a request into a sandbox that is not yet stored: looks up what it names and fills in defaults."""
 
-from django.db.models import Q
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
 
 from apps.accounts.models import Project
 from apps.common.errors import Invalid
-from apps.sandboxes.models import PriorityClass, Sandbox, Snapshot, Template, random_word
+from apps.sandboxes import sources
+from apps.sandboxes.models import PriorityClass, Sandbox, Snapshot, Template, TemplateVersion, random_word
 from cubespec import sizes
 from cubespec.placement.base import advise
 from cubespec.qos import qos_class
@@ -16,10 +20,14 @@ MOST_OF_ANYTHING_ELSE = 1 << 40
 INHERITED = ("command", "env", "user", "workdir", "requests", "limits")
 
 
-def admit(project: Project, request: NewSandbox) -> Sandbox:
+def admit(project: Project, request: NewSandbox, version: TemplateVersion | None = None) -> Sandbox:
+    """Its template or its version may not be stored yet either."""
     snapshot = ready_snapshot(project, request.snapshot) if request.snapshot else None
-    template = snapshot.template if snapshot else _template(project, request)
-    defaults = _defaults_of(snapshot) if snapshot else template
+    version = version or (snapshot.template_version if snapshot else _version(project, request))
+    template = version.template
+    defaults = (
+        Template(**{it: snapshot.inherited[it] for it in ("requests", "limits")}) if snapshot else template
+    )
     requests, limits = resolve_resources(request, defaults)
     if snapshot and limits != defaults.limits:
         raise Invalid({"requests": f"must be within the limits of snapshot {snapshot}"})
@@ -31,13 +39,15 @@ def admit(project: Project, request: NewSandbox) -> Sandbox:
         annotations=request.annotations,
         request=request.stored(),
         template=template,
-        command=snapshot.inherited["command"] if snapshot else main_command(request, template),
-        env=defaults.env | request.env,
-        user=request.user or defaults.user,
-        workdir=request.workdir or defaults.workdir,
+        template_version=version,
+        **(_inherited_program(request, snapshot) if snapshot else program_of(request, version)),
         requests=requests,
         limits=limits,
-        lifetime=request.lifetime,
+        **request.model_dump(
+            include={"lifetime", "on_expiry", "auto_resume", "paused_retention", "public_ports"}
+        ),
+        start_by=timezone.now() + timedelta(seconds=request.queue_timeout) if request.queue_timeout else None,
+        network=request.network.model_dump(mode="json", exclude_defaults=True),
         placement=request.stored_placement(),
         scheduler_name=request.scheduler_name,
         on_eviction=request.on_eviction,
@@ -54,22 +64,34 @@ def admit(project: Project, request: NewSandbox) -> Sandbox:
     return sandbox
 
 
-def main_command(request: NewSandbox, template: Template) -> list[str]:
+def program_of(request: NewSandbox, version: TemplateVersion) -> dict[str, Any]:
     """With `image`, by Kubernetes' rules: a command replaces the entrypoint and its arguments."""
-    if request.command or not request.image:
-        return request.command + request.args
-    return list(template.entrypoint + (request.args or template.arguments))
+    command = request.command + request.args
+    if request.image and not request.command and not version.start:  # A start command has taken its place.
+        command = version.entrypoint + (request.args or version.arguments)
+    return {
+        "command": command,
+        "env": version.env | request.env,
+        "user": request.user or version.user,
+        "workdir": request.workdir or version.workdir,
+    }
 
 
-def _template(project: Project, request: NewSandbox) -> Template:
-    name = request.image.removesuffix(":latest") if request.image else request.template
-    usable = Template.objects.filter(Q(project=None) | Q(project=project))
-    if template := usable.filter(name=name).first():
-        return template
-    if request.image and (template := usable.filter(image__in=(request.image, name)).first()):
-        return template
-    advice = advise(name, usable.values_list("name", flat=True)[:50])
-    raise Invalid({"image" if request.image else "template": f"there is no template {name!r}; {advice}"})
+def _inherited_program(request: NewSandbox, snapshot: Snapshot) -> dict[str, Any]:
+    defaults = TemplateVersion(**{name: snapshot.inherited[name] for name in ("env", "user", "workdir")})
+    return program_of(request, defaults) | {"command": snapshot.inherited["command"]}
+
+
+def _version(project: Project, request: NewSandbox) -> TemplateVersion:
+    if request.image:
+        version = sources.version_for_image(project, request.image)
+    else:
+        version = sources.find_version(project, request.template)
+    if version.state == TemplateVersion.State.FAILED and version.reason != sources.PULL_FAILED:
+        raise Invalid(
+            {"image" if request.image else "template": f"{version} could not be built. {version.message}"}
+        )
+    return version
 
 
 def ready_snapshot(project: Project, name: str) -> Snapshot:
@@ -78,12 +100,6 @@ def ready_snapshot(project: Project, name: str) -> Snapshot:
     if snapshot.state != Snapshot.State.READY:
         raise Invalid({"snapshot": f"{name} is {snapshot.state}. {snapshot.message}".strip()})
     return snapshot
-
-
-def _defaults_of(snapshot: Snapshot) -> Template:
-    return Template(
-        **{name: snapshot.inherited[name] for name in ("env", "user", "workdir", "requests", "limits")}
-    )
 
 
 def _check_volumes(project: Project, request: NewSandbox) -> None:

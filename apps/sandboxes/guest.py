@@ -6,28 +6,18 @@ import contextlib
 from collections.abc import AsyncIterator, Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
-from pydantic import BaseModel, Field, SkipValidation, ValidationError, field_validator
+from pydantic import BaseModel, Field, PlainValidator, ValidationError
+from typing_extensions import TypedDict
 
-from apps.common.errors import Refusal
+from apps.common.errors import Unavailable, refusal_for
 from apps.nodes import gateway
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event, garbled
 
 MAX_ITEMS = 100_000
 MAX_LISTING_BYTES = 32 << 20
 OUTPUT_NAMES = {Kind.OUTPUT: "stdout", Kind.ERROR_OUTPUT: "stderr"}
-STATUS_OF_CODE = {
-    "invalid": 400,
-    "command_not_found": 400,
-    "cannot_execute": 400,
-    "not_found": 404,
-    "not_running": 409,
-    "paused": 409,
-    "busy": 429,
-    "unavailable": 503,
-    "no_answer": 504,
-    "disk_full": 507,
-}
 
 Model = TypeVar("Model", bound=BaseModel)
 
@@ -48,21 +38,36 @@ class Exit(BaseModel):
     timed_out: bool
 
 
+FileType = Literal["file", "directory", "link", "other"]
+
+
+def _text(value: object) -> object:
+    if not isinstance(value, str):
+        raise ValueError("not text")
+    return value
+
+
+# pydantic's own would refuse a name that is not UTF-8.
+RawText = Annotated[str, PlainValidator(_text, json_schema_input_type=str)]
+
+
+class LinkTarget(TypedDict):
+    type: FileType
+    path: RawText
+
+
 class FileEntry(BaseModel):
-    name: SkipValidation[str]  # pydantic would refuse a name that is not UTF-8.
-    path: SkipValidation[str]
-    type: Literal["file", "directory", "link", "other"]
+    name: RawText
+    path: RawText
+    type: FileType
     size: int
     mode: Annotated[str, Field(pattern=r"^[0-7]{4}$")]
     modified: Annotated[float, Field(allow_inf_nan=False, description="Seconds since the epoch.")]
-    link_to: SkipValidation[str | None]
-
-    @field_validator("name", "path", "link_to")
-    @classmethod
-    def _is_text(cls, value: object) -> object:
-        if not isinstance(value, str | None):
-            raise ValueError("not text")
-        return value
+    owner: str
+    group: str
+    link_to: RawText | None
+    target: LinkTarget | None = Field(description="Where a link leads in the end, unless it is broken.")
+    attributes: dict[RawText, str] = Field(description="Its extended attributes under `user.`.")
 
 
 class RunningCommand(BaseModel):
@@ -90,7 +95,7 @@ def as_refusals() -> Iterator[None]:
     try:
         yield
     except StreamError as error:
-        raise Refusal(error.message, code=error.code, status=STATUS_OF_CODE.get(error.code, 502)) from None
+        raise refusal_for(error) from None
 
 
 async def open_stream(sandbox: Sandbox, operation: str, **arguments: Any) -> Stream:
@@ -116,6 +121,21 @@ async def call(sandbox: Sandbox, operation: str, **arguments: Any) -> Event:
     return answer
 
 
+async def until_network_changed(sandbox: Sandbox) -> None:
+    """One that is on no node gets its policy before it runs again."""
+    if sandbox.state not in (State.STARTING, State.RUNNING, State.PAUSING):
+        return
+    try:
+        if (await call(sandbox, "settle")).get("network_changes", 0) >= sandbox.network_changes:
+            return
+    except StreamError as error:
+        if error.code == "not_running":
+            return
+    raise Unavailable(
+        f"The policy is stored, but {sandbox.node} does not enforce it yet. It will when it can."
+    )
+
+
 async def collect(sandbox: Sandbox, operation: str, model: type[Model], **arguments: Any) -> list[Model]:
     items: list[Model] = []
     size = 0
@@ -135,8 +155,8 @@ async def output_until_done(stream: Stream) -> AsyncIterator[bytes]:
         decode_event(message[1])
 
 
-async def upload(sandbox: Sandbox, chunks: AsyncIterator[bytes], **arguments: Any) -> FileEntry:
-    stream, _ = await begin(sandbox, "write_file", **arguments)
+async def feed(stream: Stream, chunks: AsyncIterator[bytes]) -> Event:
+    """Send all input, and return the answer, which may come early to refuse it."""
     with contextlib.closing(stream):
         answer = asyncio.ensure_future(stream.receive_event("done"))
         try:
@@ -146,21 +166,26 @@ async def upload(sandbox: Sandbox, chunks: AsyncIterator[bytes], **arguments: An
                         break
                     await stream.send_bytes(Kind.INPUT, chunk)
                 await stream.send_event("end_input")
-            return checked(FileEntry, await answer)
+            return await answer
         finally:
             answer.cancel()
+
+
+async def upload(sandbox: Sandbox, chunks: AsyncIterator[bytes], **arguments: Any) -> FileEntry:
+    stream, _ = await begin(sandbox, "write_file", **arguments)
+    return checked(FileEntry, await feed(stream, chunks))
 
 
 async def exec_events(stream: Stream, stdin: bytes) -> AsyncIterator[Event]:
     """A started command's output as text, and at last its exit."""
 
-    async def feed() -> None:
+    async def send_input() -> None:
         with contextlib.suppress(StreamError):
             await stream.send_bytes(Kind.INPUT, stdin)
             await stream.send_event("end_input")
 
     decoders = {kind: codecs.getincrementaldecoder("utf-8")("replace") for kind in OUTPUT_NAMES}
-    feeding = asyncio.create_task(feed()) if stdin else None
+    feeding = asyncio.create_task(send_input()) if stdin else None
     try:
         while (message := await stream.receive())[0] in OUTPUT_NAMES:
             if text := decoders[message[0]].decode(message[1]):

@@ -21,7 +21,7 @@ SandboxData = dict[str, Any]
 
 def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_too: bool = False) -> Sandbox:
     """By its id in any project that the actor sees, or else by its name in one."""
-    sandboxes = Sandbox.objects.select_related("project", "template", "node")
+    sandboxes = Sandbox.objects.select_related("project", "template", "template_version", "node")
     sandbox = sandboxes.filter(pk=reference, project__in=actor.projects()).first()
     if sandbox is None:
         named = sandboxes.filter(name=reference, project=actor.project(project))
@@ -35,7 +35,9 @@ def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_t
 
 def _current(sandbox_id: str) -> SandboxData:
     if not (
-        sandbox := Sandbox.objects.select_related("project", "template", "node").filter(pk=sandbox_id).first()
+        sandbox := Sandbox.objects.select_related("project", "template", "template_version", "node")
+        .filter(pk=sandbox_id)
+        .first()
     ):
         raise Missing("The sandbox is gone.")
     return SandboxSerializer(sandbox).data

@@ -7,9 +7,9 @@ from rest_framework.response import Response
 from apps.common.rest import body
 from apps.nodes import actions as node_actions
 from apps.nodes.authentication import NodeView
+from apps.sandboxes import sources
 from apps.sandboxes.actions import pressure, reports, volumes
-from apps.sandboxes.actions.catalog import BASE_TEMPLATE
-from apps.sandboxes.models import Sandbox, Template
+from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec import messages
 from cubespec.messages import Goal
@@ -45,7 +45,8 @@ def _answer(message: messages.Message) -> Response:
 class RegistrationView(NodeView):
     def post(self, request: Request) -> Response:
         node_actions.register(self.node, body(messages.Registration, request))
-        prepare = [template.spec for template in Template.objects.filter(name=BASE_TEMPLATE)]
+        base = sources.base_template()
+        prepare = [base.current.spec(base)] if base.current else []
         return _answer(
             messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
         )
@@ -60,10 +61,16 @@ class HeartbeatView(NodeView):
         bound = (
             self.node.sandboxes.filter(state__in=GOALS)
             .order_by()
-            .only("node", "generation", "state", "saved_state", "ready_at")
+            .only("node", "generation", "state", "saved_state", "ready_at", "network_changes")
         )
         assignments = [
-            messages.Assignment(id=it.pk, generation=it.generation, goal=_goal(it), ready=it.ready)
+            messages.Assignment(
+                id=it.pk,
+                generation=it.generation,
+                goal=_goal(it),
+                ready=it.ready,
+                network_changes=it.network_changes,
+            )
             for it in bound
         ]
         return _answer(messages.HeartbeatReply(assignments=assignments, deleted_volumes=deleted_volumes))
@@ -72,20 +79,26 @@ class HeartbeatView(NodeView):
 class OrderView(NodeView):
     def get(self, request: Request, sandbox_id: str) -> Response:
         sandbox = (
-            self.node.sandboxes.select_related("template").filter(pk=sandbox_id, state__in=GOALS).first()
+            self.node.sandboxes.select_related("template", "template_version")
+            .filter(pk=sandbox_id, state__in=GOALS)
+            .first()
         )
         if sandbox is None:
             return Response(status=204)
-        copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields}
-        spec = messages.SandboxSpec(
-            **copied | {"template": sandbox.template.spec, "mounts": _mounts(sandbox)}
-        )
+        derived = {
+            "template": sandbox.template_version.spec(sandbox.template),
+            "mounts": _mounts(sandbox),
+            "host_ports": sandbox.placement.get("host_ports", ()),
+        }
+        copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields.keys() - derived}
+        spec = messages.SandboxSpec(**copied | derived)
         graceful = sandbox.state == State.TERMINATING and sandbox.graceful
         order = messages.Order(
             id=sandbox.pk,
             generation=sandbox.generation,
             goal=_goal(sandbox),
             ready=sandbox.ready,
+            network_changes=sandbox.network_changes,
             spec=spec,
             saved=sandbox.saved_state.get("state"),
             from_disk=sandbox.saved_state.get("from_disk", False),

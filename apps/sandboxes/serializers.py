@@ -1,12 +1,10 @@
-from typing import Any
-
-from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
 from apps.common.schema import shaped_like
-from apps.nodes.serializers import BytesField, ResourcesField, SnapshotSerializer, TextMapField
-from apps.sandboxes.models import Event, PriorityClass, Sandbox, Snapshot, Template, Volume
+from apps.nodes.serializers import BytesField, ResourcesField, TextMapField
+from apps.sandboxes.models import Event, PriorityClass, Sandbox, Snapshot, Volume
 from apps.sandboxes.states import State
+from cubespec.network import NetworkPolicy
 from cubespec.probes import Probes
 from cubespec.requests import Mount, NewSandbox, Placement
 
@@ -18,6 +16,11 @@ class PlacementField(serializers.ReadOnlyField):
 
 @shaped_like(Probes)
 class ProbesField(serializers.ReadOnlyField):
+    pass
+
+
+@shaped_like(NetworkPolicy)
+class NetworkField(serializers.ReadOnlyField):
     pass
 
 
@@ -41,6 +44,8 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     requests = ResourcesField()
     limits = ResourcesField()
     placement = PlacementField()
+    network = NetworkField()
+    template_version = serializers.IntegerField(source="template_version.number")
     annotations = TextMapField()
     probes = ProbesField()
     mounts = serializers.ListField(child=MountField())
@@ -70,6 +75,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "generation",
             "address",
             "template",
+            "template_version",
             "command",
             "env",
             "user",
@@ -77,6 +83,11 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "requests",
             "limits",
             "lifetime",
+            "on_expiry",
+            "auto_resume",
+            "paused_retention",
+            "network",
+            "public_ports",
             "placement",
             "scheduler_name",
             "priority_class",
@@ -149,29 +160,6 @@ class EventSerializer(serializers.ModelSerializer[Event]):
             "sandbox_name",
             "project",
         ]
-
-
-class NodeSnapshotSerializer(SnapshotSerializer):
-    node = serializers.CharField()
-
-
-class TemplateSerializer(serializers.ModelSerializer[Template]):
-    project = serializers.CharField(source="project.name", allow_null=True)
-    env = TextMapField()
-    entrypoint = serializers.ListField(child=serializers.CharField())
-    arguments = serializers.ListField(child=serializers.CharField())
-    requests = ResourcesField()
-    limits = ResourcesField()
-    snapshots = serializers.SerializerMethodField(help_text="Its state on each node, for each size.")
-
-    class Meta:
-        model = Template
-        exclude = ["id"]
-
-    @extend_schema_field(NodeSnapshotSerializer(many=True))
-    def get_snapshots(self, template: Template) -> Any:
-        mine = [snapshot for snapshot in self.context["snapshots"] if snapshot["template"] == template.name]
-        return NodeSnapshotSerializer(mine, many=True).data
 
 
 class PriorityClassSerializer(serializers.ModelSerializer[PriorityClass]):

@@ -1,4 +1,4 @@
-"""The routes through which a node saves a sandbox that is pausing, and fetches one that it resumes."""
+"""The routes through which a node saves a sandbox that is pausing, and fetches what one starts from."""
 
 import asyncio
 from collections.abc import AsyncIterator
@@ -11,15 +11,14 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.bodies import Upload
-from apps.common.errors import Conflict, Missing
+from apps.common.errors import Conflict, Missing, Refusal
 from apps.nodes.authentication import NodeView
 from apps.sandboxes.actions import blobs
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import State
 from cubespec import sizes
 
 READ_BYTES = 1 << 20
-LARGEST_IMAGE = 32 << 30
 
 
 async def _contents(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -35,22 +34,28 @@ class BlobView(NodeView):
             raise Conflict(f"That sandbox is not {state} on this node.")
         return sandbox
 
-    def head(self, request: Request, sandbox_id: str, digest: str) -> Response:
-        """200 if the store has it, 204 if not."""
+    def post(self, request: Request, sandbox_id: str, digest: str) -> Response:
+        """200 if the store has it, and now keeps it; 204 if not."""
         self._sandbox(sandbox_id, State.PAUSING)
         with blobs.failures_explained("take it"):
             return Response(status=200 if blobs.keep_if_stored(digest) else 204)
 
     def put(self, request: Request, sandbox_id: str, digest: str) -> Response:
         limits = self._sandbox(sandbox_id, State.PAUSING).limits
-        most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), LARGEST_IMAGE)
+        most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), blobs.LARGEST_IMAGE)
         with blobs.failures_explained("take it"), TemporaryUploadedFile("blob", None, 0, None) as file:
-            async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, digest, most)
+            if async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, most) != digest:
+                raise Refusal("What arrived has another checksum.")
             blobs.store(digest, file)
         return Response(status=201)
 
     def get(self, request: Request, sandbox_id: str, digest: str) -> StreamingHttpResponse:
-        blob = self._sandbox(sandbox_id, State.STARTING).blobs.filter(pk=digest).first()
+        sandbox = self._sandbox(sandbox_id, State.STARTING)
+        blob = (
+            (Blob.objects if digest == sandbox.template_version.image else sandbox.blobs)
+            .filter(pk=digest)
+            .first()
+        )
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
         with blobs.failures_explained("give it back"):

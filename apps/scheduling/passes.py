@@ -97,6 +97,8 @@ class Scheduler:
 
     def _plan_one(self, sandbox: Sandbox, refused: dict[object, Plan]) -> Plan:
         cluster = self._view.cluster
+        if sandbox.awaits_template:
+            return Plan(sandbox, wait=Wait.for_template(sandbox.template_version))
         if not (profile := self._view.profiles.get(sandbox.scheduler_name)):
             message = f"No profile is named {sandbox.scheduler_name}: an outside scheduler must bind it."
             return Plan(sandbox, wait=Wait("OutsideScheduler", message))

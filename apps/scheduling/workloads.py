@@ -17,7 +17,7 @@ from cubespec.resources import DISK
 
 # With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
 # with volumes.
-RELATED = ("project", "template", "node")
+RELATED = ("project", "template", "template_version", "node")
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
 
@@ -50,6 +50,12 @@ def _siblings(sandbox: Sandbox) -> placement.LabelSelector | None:
     )
 
 
+def _snapshot_key(sandbox: Sandbox) -> str:
+    """Only for one that is to be placed, so that the others need not load their version."""
+    placeable = sandbox.state == State.PENDING and sandbox.template_version.image
+    return sandbox.template_version.spec(sandbox.template).key if placeable else ""
+
+
 def as_workload(sandbox: Sandbox) -> engine.Workload:
     rules = _placement(json.dumps(sandbox.placement))
     template = sandbox.template
@@ -77,7 +83,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         siblings=_siblings(sandbox),
         volumes=volumes,
         host_ports=rules.host_ports,
-        template=template.name,
+        template=_snapshot_key(sandbox),
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
         platform=saved.get("platform", ""),
@@ -92,9 +98,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
 
 
 def _cached_templates(snapshots: Iterable[dict[str, Any]]) -> dict[str, int]:
-    ready = sorted(
-        (it["stored_bytes"], it["template"]) for it in snapshots if it["state"] == SnapshotState.READY
-    )
+    ready = sorted((it["stored_bytes"], it["key"]) for it in snapshots if it["state"] == SnapshotState.READY)
     return {template: size for size, template in ready}
 
 

@@ -11,15 +11,19 @@ import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, identity, linux, tunnel, volumes
+from cubenode.guest import boot, export, identity, linux, volumes
 from cubenode.guest.commands import Commands
 from cubenode.guest.files import Files
+from cubenode.guest.jobs import Jobs
+from cubenode.guest.metrics import Metrics
 from cubenode.guest.mux import MuxStream
 from cubenode.guest.port import Port
 from cubenode.guest.processes import Defaults
+from cubenode.guest.tunnel import Tunnels
+from cubenode.guest.watchers import Watchers
 from cubespec.streams import Event, Stream, StreamError, decode_event
 
-Operation = Callable[[Event, Stream], Awaitable[None]]
+Operation = Callable[[Event, MuxStream], Awaitable[None]]
 
 SYNC_SECONDS = 10
 WHILE_DETACHED = ("detach", "wake", "follow_main")
@@ -30,16 +34,19 @@ class Agent:
         self._defaults = Defaults()
         self._disk = -1
         self._available_memory = 0
-        self._machine_id = self._address = ""
+        self._machine_id = ""
         self._attached = asyncio.Event()
         self._attached.set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.commands = Commands(self._defaults)
-        files = Files(self._defaults)
+        self._jobs, self._tunnels, self._metrics = Jobs(self.commands.table), Tunnels(), Metrics()
+        watchers = Watchers(files := Files(self._defaults))
         self._operations: dict[str, Operation] = {
             "mount_root": self._mount_root,
             "detach": self._detach,
-            "connect": lambda request, stream: tunnel.connect(request, stream, self._address),
+            "connect": self._tunnels.connect,
+            "ask": self._tunnels.ask,
+            "follow_answer": self._tunnels.follow_answer,
             "serve_volume": volumes.serve,
             "mount": volumes.mount_all,
             "flush": volumes.flush,
@@ -56,6 +63,19 @@ class Agent:
             "stat": files.stat,
             "make_directory": files.make_directory,
             "list_directory": files.list_directory,
+            "move": files.move,
+            "remove": files.remove,
+            "watch": watchers.watch,
+            "create_watcher": watchers.create,
+            "poll_watcher": watchers.poll,
+            "remove_watcher": watchers.remove,
+            "start_job": self._jobs.start,
+            "follow_job": self._jobs.follow,
+            "feed_job": self._jobs.feed,
+            "control_job": self._jobs.control,
+            "list_jobs": self._jobs.list_running,
+            "metrics": self._metrics.report,
+            "export_changes": lambda _, stream: export.export_changes(self._disk, stream),
         }
 
     def on_open(self, request: bytes, stream: MuxStream) -> None:
@@ -91,6 +111,8 @@ class Agent:
         """Before a pause. The workload stays frozen until it has the time and randomness of its next life."""
         self._attached.clear()
         self.commands.detach()
+        self._jobs.hold(True)
+        self._tunnels.hold(True)
         identity.freeze_workload(True)
         if request.get("sync"):  # So that the disk is of use even where the memory cannot be loaded.
             await asyncio.wait(
@@ -101,7 +123,7 @@ class Agent:
 
     async def _wake(self, request: Event, stream: Stream) -> None:
         """After any standstill. A clone or a fork also learns who it is."""
-        is_new = not self._machine_id
+        has_run, is_new = bool(self._machine_id), request["is_new"]
         steps: list[Callable[[], None]] = [
             lambda: identity.set_clock(request["time_ns"]),
             lambda: identity.reseed(bytes.fromhex(request["entropy"])),
@@ -112,17 +134,21 @@ class Agent:
             # A workload may have rearranged /dev or the network, or filled its disk.
             with contextlib.suppress(*(() if is_new else (OSError,))):
                 step()
-        if not is_new:
+        if has_run:
             identity.freeze_workload(False)
         self.commands.attach()
+        self._jobs.hold(False)
+        self._tunnels.hold(False)
         self._attached.set()
         await stream.send_event("done")
 
     def _move_to(self, network: Event) -> None:
         identity.set_address(network)
-        if self._address not in ("", network["address"]):
+        if not self._tunnels.own_address:
+            identity.set_resolver(network["gateway"])
+        elif self._tunnels.own_address != network["address"]:
             volumes.reconnect()
-        self._address = network["address"]
+        self._tunnels.own_address = network["address"]
 
     def _personalize(self, wish: Event) -> None:
         self._defaults.user, self._defaults.workdir, self._defaults.env = (
@@ -132,8 +158,12 @@ class Agent:
         )
         if wish["machine_id"] != self._machine_id:
             self._machine_id = wish["machine_id"]
+            self._metrics.begin_anew()
             identity.set_names(wish["hostname"], wish["machine_id"])
             identity.set_limits(wish["millicores"], min(wish["memory"], self._available_memory))
+            if wish["workdir"].startswith("/"):  # As for a container.
+                with contextlib.suppress(OSError):
+                    os.makedirs(wish["workdir"])
         if wish["grow_disk_to"]:
             identity.grow_disk(self._disk, wish["grow_disk_to"])
 

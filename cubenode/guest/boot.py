@@ -34,6 +34,8 @@ def load_drivers() -> None:
     _mount_new("proc", "/proc", "proc", MS_NOSUID | MS_NODEV)
     _mount_new("sysfs", "/sys", "sysfs", MS_NOSUID | MS_NODEV)
     _mount_new("devtmpfs", "/dev", "devtmpfs", MS_NOSUID)
+    # As the kubelet sets it: a command that takes too much is then killed, and not refused its memory.
+    Path("/proc/sys/vm/overcommit_memory").write_text("1")
     for module in sorted(Path("/modules").iterdir()):
         linux.load_module(module)
 
@@ -64,6 +66,9 @@ def enter_root() -> int:
 def _furnish() -> None:
     _mount_new("devpts", "/dev/pts", "devpts", MS_NOSUID, "gid=5,mode=620,ptmxmode=666")
     _mount_new("tmpfs", "/dev/shm", "tmpfs", MS_NOSUID | MS_NODEV, "mode=1777")
+    if not os.path.lexists("/tmp"):
+        os.mkdir("/tmp")
+        os.chmod("/tmp", 0o1777)
     os.symlink("/proc/self/fd", "/dev/fd")
     for number, name in enumerate(("stdin", "stdout", "stderr")):
         os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")

@@ -1,17 +1,21 @@
 """The agent's operations on files. They act as root; what they create belongs to the request's user."""
 
+import asyncio
 import contextlib
 import errno
 import os
+import shutil
 import stat
 from collections.abc import Iterator
 
+from cubenode.guest.entries import USER_ATTRIBUTES, describe
 from cubenode.guest.processes import Defaults
-from cubenode.guest.users import User
+from cubenode.guest.users import Names, User
 from cubespec.streams import CHUNK, Event, Kind, Stream, StreamError
 
-ERROR_CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "disk_full"}
-FILE_TYPES = {stat.S_IFREG: "file", stat.S_IFDIR: "directory", stat.S_IFLNK: "link"}
+ERROR_CODES = {errno.ENOENT: "not_found", errno.ENOSPC: "disk_full", errno.EDQUOT: "disk_full"}
+DRAFT = ".upload-"
+DRAFT_OF_NEW = f"{DRAFT}new-"
 
 
 class Files:
@@ -19,7 +23,7 @@ class Files:
         self._defaults = defaults
 
     @contextlib.contextmanager
-    def _target(self, request: Event) -> Iterator[tuple[str, User]]:
+    def target(self, request: Event) -> Iterator[tuple[str, User]]:
         user = self._defaults.account(request)
         path = self._defaults.resolve(request["path"], user)
         try:
@@ -29,17 +33,17 @@ class Files:
             raise StreamError(code, f"{path}: {error.strerror}") from None
 
     async def read(self, request: Event, stream: Stream) -> None:
-        with self._target(request) as (path, _):
-            _require_regular(os.stat(path))
+        with self.target(request) as (path, _):
+            _require_regular(status := os.stat(path))
             with open(path, "rb", buffering=0) as file:
-                await stream.send_event("opened")
+                await stream.send_event("opened", size=status.st_size)
                 while data := file.read(CHUNK):
                     await stream.send(Kind.OUTPUT, data)
         await stream.send_event("done")
 
     async def write(self, request: Event, stream: Stream) -> None:
         """Replace a file in one step, so that a broken upload leaves the old one whole."""
-        with self._target(request) as (given, user):
+        with self.target(request) as (given, user):
             if given.endswith("/"):
                 raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
             path = os.path.realpath(given)
@@ -52,33 +56,70 @@ class Files:
                 while (message := await stream.receive())[0] is Kind.INPUT:
                     file.write(message[1])
                 file.flush()
+                for name, value in request.get("attributes", {}).items():
+                    os.setxattr(file.fileno(), USER_ATTRIBUTES + name, value.encode())
                 os.fchown(file.fileno(), *owner)
                 os.fchmod(file.fileno(), request.get("mode", mode))
-            await stream.send_event("done", **_describe(path))
+            await stream.send_event("done", **describe(path))
 
     async def link(self, request: Event, stream: Stream) -> None:
-        with self._target(request) as (path, user):
+        with self.target(request) as (path, user):
             with _staged(path, user) as draft:
                 os.symlink(request["link_to"], draft)
                 os.lchown(draft, user.uid, user.gid)
-            await stream.send_event("done", **_describe(path))
+            await stream.send_event("done", **describe(path))
 
     async def make_directory(self, request: Event, stream: Stream) -> None:
-        with self._target(request) as (path, user):
-            _make_folders(os.path.realpath(path), user)
-            await stream.send_event("done", **_describe(os.path.realpath(path)))
+        with self.target(request) as (path, user):
+            existed = os.path.isdir(path := os.path.realpath(path))
+            _make_folders(path, user)
+            await stream.send_event("done", existed=existed, **describe(path))
 
     async def stat(self, request: Event, stream: Stream) -> None:
-        with self._target(request) as (path, _):
-            os.stat(path)
-            await stream.send_event("done", **_describe(os.path.realpath(path)))
+        with self.target(request) as (path, _):
+            if request.get("follow", True):
+                os.stat(path)
+                path = os.path.realpath(path)
+            await stream.send_event("done", **describe(_tidy(path)))
 
     async def list_directory(self, request: Event, stream: Stream) -> None:
-        with self._target(request) as (path, _):
-            for name in sorted(os.listdir(path)):
+        """Each folder is followed by what it holds, down to `depth`. Links are not followed."""
+        names = Names()
+
+        async def send(folder: str, depth: int) -> None:
+            for path in (os.path.join(folder, name) for name in sorted(os.listdir(folder))):
                 with contextlib.suppress(FileNotFoundError):
-                    await stream.send_event("item", **_describe(os.path.join(path, name)))
+                    await stream.send_event("item", **(entry := describe(path, names)))
+                    if entry["type"] == "directory" and depth > 1:
+                        await send(path, depth - 1)
+
+        with self.target(request) as (path, _):
+            await send(_tidy(path), request.get("depth", 1))
         await stream.send_event("done")
+
+    async def move(self, request: Event, stream: Stream) -> None:
+        with self.target(request) as (path, user):
+            os.lstat(path)
+            destination = _tidy(self._defaults.resolve(request["to"], user))
+            _make_folders(os.path.realpath(os.path.dirname(destination)), user)
+            os.rename(path, destination)
+            await stream.send_event("done", **describe(destination))
+
+    async def remove(self, request: Event, stream: Stream) -> None:
+        """A folder goes with all that it holds. What is not there is no error."""
+        with self.target(request) as (given, _), contextlib.suppress(FileNotFoundError):
+            if not request["path"] or os.path.basename(given.rstrip("/")) in ("", ".", ".."):
+                raise OSError(errno.EINVAL, "Name what is to be removed")
+            if stat.S_ISDIR(os.lstat(path := _tidy(given)).st_mode):
+                await asyncio.to_thread(shutil.rmtree, path)
+            else:
+                os.unlink(path)
+        await stream.send_event("done")
+
+
+def _tidy(path: str) -> str:
+    """Only the kernel knows where `..` after a link leads."""
+    return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
 
 
 def _require_regular(status: os.stat_result) -> None:
@@ -99,23 +140,10 @@ def _make_folders(path: str, user: User) -> None:
 def _staged(path: str, user: User) -> Iterator[str]:
     folder = os.path.realpath(os.path.dirname(path))
     _make_folders(folder, user)
-    draft = os.path.join(folder, f".upload-{os.urandom(8).hex()}")
+    draft = os.path.join(folder, (DRAFT if os.path.lexists(path) else DRAFT_OF_NEW) + os.urandom(8).hex())
     try:
         yield draft
         os.replace(draft, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)
-
-
-def _describe(path: str) -> Event:
-    status = os.lstat(path)
-    return {
-        "name": os.path.basename(path),
-        "path": path,
-        "type": FILE_TYPES.get(stat.S_IFMT(status.st_mode), "other"),
-        "size": status.st_size,
-        "mode": f"{stat.S_IMODE(status.st_mode):04o}",
-        "modified": status.st_mtime,
-        "link_to": os.readlink(path) if stat.S_ISLNK(status.st_mode) else None,
-    }

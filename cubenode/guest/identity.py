@@ -47,6 +47,10 @@ def set_names(hostname: str, machine_id: str) -> None:
     _replace("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")
 
 
+def set_resolver(address: str) -> None:
+    _replace("/etc/resolv.conf", f"nameserver {address}\n")
+
+
 def _sockaddr(address: str) -> bytes:
     return struct.pack("HH4s8x", socket.AF_INET, 0, socket.inet_aton(address))
 

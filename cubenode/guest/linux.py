@@ -34,6 +34,18 @@ def sync_file_system(descriptor: int) -> None:
     _check(_libc.syncfs(descriptor), "cannot sync")
 
 
+def inotify_init() -> int:
+    descriptor: int = _libc.inotify_init1(os.O_NONBLOCK | os.O_CLOEXEC)
+    _check(descriptor, "cannot watch")
+    return descriptor
+
+
+def inotify_add_watch(descriptor: int, path: str, mask: int) -> int:
+    watch: int = _libc.inotify_add_watch(descriptor, os.fsencode(path), mask)
+    _check(watch, "cannot watch")
+    return watch
+
+
 def load_module(path: Path) -> None:
     with path.open("rb") as module:
         _check(_libc.syscall(_SYS_FINIT_MODULE, module.fileno(), b"", 0), f"cannot load {path.name}")

@@ -115,11 +115,14 @@ class MuxStream(Stream):
         self._changed.clear()
         await self._changed.wait()
 
-    async def send(self, kind: Kind, payload: bytes) -> None:
-        cost = len(payload) + MESSAGE_COST
-        while self._error or self._may_send < cost:
+    async def wait_for_room(self, size: int) -> None:
+        """Until a message of this size would be sent at once."""
+        while self._error or self._may_send < size + MESSAGE_COST:
             await self._wait()
-        self._may_send -= cost
+
+    async def send(self, kind: Kind, payload: bytes) -> None:
+        await self.wait_for_room(len(payload))
+        self._may_send -= len(payload) + MESSAGE_COST
         self._mux.write(encode_frame(kind, self._id, payload))
         await self._mux.drain()
 

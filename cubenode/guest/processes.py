@@ -106,14 +106,15 @@ class Process:
             raise StreamError("invalid", f"The working folder {os.path.normpath(workdir)} does not exist.")
         self.command: list[str] = request["command"]
         self.user = user.name
+        self.killed_by: int | None = None
         self.outlives_caller = False
         self.may_outlive_caller = not request.get("probe")
-        self._terminal = bool(request.get("tty"))
+        self.has_terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
-        env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self._terminal else {})
+        env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self.has_terminal else {})
         env |= defaults.env | request.get("env", {})
 
-        theirs = self._open_terminal(request["tty"]) if self._terminal else self._open_pipes(one_output)
+        theirs = self._open_terminal(request["tty"]) if self.has_terminal else self._open_pipes(one_output)
         ours = [self._input, *self._outputs.values()]
         try:
             for descriptor in theirs:
@@ -160,7 +161,7 @@ class Process:
         procs = os.open(WORKLOAD_CGROUP / "cgroup.procs", os.O_WRONLY)
         os.write(procs, b"0")
         resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
-        if self._terminal:
+        if self.has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.setgroups(user.groups)
         os.setgid(user.gid)
@@ -168,7 +169,12 @@ class Process:
 
     def reaped(self, wait_status: int) -> None:
         code = self._child.returncode = os.waitstatus_to_exitcode(wait_status)
+        self.killed_by = -code if code < 0 else None
         self.exit_code.set_result(code if code >= 0 else 128 - code)
+
+    @property
+    def takes_input(self) -> bool:
+        return self._input >= 0
 
     def signal(self, number: int) -> None:
         if not self.exit_code.done():
@@ -176,7 +182,7 @@ class Process:
                 os.killpg(self.pid, number)
 
     def resize(self, size: Event) -> None:
-        if self._terminal:
+        if self.has_terminal and self.takes_input:
             _set_size(self._input, size)
 
     async def write(self, data: bytes) -> None:
@@ -191,7 +197,7 @@ class Process:
                 return
 
     async def end_input(self) -> None:
-        if self._terminal:
+        if self.has_terminal:
             await self.write(END_OF_TRANSMISSION)
         else:
             self._close_input()

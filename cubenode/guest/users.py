@@ -24,6 +24,20 @@ def _rows(path: str, width: int) -> list[list[str]]:
     return [row for line in lines if len(row := line.split(":")) == width and row[2].isdecimal()]
 
 
+class Names:
+    """Of users and groups, by their numbers."""
+
+    def __init__(self) -> None:
+        self._users = {int(row[2]): row[0] for row in reversed(_rows("/etc/passwd", 7))}
+        self._groups = {int(row[2]): row[0] for row in reversed(_rows("/etc/group", 4))}
+
+    def user(self, uid: int) -> str:
+        return self._users.get(uid, str(uid))
+
+    def group(self, gid: int) -> str:
+        return self._groups.get(gid, str(gid))
+
+
 def find_user(given: str) -> User:
     """`user[:group]`, each a name or a number. As in a container, a number needs no account."""
     name, _, group = given.partition(":")

@@ -1,6 +1,7 @@
 """The root file system of the `base` template."""
 
 import subprocess
+from collections.abc import Sequence
 from pathlib import Path
 
 from cubenode import programs
@@ -32,10 +33,18 @@ SQUASHFS_OPTIONS = ("--quiet", "--compressor=lz4", "--block-size=65536", "--expo
 
 
 def build(cache: Path, progress: Progress) -> Path:
+    return build_with(cache, "base", (), (), progress)
+
+
+def build_with(
+    cache: Path, name: str, more_options: Sequence[str], their_recipe: tuple[object, ...], progress: Progress
+) -> Path:
     def make(folder: Path) -> None:
         archive = folder / "root.tar"
-        debian.bootstrap(archive, OPTIONS, lambda step: progress(f"Building the base image: {step}"))
-        progress("Building the base image: packing")
+        debian.bootstrap(
+            archive, [*OPTIONS, *more_options], lambda step: progress(f"Building the {name} image: {step}")
+        )
+        progress(f"Building the {name} image: packing")
         with archive.open("rb") as source:
             command = [programs.find("tar2sqfs"), *SQUASHFS_OPTIONS, str(folder / "root.squashfs")]
             result = subprocess.run(command, stdin=source, capture_output=True, text=True)
@@ -43,4 +52,6 @@ def build(cache: Path, progress: Progress) -> Path:
             raise NodeError(f"tar2sqfs failed: {result.stderr[-1000:]}")
         archive.unlink()
 
-    return cached(cache, "base", (debian.SUITE, OPTIONS, SQUASHFS_OPTIONS), make) / "root.squashfs"
+    return (
+        cached(cache, name, (debian.SUITE, OPTIONS, SQUASHFS_OPTIONS, *their_recipe), make) / "root.squashfs"
+    )

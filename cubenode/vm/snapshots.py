@@ -14,6 +14,7 @@ from pydantic import BaseModel, ValidationError
 
 from cubenode import layout
 from cubenode.errors import NodeError
+from cubenode.image_cache import ImageCache
 from cubenode.images.cache import fingerprint
 from cubenode.logs import Log
 from cubenode.network import Slot
@@ -21,6 +22,7 @@ from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import SHAPE, Domain
 from cubenode.vm.machine import Host, Machine
+from cubenode.vm.waking import run_start_command
 from cubespec import sizes
 from cubespec.messages import Base, SnapshotState, SnapshotStatus, TemplateSpec
 from cubespec.resources import CPU, DISK, Resources
@@ -105,7 +107,8 @@ def snapshot_disk(template: TemplateSpec, limits: Resources) -> int:
 
 
 class Snapshots:
-    def __init__(self, host: Host, on_change: Callable[[], None]) -> None:
+    def __init__(self, host: Host, images: ImageCache, on_change: Callable[[], None]) -> None:
+        self.images = images
         self._host = host
         self._on_change = on_change
         self._builds: dict[str, asyncio.Task[Snapshot | NodeError]] = {}
@@ -134,12 +137,13 @@ class Snapshots:
         except FileNotFoundError:
             raise NodeError(f"This node has no image named {image!r}.") from None
         shape = (SHAPE, self._host.platform, self._host.hypervisor.version, size.cpus, size.memory, size.disk)
-        return fingerprint(FORMAT, size.template, image, file.st_size, file.st_mtime_ns, shape)
+        return fingerprint(FORMAT, size.key, file.st_size, file.st_mtime_ns, shape)
 
     async def get(self, template: TemplateSpec, limits: Resources) -> Snapshot:
         """The snapshot for these limits, built first if there is none. Callers share one build."""
         wanted = SnapshotStatus(
             template=template.name,
+            key=template.key,
             cpus=vm_cpus(limits),
             memory=sizes.vm_memory(limits),
             disk=snapshot_disk(template, limits),
@@ -152,7 +156,7 @@ class Snapshots:
         if key not in self._builds:
             self._ready.pop(key, None)
             self._set_status(key, wanted)
-            self._builds[key] = asyncio.create_task(self._build(key, template.image, wanted))
+            self._builds[key] = asyncio.create_task(self._build_pinned(key, template, wanted))
         built = await asyncio.shield(self._builds[key])
         if isinstance(built, NodeError):
             raise built
@@ -178,7 +182,7 @@ class Snapshots:
             return final
 
     async def boot_from(
-        self, limits: Resources, fetch: Callable[[Snapshot, Path], Awaitable[None]]
+        self, template: TemplateSpec, limits: Resources, fetch: Callable[[Snapshot, Path], Awaitable[None]]
     ) -> Snapshot:
         """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the layers."""
         name = f"own-{os.urandom(8).hex()}"
@@ -187,7 +191,7 @@ class Snapshots:
             backing = layout.make_folder(draft.folder) / "backing.qcow2"
             await fetch(draft, backing)
             async with self._boots:
-                await self._boot_and_save(draft, vm_cpus(limits), sizes.vm_memory(limits), backing)
+                await self._boot_and_save(draft, template, vm_cpus(limits), sizes.vm_memory(limits), backing)
             backing.unlink()
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, sizes.disk_size(limits))
             await finish(_publish, draft.folder, final.folder)
@@ -220,6 +224,11 @@ class Snapshots:
         unused = [snapshot for snapshot in self._ready.values() if snapshot not in self._users.values()]
         for snapshot in unused[:-UNUSED_KEPT]:
             self.discard(snapshot)
+        for image in self.images.surplus(in_use={it.image.resolve() for it in self._users.values()}):
+            for snapshot in unused:
+                if snapshot.image.resolve() == image:
+                    self.discard(snapshot)
+            image.unlink()
 
     async def stop_builds(self) -> None:
         builds = list(self._builds.values())
@@ -231,16 +240,22 @@ class Snapshots:
         self.statuses[key] = status
         self._on_change()
 
-    async def _build(self, key: str, image: str, status: SnapshotStatus) -> Snapshot | NodeError:
+    async def _build_pinned(
+        self, key: str, template: TemplateSpec, status: SnapshotStatus
+    ) -> Snapshot | NodeError:
+        with self.images.pinned(template.image):
+            return await self._build(key, template, status)
+
+    async def _build(self, key: str, template: TemplateSpec, status: SnapshotStatus) -> Snapshot | NodeError:
         # No two builds share a path, so a clone can never mix the files of one with those of another.
         name = f"{key}-{os.urandom(4).hex()}"
         draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
         try:
             layout.make_folder(draft.folder)
-            draft.image.symlink_to(layout.image(image).resolve())
+            draft.image.symlink_to(layout.image(template.image).resolve())
             await finish(disks.create_empty, draft.disk, status.disk)
             async with self._boots:
-                seconds = await self._boot_and_save(draft, status.cpus, status.memory)
+                seconds = await self._boot_and_save(draft, template, status.cpus, status.memory)
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, status.disk)
             files = list(draft.folder.iterdir())
             done = {
@@ -249,13 +264,17 @@ class Snapshots:
             }
             status = status.model_copy(update={"state": SnapshotState.READY, **done})
             draft.description.write_text(
-                Description(format=FORMAT, image=image, status=status).model_dump_json()
+                Description(format=FORMAT, image=template.image, status=status).model_dump_json()
             )
             await finish(_publish, draft.folder, final.folder)
         except (NodeError, OSError) as error:
             log.warning("Cannot snapshot %s: %s", status.template, error)
             failure = {"state": SnapshotState.FAILED, "message": str(error)}
             self._set_status(key, status.model_copy(update=failure))
+            for old in [it for it, known in self.statuses.items() if known.state is SnapshotState.FAILED][
+                :-UNUSED_KEPT
+            ]:
+                del self.statuses[old]
             return NodeError(str(error))
         finally:
             shutil.rmtree(draft.folder, ignore_errors=True)
@@ -267,7 +286,12 @@ class Snapshots:
         return final
 
     async def _boot_and_save(
-        self, draft: Snapshot, cpus: int, memory_size: int, backing: Path | None = None
+        self,
+        draft: Snapshot,
+        template: TemplateSpec,
+        cpus: int,
+        memory_size: int,
+        backing: Path | None = None,
     ) -> float:
         with draft.memory.open("wb") as memory:
             memory.truncate(memory_size)
@@ -283,11 +307,13 @@ class Snapshots:
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:
-            async with machine.starting(BOOT_SECONDS):
+            async with machine.starting(BOOT_SECONDS + (template.start.timeout if template.start else 0)):
                 started = time.monotonic()
                 await machine.boot()
                 await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
                 seconds = time.monotonic() - started
+                if template.start:
+                    await run_start_command(machine, template, template.start)
                 if backing:
                     await machine.flatten_disk()
                 state = await machine.freeze()

@@ -13,7 +13,7 @@ METADATA = _fields("""
 POD_SPEC = _fields("""
     activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
     enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
-    hostnameOverride imagePullSecrets initContainers nodeName nodeSelector onEviction os overhead
+    hostnameOverride imagePullSecrets initContainers network nodeName nodeSelector onEviction os overhead
     preemptionPolicy priority priorityClassName readinessGates resourceClaims resources restartPolicy
     runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
     setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations

@@ -65,3 +65,19 @@ def add_command_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-w", "--workdir", help="by default, the user's home")
     parser.add_argument("--timeout", type=seconds, help="kill the command after this long, and exit with 124")
     parser.set_defaults(trailing=[])
+
+
+def add_network_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--offline", action="store_true", help="no network at all")
+    parser.add_argument(
+        "--allow", action="append", default=[], metavar="RANGE|NAME,...", help="alone, it denies the rest"
+    )
+    parser.add_argument("--deny", action="append", default=[], metavar="RANGE,...")
+    parser.add_argument("--bandwidth", metavar="BYTES", help="a second, each way, such as 10Mi")
+
+
+def network_policy(args: argparse.Namespace) -> dict[str, object]:
+    lists = {
+        name: [it for text in getattr(args, name) for it in text.split(",")] for name in ("allow", "deny")
+    }
+    return {"offline": args.offline, "bandwidth": args.bandwidth, **lists}

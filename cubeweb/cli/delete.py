@@ -46,7 +46,7 @@ def run(args: argparse.Namespace) -> int:
             _wait_for_sandboxes(client, lingering, args)
             _wait_for_replicas(client, [item for kind, item in targets if kind is DEPLOYMENT], args.timeout)
         for kind, item in targets:
-            print(f"{kind.name}/{item['name']} deleted")
+            print(f"{kind.name}/{item.get('name') or item[kind.key]} deleted")
     return 0
 
 

@@ -9,7 +9,7 @@ from cubeweb.cli.selection import add_selection, select
 from cubeweb.cli.text import age, pairs, table
 
 # These get a section of their own, or repeat other fields.
-LEFT_OUT = ("templates", "snapshots", "request")
+LEFT_OUT = ("templates", "snapshots", "versions", "request")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -104,4 +104,6 @@ def _node(client: Client, node: Object) -> Iterator[str]:
 
 
 def _template(client: Client, template: Object) -> Iterator[str]:
+    rows = [(it["number"], it["state"], age(it["created_at"]), it["message"]) for it in template["versions"]]
+    yield _section("Versions", ("NUMBER", "STATE", "AGE", "MESSAGE"), rows)
     yield _snapshots("Snapshots", "node", template["snapshots"])

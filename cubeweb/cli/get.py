@@ -36,7 +36,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _full_name(kind: Kind, item: Object) -> str:
-    return f"{kind.name}/{item['name' if 'name' in item else 'id']}"
+    return f"{kind.name}/{item.get('name') or item[kind.key]}"
 
 
 def _table(kind: Kind, items: list[Object], args: argparse.Namespace, among_others: bool) -> str:

@@ -96,8 +96,16 @@ TEMPLATE = Kind(
     "template",
     "templates",
     "tpl",
-    {"NAME": "name", "READY-ON": _ready_on, "LIMITS": lambda it: pairs(it["limits"]), "AGE": _age},
-    {"IMAGE": "image", "REQUESTS": lambda it: pairs(it["requests"])},
+    {
+        "NAME": "name",
+        "STATUS": "state",
+        "VERSION": "current",
+        "READY-ON": _ready_on,
+        "LIMITS": lambda it: pairs(it["limits"]),
+        "AGE": _age,
+    },
+    {"IMAGE": lambda it: it["recipe"].get("image"), "REQUESTS": lambda it: pairs(it["requests"])},
+    in_project=True,
 )
 EVENT = Kind(
     "event",
@@ -197,6 +205,14 @@ KINDS = (
             "ALLOWED": "disruptions_allowed",
         },
         in_project=True,
+    ),
+    Kind(
+        "login",
+        "registry-logins",
+        "logins",
+        {"REGISTRY": "registry", "USERNAME": "username"},
+        in_project=True,
+        key="registry",
     ),
     Kind("project", "projects", "ns namespace namespaces", {"NAME": "name", "AGE": _age}),
     Kind(

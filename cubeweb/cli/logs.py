@@ -1,12 +1,15 @@
 import argparse
 import sys
+from typing import Any
 
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, path_of
+from cubeweb.cli.errors import CommandError
+from cubeweb.cli.kinds import TEMPLATE, find_kind
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("sandbox")
+    parser.add_argument("sandbox", metavar="SANDBOX|template/NAME[:VERSION]")
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the sandbox ends")
     parser.add_argument("--tail", type=int, default=-1, metavar="LINES", help="only the last lines")
     parser.add_argument("--console", action="store_true", help="the VM's serial console")
@@ -15,10 +18,25 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     client = Client(args.project)
+    kind, _, name = args.sandbox.rpartition("/")
+    if kind and find_kind(kind) is TEMPLATE:
+        name, _, number = name.partition(":")
+        if not (versions := client.call("GET", path_of("templates", name))["versions"]):
+            raise CommandError(f"Template {name} has not been built yet.")
+        print_build_log(client, name, number or versions[-1]["number"], follow=args.follow)
+        return 0
     path = path_of("sandboxes", client.started_by_name(args.sandbox)["id"], "logs")
     source, tail = "console" if args.console else "main", args.tail if args.tail >= 0 else None
-    with client.stream("GET", path, source=source, follow=args.follow, tail=tail) as response:
+    _print(client, path, source=source, follow=args.follow, tail=tail)
+    return 0
+
+
+def print_build_log(client: Client, template: str, number: object, **query: object) -> None:
+    _print(client, path_of("templates", template, "versions", str(number), "log"), **query)
+
+
+def _print(client: Client, path: str, **query: Any) -> None:
+    with client.stream("GET", path, **query) as response:
         for chunk in response.iter_bytes():
             sys.stdout.buffer.write(chunk)
             sys.stdout.buffer.flush()
-    return 0

@@ -7,7 +7,14 @@ import sys
 import threading
 from collections.abc import Iterator
 
-from cubeweb.cli.arguments import add_command_options, assignments, seconds, split_taint
+from cubeweb.cli.arguments import (
+    add_command_options,
+    add_network_options,
+    assignments,
+    network_policy,
+    seconds,
+    split_taint,
+)
 from cubeweb.cli.attach import attach
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
@@ -20,11 +27,11 @@ RENEWAL_SECONDS = 60
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.usage = (
         "cubeweb run [options] TEMPLATE -- COMMAND [ARG...]\n"
-        "       cubeweb run [options] NAME --image=TEMPLATE [-- COMMAND [ARG...]]"
+        "       cubeweb run [options] NAME --image=IMAGE [-- COMMAND [ARG...]]"
     )
     parser.add_argument("target", metavar="TEMPLATE|NAME")
     source = parser.add_mutually_exclusive_group()
-    source.add_argument("--image", metavar="TEMPLATE", help="create a sandbox named NAME that stays")
+    source.add_argument("--image", help="a template or an image, for a sandbox named NAME that stays")
     source.add_argument("--snapshot", help="the same, carrying on from this snapshot")
     add_command_options(parser)
     many: Object = {"action": "append", "default": []}
@@ -39,6 +46,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--on-eviction", choices=["Pause", "Terminate"], help="default: Pause")
     parser.add_argument("--restart", choices=["Always", "OnFailure", "Never"], help="default: Never")
     parser.add_argument("-v", "--volume", metavar="VOLUME:/PATH[:ro]", **many)
+    add_network_options(parser)
     parser.add_argument("--scheduler-name", help="a profile, or an outside scheduler")
     parser.add_argument(
         "--overrides", default="{}", metavar="JSON", help="further fields of the API, such as affinity"
@@ -71,6 +79,7 @@ def _body(args: argparse.Namespace) -> Object:
     sources = {"image": args.image, "snapshot": args.snapshot}
     body: Object = {name: value for name, value in sources.items() if value} or {"template": args.target}
     body |= {"tolerations": list(map(_toleration, args.toleration)), "mounts": list(map(_mount, args.volume))}
+    body |= {"network": network_policy(args)}
     body |= {"restart_policy": args.restart} if args.restart else {}
     for name in ("labels", "requests", "limits", "node_selector"):
         body[name] = assignments(f"--{name.replace('_', '-')}", getattr(args, name))

@@ -1,10 +1,13 @@
 import argparse
+import os
+from ipaddress import IPv4Address, IPv4Network
 
 from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 
 from cubenode.errors import NodeError
 from cubespec.labels import validate_labels
+from cubespec.quantity import parse_bytes
 from cubespec.resources import CPU, DISK, MEMORY, PODS, Resources, parse_resources
 from cubespec.sizes import SMALLEST
 from cubeweb.cli.arguments import assignments, number_between
@@ -46,6 +49,30 @@ def configure(parser: argparse.ArgumentParser) -> None:
     nodes.add_argument(
         "--guest-cpu", default="Westmere", metavar="MODEL", help="QEMU's name (default: Westmere)"
     )
+    nodes.add_argument(
+        "--image-cache", type=parse_bytes, default="20Gi", metavar="BYTES", help="default: 20Gi"
+    )
+    network = parser.add_argument_group("the guests' network")
+    network.add_argument(
+        "--open-range",
+        type=IPv4Network,
+        action="append",
+        default=[],
+        metavar="10.1.0.0/16",
+        help="a private range that guests may reach, such as a package mirror's",
+    )
+    network.add_argument(
+        "--uplink",
+        choices=["relay", "kernel"],
+        default="relay",
+        help="kernel is faster, needs root, and turns on this machine's forwarding (default: relay)",
+    )
+    network.add_argument(
+        "--port-address",
+        type=IPv4Address,
+        metavar="ADDRESS",
+        help="where node-1 offers host ports (default: 127.0.0.1, or with the kernel's uplink 0.0.0.0)",
+    )
 
 
 def _capacity(args: argparse.Namespace) -> Resources:
@@ -71,6 +98,8 @@ def _capacity(args: argparse.Namespace) -> Resources:
 def run(args: argparse.Namespace) -> int:
     if not 0.1 <= args.memory_overcommit <= 100:
         raise CommandError("--memory-overcommit must be from 0.1 to 100")
+    if args.uplink == "kernel" and os.geteuid() != 0:
+        raise CommandError("--uplink=kernel needs root.")
     try:
         labels = validate_labels(assignments("--node-label", args.node_label))
     except ValueError as error:
@@ -85,6 +114,10 @@ def run(args: argparse.Namespace) -> int:
         guest_cpu=args.guest_cpu,
         max_starts=args.max_starts,
         memory_overcommit=args.memory_overcommit,
+        uplink=args.uplink,
+        opened_ranges=args.open_range,
+        port_address=str(args.port_address or ("0.0.0.0" if args.uplink == "kernel" else "127.0.0.1")),
+        image_cache=args.image_cache,
     )
     home = Home.current()
     try:

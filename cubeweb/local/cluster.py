@@ -4,6 +4,7 @@ import contextlib
 import os
 import resource
 import shlex
+import shutil
 import signal
 import socket
 import time
@@ -65,8 +66,8 @@ class LocalCluster:
         listener = hold(claims.listen(options.host, options.port))
         hold(claims.lock_home(home))
         env_file.set_aside(home)
-        for unfinished in home.uploads.iterdir():
-            unfinished.unlink()
+        shutil.rmtree(home.uploads)  # What is there was never finished.
+        home.create()
         built = images.build_all(cache_folder(), self._terminal.progress)
         sockets = hold(claims.sockets_folder(home))
         local_listener = hold(claims.listen_locally(sockets / CONTROL_SOCKET))
@@ -90,7 +91,7 @@ class LocalCluster:
         # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
         # they stay paused.
         self._held.callback(shutdown.pause_all, options.node_names, self._terminal, self._supervisor.tend)
-        self._launch(services.scheduler())
+        self._launch([*services.scheduler(), services.builder()])
         self._held.callback(self._terminal.log, "up", "Stopping")
         self._wait(lambda: database.awaited_snapshot(options.node_names))
 

@@ -11,10 +11,10 @@ from apps.accounts.actors import CLUSTER
 from apps.accounts.models import DEFAULT_PROJECT, Project, Scope, Token
 from apps.nodes.actions import enroll
 from apps.nodes.models import Node
-from apps.sandboxes.actions.catalog import BASE_TEMPLATE
-from apps.sandboxes.models import Template
+from apps.sandboxes.sources import base_template
 from cubespec import sizes
 from cubespec.messages import SnapshotState
+from cubespec.templates import BASE
 from cubeweb import env_file
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home, write_private
@@ -65,8 +65,8 @@ def awaited_node(names: Sequence[str]) -> str | None:
 
 def awaited_snapshot(names: Sequence[str]) -> str | None:
     """What must still happen before every node can start a sandbox at once."""
-    limits = Template.objects.get(name=BASE_TEMPLATE).limits
-    usual = BASE_TEMPLATE, sizes.vm_memory(limits), sizes.disk_size(limits)
+    limits = base_template().limits
+    usual = BASE, sizes.vm_memory(limits), sizes.disk_size(limits)
     for node in nodes(names):
         states = {
             it["state"]: it["message"]
@@ -74,11 +74,9 @@ def awaited_snapshot(names: Sequence[str]) -> str | None:
             if (it["template"], it["memory"], it["disk"]) == usual
         }
         if states.keys() == {SnapshotState.FAILED}:
-            raise CommandError(
-                f"{node} cannot boot the template {BASE_TEMPLATE}. {states[SnapshotState.FAILED]}"
-            )
+            raise CommandError(f"{node} cannot boot the template {BASE}. {states[SnapshotState.FAILED]}")
         if SnapshotState.READY not in states:
-            return f"Booting the template {BASE_TEMPLATE} on {node} for its snapshot"
+            return f"Booting the template {BASE} on {node} for its snapshot"
     return None
 
 

@@ -3,6 +3,7 @@
 import os
 import shutil
 from dataclasses import dataclass
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import psutil
@@ -25,10 +26,19 @@ class Options:
     guest_cpu: str
     max_starts: int
     memory_overcommit: float
+    uplink: str
+    opened_ranges: list[IPv4Network]
+    port_address: str
+    image_cache: int
 
     @property
     def node_names(self) -> list[str]:
         return [f"node-{number}" for number in range(1, self.nodes + 1)]
+
+    def node_address(self, name: str) -> str:
+        """Nodes that share a machine each need an address, so that each can have every port."""
+        number = self.node_names.index(name) + 1
+        return self.port_address if number == 1 else f"127.0.0.{number}"
 
     def node_resources(self, state: Path) -> tuple[Resources, Resources]:
         """A node's capacity and what of it is allocatable. What was asked for is taken as it is."""

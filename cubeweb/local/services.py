@@ -13,7 +13,10 @@ from cubeweb.local.supervisor import Child
 
 PYTHON = (sys.executable, "-P", "-m")
 REDIS_ROUTINE = "Redis is (starting|now)|Redis version|Configuration loaded|initialized|overcommit|shutdown"
-SLIRP_ROUTINE = r"^\* |^(sent|received) tapfd|^Starting slirp|^seccomp: |Support for seccomp"
+SLIRP_ROUTINE = (
+    r"^\* |^(sent|received) tapfd|^Starting slirp|^(Received|Exiting)|^seccomp: |Support for seccomp"
+)
+LEAN = ("--without-mingle", "--without-gossip", "--without-heartbeat")
 # The scheduler runs as whoever started `up`, and takes only JSON.
 CELERY = (
     sys.executable,
@@ -47,11 +50,23 @@ def web(*listeners: socket.socket) -> Child:
 
 
 def scheduler() -> list[Child]:
-    lean = ("--without-mingle", "--without-gossip", "--without-heartbeat")
     return [
-        Child("scheduler", lambda: [*CELERY, "worker", "--pool=solo", *lean], routine="Warm shutdown"),
+        Child("scheduler", lambda: [*CELERY, "worker", "--pool=solo", *LEAN], routine="Warm shutdown"),
         Child("clock", lambda: [*CELERY, "beat"]),
     ]
+
+
+def builder() -> Child:
+    command = [
+        *CELERY,
+        "worker",
+        "--queues=builds",
+        "--hostname=builder",
+        "--pool=threads",
+        "--concurrency=2",
+        *LEAN,
+    ]
+    return Child("builder", lambda: command, routine="Warm shutdown")
 
 
 def node(
@@ -88,6 +103,10 @@ def node(
         control_socket=CONTROL_SOCKET,
         broker_socket=BROKER_SOCKET,
         gateway_socket=f"{name}.sock",
+        uplink_socket=f"{name}.uplink",
+        address=options.node_address(name),
+        opened_ranges=options.opened_ranges,
+        image_cache_bytes=options.image_cache,
     )
     config_file = state / layout.CONFIG.name
     write_private(config_file, config.model_dump_json(indent=2))
@@ -96,10 +115,15 @@ def node(
     env["LIBVIRT_DEBUG"] = "4"  # Errors only: it warns of every VM's own QEMU arguments.
     worker = Child(name, lambda: enclosure.command(config_file), env, is_wrapper=True, stop_seconds=60)
 
-    def relay_command() -> list[str] | None:
+    def uplink_command() -> list[str] | None:
         if not (inside := worker.wrapped()):
             return None
-        flags = ["--configure", "--disable-host-loopback", "--enable-seccomp", "--mtu=65520"]
-        return [programs.find("slirp4netns"), *flags, str(inside.pid), "uplink"]
+        return [
+            *PYTHON,
+            "cubenode.uplink",
+            options.uplink,
+            str(inside.pid),
+            str(sockets / config.uplink_socket),
+        ]
 
-    return [worker, Child(f"{name}/net", relay_command, env, attached_to=worker, routine=SLIRP_ROUTINE)]
+    return [worker, Child(f"{name}/net", uplink_command, env, attached_to=worker, routine=SLIRP_ROUTINE)]

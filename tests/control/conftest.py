@@ -37,7 +37,8 @@ def broker():
 def new_cluster(db):
     """Tests that commit empty the database, so what the migrations put there is put back."""
     importlib.import_module("apps.accounts.migrations.0002_default_project").add_default_project(apps, None)
-    importlib.import_module("apps.sandboxes.migrations.0002_base_template").add_base_template(apps, None)
+    templates = importlib.import_module("apps.sandboxes.migrations.0002_built_in_templates")
+    templates.add_built_in_templates(apps, None)
     shared_view.forget()
 
 

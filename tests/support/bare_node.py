@@ -46,8 +46,8 @@ def serve(work):
 
     async def main():
         node.prepare_folders(config)
-        host = Host(Hypervisor(), Network(), node.platform(config, accelerator))
-        await host.network.prepare(set())
+        host = Host(Hypervisor(), Network(config), node.platform(config, accelerator))
+        await host.network.prepare({})
         await work(host, *arguments)
 
     asyncio.run(main())

@@ -11,12 +11,13 @@ import httpx
 import psutil
 
 from cubeweb import env_file
-from cubeweb.home import Home
+from cubeweb.home import CONTROL_SOCKET, Home
 from tests.support.waiting import until
 
 CHECKOUT = Path(__file__).parents[2]
 CUBEWEB = [sys.executable, "-m", "cubeweb"]
 FIRST_START_SECONDS = 1200  # The images may have to be built.
+NO_REGISTRY = "127.0.0.1:9"  # So that a misspelt image is never looked for outside.
 
 
 def clean_environment(**variables):
@@ -25,10 +26,12 @@ def clean_environment(**variables):
 
 
 class Cluster:
-    def __init__(self, home, *arguments, prefix=(), **variables):
+    def __init__(self, home, *arguments, prefix=(), inside=(), **variables):
+        """`prefix` comes before `up`, and `inside`, which enters a network namespace, before clients too."""
         self.home = Path(home)
-        self.env = clean_environment(CUBEWEB_HOME=home, **variables)
-        self._command = [*prefix, *CUBEWEB, "up", "--port=0", *arguments]
+        self.env = clean_environment(CUBEWEB_HOME=home, CUBEWEB_DEFAULT_REGISTRY=NO_REGISTRY, **variables)
+        self._inside = inside
+        self._command = [*inside, *prefix, *CUBEWEB, "up", "--port=0", *arguments]
         self._log = self.home.parent / "up.log"
         self.process = None
 
@@ -61,8 +64,14 @@ class Cluster:
         self.url, self.token = exported["CUBEWEB_URL"], exported["CUBEWEB_TOKEN"]
         self.sockets = (self.home / "run").readlink()
         self.headers = {"Authorization": f"Bearer {self.token}"}
+        # In another network namespace it is reached by its socket.
+        transport = httpx.HTTPTransport(uds=str(self.sockets / CONTROL_SOCKET)) if self._inside else None
         self.api = httpx.Client(
-            base_url=f"{self.url}/api/v1/", headers=self.headers, timeout=180, trust_env=False
+            base_url=f"{self.url}/api/v1/",
+            headers=self.headers,
+            timeout=180,
+            trust_env=False,
+            transport=transport,
         )
 
     def stop(self, with_signal=signal.SIGTERM):
@@ -99,6 +108,14 @@ class Cluster:
             for sandbox in self.call("GET", "sandboxes/", limit=1000)["results"]:
                 assert self.api.delete(f"sandboxes/{sandbox['id']}/", params={"wait": wait}).status_code < 500
 
+    def visit(self, target, port, path="/", method="GET", **options):
+        """A request through the proxy. Its host name need not resolve."""
+        opening = self.call("GET", f"{target}/ports/{port}/")
+        headers = {"Host": httpx.URL(opening["url"]).netloc.decode(), "CubeWeb-Token": opening["token"]}
+        return httpx.request(
+            method, self.url + path, headers=headers, timeout=180, trust_env=False, **options
+        )
+
     def events(self, sandbox):
         return self.call("GET", f"sandboxes/{sandbox['id']}/events/")["results"]
 
@@ -110,13 +127,13 @@ class Cluster:
         assert result["exit_code"] == 0, result
         return result["stdout"].strip()
 
-    def cli(self, *arguments, stdin=b"", **options):
+    def cli(self, *arguments, stdin=b"", timeout=180, **options):
         return subprocess.run(
-            [*CUBEWEB, *map(str, arguments)],
+            [*self._inside, *CUBEWEB, *map(str, arguments)],
             env=self.env,
             input=stdin,
             capture_output=True,
-            timeout=180,
+            timeout=timeout,
             **options,
         )
 
@@ -128,7 +145,7 @@ class Cluster:
 
     def spawn_cli(self, *arguments):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*CUBEWEB, *arguments], env=self.env, **pipes)
+        return subprocess.Popen([*self._inside, *CUBEWEB, *map(str, arguments)], env=self.env, **pipes)
 
     def manage(self, code):
         command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "-c", code]

@@ -8,7 +8,7 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
 from apps.nodes import actions as node_actions
 from apps.nodes.models import Node
-from apps.sandboxes.actions import catalog, reports, requests, volumes
+from apps.sandboxes.actions import priority_classes, reports, requests, volumes
 from apps.sandboxes.actions.deadlines import enforce_deadlines
 from apps.sandboxes.models import Blob, PriorityClass, Sandbox, Volume
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report
@@ -52,7 +52,7 @@ def change_node(node, **change):
 
 
 def priority_class(name, value, **fields):
-    catalog.save_priority_class(CLUSTER, PriorityClass(name=name, value=value, **fields))
+    priority_classes.save_priority_class(CLUSTER, PriorityClass(name=name, value=value, **fields))
 
 
 def volume(name, size=1 << 30):

@@ -2,6 +2,8 @@
 
 import pytest
 
+from cubeweb import env_file
+from cubeweb.home import Home
 from tests.support.cluster import Cluster
 
 QUICK_HEARTBEATS = {"CUBEWEB_HEARTBEAT_SECONDS": 0.5, "CUBEWEB_NODE_GRACE_SECONDS": 12}
@@ -35,3 +37,12 @@ def box(shared_cluster):
     """One sandbox for all of a module's tests, which use `shared_cluster` so that it stays."""
     yield shared_cluster.create(env={"GREETING": "hello"})
     shared_cluster.delete_all()
+
+
+@pytest.fixture
+def sdk(cluster, monkeypatch):
+    """The E2B SDK's variables, as sourcing the cluster's file sets them."""
+    for name, value in env_file.read(Home(cluster.home)).items():
+        if name.startswith("E2B_"):
+            monkeypatch.setenv(name, value)
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")

@@ -70,10 +70,10 @@ def test_a_lifetime_ends_unless_it_is_extended(cluster):
 
 def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster):
     (cluster.home / "nodes/node-1/images/garbage.squashfs").write_bytes(bytes(1 << 20))
+    cluster.call("POST", "templates/", {"name": "broken"})
     cluster.manage(
         "from apps.sandboxes.models import Template;"
-        "limits = Template.objects.get(name='base').limits;"
-        "Template.objects.create(name='broken', image='garbage', limits=limits)"
+        "Template.objects.get(name='broken').versions.update(image='garbage')"
     )
     sandbox = cluster.submit(template="broken", node_name="node-1")
     failure, *_ = until(lambda: [it for it in cluster.events(sandbox) if it["reason"] == "StartFailed"])

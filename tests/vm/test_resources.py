@@ -1,6 +1,6 @@
 """Requests, limits and classes of service at run time."""
 
-import os
+import subprocess
 from pathlib import Path
 
 import pytest
@@ -10,6 +10,10 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import until
 
 HOG = "import time; ballast = b'x' * ({} << 20); print('full', flush=True); time.sleep(9999)"
+# That takes a capability, which even root may lack.
+MAY_PROTECT = (
+    subprocess.run(["sh", "-c", "echo -1 > /proc/self/oom_score_adj"], capture_output=True).returncode == 0
+)
 
 
 def host_cgroup(cluster, sandbox):
@@ -61,7 +65,7 @@ print((group.folder / "vm/cpu.max").read_text())
 @pytest.mark.parametrize(
     ("wish", "qos", "score"),
     [
-        ({"limits": {"cpu": 1, "memory": "512Mi"}}, "Guaranteed", -997 if os.geteuid() == 0 else 0),
+        ({"limits": {"cpu": 1, "memory": "512Mi"}}, "Guaranteed", -997 if MAY_PROTECT else 0),
         ({"requests": {"memory": "512Mi"}}, "Burstable", 875),
         ({"default_requests": False}, "BestEffort", 1000),
     ],

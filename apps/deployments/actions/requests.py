@@ -1,5 +1,6 @@
 """What people ask of deployments and autoscalers."""
 
+import contextlib
 import hashlib
 import json
 from typing import Any
@@ -14,7 +15,7 @@ from apps.common.errors import Conflict, Invalid, parse
 from apps.deployments.actions import changes, replicas
 from apps.deployments.models import Autoscaler, Deployment
 from apps.sandboxes import admission
-from apps.sandboxes.models import Volume
+from apps.sandboxes.models import Template, Volume
 from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
@@ -153,6 +154,22 @@ def users_of_volume(volume: Volume, **_: Any) -> list[str]:
         it.owner
         for it in Deployment.objects.filter(project=volume.project)
         if any(mount.get("volume") == volume.name for mount in it.sandbox.get("mounts", ()))
+    ]
+
+
+def users_of_template(template: Template, **_: Any) -> list[str]:
+    def uses(deployment: Deployment) -> bool:
+        with contextlib.suppress(Invalid):
+            return (
+                admission.admit(deployment.project, parse(NewSandbox, deployment.sandbox)).template
+                == template
+            )
+        return False
+
+    return [
+        it.owner
+        for it in (template.project.deployments if template.project else Deployment.objects).all()
+        if uses(it)
     ]
 
 

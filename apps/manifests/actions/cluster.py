@@ -10,14 +10,15 @@ from apps.manifests.actions.merging import Merge, Result, converge, differs
 from apps.nodes import health
 from apps.nodes.actions import change_node, declare_node
 from apps.nodes.models import Node
-from apps.sandboxes.actions import catalog
+from apps.sandboxes.actions import priority_classes, templates
 from apps.sandboxes.models import PriorityClass, Template
 from apps.scheduling.actions.policies import save_profile
 from apps.scheduling.models import Profile
 from apps.scheduling.requests import NewProfile
 from cubespec.placement import Taint
-from cubespec.requests import NamedNodeChange, NewPriorityClass, NewProject, NewTemplate, NodeChange
+from cubespec.requests import NamedNodeChange, NewPriorityClass, NewProject, NodeChange
 from cubespec.resources import format_resources
+from cubespec.templates import NewTemplate
 
 
 def apply_project(actor: Actor, wish: NewProject) -> Result:
@@ -27,7 +28,9 @@ def apply_project(actor: Actor, wish: NewProject) -> Result:
 
 def apply_priority_class(actor: Actor, wish: NewPriorityClass) -> Result:
     known = PriorityClass.objects.filter(name=wish.name).first()
-    return converge(known, PriorityClass(), wish.model_dump(), partial(catalog.save_priority_class, actor))
+    return converge(
+        known, PriorityClass(), wish.model_dump(), partial(priority_classes.save_priority_class, actor)
+    )
 
 
 def apply_profile(actor: Actor, wish: NewProfile) -> Result:
@@ -36,12 +39,10 @@ def apply_profile(actor: Actor, wish: NewProfile) -> Result:
 
 
 def apply_template(actor: Actor, wish: NewTemplate) -> Result:
-    def save(template: Template) -> None:
-        template.requests, template.limits = map(format_resources, (template.requests, template.limits))
-        catalog.save_template(actor, template)
-
-    known = Template.objects.filter(name=wish.name).first()
-    return converge(known, Template(), catalog.settings_of(actor, wish), save)
+    fields = templates.settings_of(actor, wish)
+    templates.require_control(actor, fields["project"])
+    known = Template.objects.filter(project=fields["project"], name=wish.name).first()
+    return converge(known, Template(), fields, partial(templates.save_template, actor))
 
 
 def apply_node(actor: Actor, wish: NamedNodeChange) -> Result:

@@ -13,6 +13,7 @@ from apps.scheduling.requests import NewBudget, NewProfile
 from cubespec import requests
 from cubespec.deployments import NewAutoscaler, NewDeployment
 from cubespec.manifests import Manifest, drafts
+from cubespec.templates import NewTemplate
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ KINDS = {
         drafts.draft_priority_class, requests.NewPriorityClass, cluster.apply_priority_class
     ),
     "SchedulerProfile": Kind(drafts.draft_profile, NewProfile, cluster.apply_profile),
-    "Template": Kind(drafts.draft_template, requests.NewTemplate, cluster.apply_template),
+    "Template": Kind(drafts.draft_template, NewTemplate, cluster.apply_template, True),
     "Node": Kind(drafts.draft_node, requests.NamedNodeChange, cluster.apply_node),
     "PersistentVolumeClaim": Kind(drafts.draft_volume, requests.NewVolume, workloads.apply_volume, True),
     "PodDisruptionBudget": Kind(drafts.draft_budget, NewBudget, workloads.apply_budget, True),

@@ -78,7 +78,7 @@ def read_steps(
 def _step(manifest: Manifest, stage: int, project: str, only_there: bool) -> Step:
     kind, namespace = KINDS[manifest.kind], manifest.metadata["namespace"]
     draft = kind.draft(manifest)
-    if "project" in kind.model.model_fields and namespace.text():
+    if kind.in_project and namespace.text():
         if only_there and manifest.namespace != project:
             raise namespace.error(f"is {manifest.namespace}, but project {project} was asked for")
         draft.put("project", namespace, manifest.namespace)

@@ -17,9 +17,10 @@ from apps.scheduling.actions.policies import save_budget
 from apps.scheduling.models import DisruptionBudget
 from apps.scheduling.requests import NewBudget
 from cubespec.deployments import NewAutoscaler, NewDeployment
+from cubespec.network import NetworkPolicy
 from cubespec.requests import LabelChange, NewSandbox, NewVolume
 
-_MAY_CHANGE = {"name", "project", "labels", "annotations"}
+_MAY_CHANGE = {"name", "project", "labels", "annotations", "network"}
 
 
 def existing_sandbox(actor: Actor, wish: NewSandbox) -> Sandbox | None:
@@ -39,7 +40,10 @@ def apply_sandbox(actor: Actor, wish: NewSandbox) -> Result:
     annotations = parse(NewSandbox, {"annotations": merge.mapping("annotations")}).annotations
     if annotated := annotations != known.annotations:
         sandboxes.annotate_sandbox(actor, known, annotations)
-    return Result.CONFIGURED if labels or annotated else Result.UNCHANGED
+    present = NetworkPolicy.model_validate(known.network)
+    if (policy := merge.value("network", present=present, cleared=NetworkPolicy())) != present:
+        sandboxes.change_network(actor, known, policy)
+    return Result.CONFIGURED if labels or annotated or policy != present else Result.UNCHANGED
 
 
 def _refuse_another_spec(known: Sandbox, wish: NewSandbox) -> None:
@@ -50,7 +54,7 @@ def _refuse_another_spec(known: Sandbox, wish: NewSandbox) -> None:
         raise Invalid(
             {
                 changed[0]: f"sandbox {known.name} exists with another {', '.join(map(to_camel, changed))}. "
-                "Only its labels and annotations can change: delete it first, or use a Deployment"
+                "Only its labels, annotations and network can change: delete it first, or use a Deployment"
             }
         )
 

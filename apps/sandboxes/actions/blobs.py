@@ -1,11 +1,12 @@
-"""The files of saved state, in Django's `states` storage. Each is named by its SHA-256, and may be shared."""
+"""Saved state and images, in Django's `states` storage. Each is named by its SHA-256, and may be shared."""
 
 import contextlib
 import hashlib
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
-from typing import IO
+from typing import IO, Any
 
+from django.core.files import File
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
@@ -13,11 +14,13 @@ from django.utils import timezone
 
 from apps.common.errors import Missing, Refusal
 from apps.sandboxes.models import Blob
+from cubespec.quantity import format_bytes
 
 # Longer than a pause may take, since its files are stored before anything refers to them.
 UNUSED_FOR = timedelta(minutes=15)
 TRUSTED_FOR = timedelta(minutes=10)
 BATCH = 500
+LARGEST_IMAGE = 32 << 30
 
 
 @contextlib.contextmanager
@@ -59,19 +62,21 @@ def keep_if_stored(digest: str) -> bool:
     return seen.hexdigest() == digest
 
 
-async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, digest: str, most: int) -> None:
+async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, most: int) -> str:
+    """Returns its digest."""
     seen, file.size = hashlib.sha256(), 0
     async for chunk in chunks:
         seen.update(chunk)
         file.size += file.write(chunk)
         if file.size > most:
-            raise Refusal("No part of this sandbox can be so large.", code="too_large", status=413)
+            raise Refusal(
+                f"It is larger than the limit of {format_bytes(most)}.", code="too_large", status=413
+            )
     file.flush()
-    if seen.hexdigest() != digest:
-        raise Refusal("What arrived has another checksum.")
+    return seen.hexdigest()
 
 
-def store(digest: str, file: TemporaryUploadedFile) -> None:
+def store(digest: str, file: File[Any]) -> None:
     blob = Blob(pk=digest, size=file.size or 0)
     blob.save()  # First, so that pruning finds the file whatever happens next.
     storages["states"].save(blob.path, file)
@@ -79,7 +84,9 @@ def store(digest: str, file: TemporaryUploadedFile) -> None:
 
 
 def prune_blobs() -> None:
-    unused = Blob.objects.filter(sandboxes=None, snapshots=None, used_at__lt=timezone.now() - UNUSED_FOR)
+    unused = Blob.objects.filter(
+        sandboxes=None, snapshots=None, template_versions=None, used_at__lt=timezone.now() - UNUSED_FOR
+    )
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
             if blob := unused.select_for_update(of=["self"]).filter(pk=digest).first():

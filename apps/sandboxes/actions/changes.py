@@ -30,7 +30,9 @@ class IllegalTransition(RuntimeError):
 
 
 def locking() -> QuerySet[Sandbox]:
-    return Sandbox.objects.select_for_update(of=["self"]).select_related("project", "template", "node")
+    return Sandbox.objects.select_for_update(of=["self"]).select_related(
+        "project", "template", "template_version", "node"
+    )
 
 
 def locked(sandbox: Sandbox) -> Sandbox:
@@ -90,6 +92,8 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common["ready_at"] = None
     if state in (*FINISHED, State.DELETED):
         common |= {"ended_at": now, "address": ""}
+    if state in (State.RUNNING, State.RESTARTING, *FINISHED, State.DELETED):
+        common["start_by"] = None
     if previous == State.PAUSING:
         unsaved = Snapshot.objects.filter(source__in=sandboxes, state=Snapshot.State.SAVING)
         unsaved.update(state=Snapshot.State.FAILED, message=each[0]["message"])

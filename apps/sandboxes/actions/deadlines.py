@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes, pausing, restarts
 from apps.sandboxes.actions.reports import requeue
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import Expiry, Sandbox
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, State
 
@@ -22,7 +22,11 @@ log = logging.getLogger(__name__)
 
 def enforce_deadlines() -> None:
     now = timezone.now()
-    _for_each(Q(state__in=(State.RUNNING, State.PAUSED, *FINISHED), expires_at__lte=now), _expire)
+    in_respite = Q(state=State.RUNNING, on_expiry=Expiry.PAUSE, deadline__isnull=False)
+    _for_each(
+        Q(state__in=(State.RUNNING, State.PAUSED, *FINISHED), expires_at__lte=now) & ~in_respite, _expire
+    )
+    _for_each(Q(start_by__lte=now), _never_started)
     _for_each(Q(deadline__lte=now), _overdue)
 
 
@@ -44,8 +48,17 @@ def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
 
 
 def _expire(sandbox: Sandbox) -> None:
-    paused = sandbox.state == State.PAUSED
-    changes.remove(sandbox, "Expired", "It was paused for too long." if paused else "Its lifetime ended.")
+    if sandbox.state == State.PAUSED:
+        changes.remove(sandbox, "Expired", "It was paused for too long.")
+    elif sandbox.state == State.RUNNING and sandbox.on_expiry == Expiry.PAUSE:
+        pausing.begin_pause(sandbox, State.PAUSED, "Expired", "Its lifetime ended.")
+    else:
+        changes.remove(sandbox, "Expired", "Its lifetime ended.")
+
+
+def _never_started(sandbox: Sandbox) -> None:
+    changes.write([sandbox], [{"start_by": None}])
+    changes.remove(sandbox, "QueueTimeout", f"It did not start in time. {sandbox.message}".strip())
 
 
 def _overdue(sandbox: Sandbox) -> None:

@@ -14,7 +14,7 @@ from apps.accounts.models import Role
 from apps.common.errors import Conflict
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes
-from apps.sandboxes.models import Blob, Eviction, Sandbox, Snapshot
+from apps.sandboxes.models import Blob, Eviction, Expiry, Sandbox, Snapshot
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
 from cubespec.messages import SavedState
@@ -24,6 +24,7 @@ from cubespec.quantity import format_bytes
 # It doubles with each failure in a row.
 RESPITE = timedelta(seconds=60)
 MOST_DOUBLINGS = 7
+LEAST_NEW_LIFETIME = 300  # In seconds, for one that was paused at the end of its own.
 
 
 @transaction.atomic
@@ -129,7 +130,10 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
         return
     sandbox.blobs.set(blobs)
     fields = {"saved_state": saved | {"generation": sandbox.generation}, "pause_failures": 0}
-    changes.write([sandbox], [fields | changes.lifetime_left(sandbox)])
+    fields |= changes.lifetime_left(sandbox)
+    if sandbox.on_expiry == Expiry.PAUSE and fields.get("lifetime") == 0:
+        fields["lifetime"] = max(sandbox.request.get("lifetime", 0), LEAST_NEW_LIFETIME)
+    changes.write([sandbox], [fields])
     changes.nudge(sandbox)
 
 
@@ -150,8 +154,23 @@ def give_up_pause(sandbox: Sandbox, why: str) -> None:
         changes.move(sandbox, State.RUNNING, "PauseFailed", why, deadline=deadline, pause_failures=failures)
 
 
+def retention_of(sandbox: Sandbox) -> timedelta:
+    own = sandbox.paused_retention
+    return settings.PAUSED_RETENTION if own is None else timedelta(seconds=own)
+
+
+@transaction.atomic
+def set_retention(actor: Actor, sandbox: Sandbox, seconds: float) -> None:
+    """For one that is paused, it counts from now."""
+    actor.require(sandbox.project, Role.MEMBER)
+    changes.write([sandbox := changes.locked(sandbox)], [{"paused_retention": seconds}])
+    if sandbox.state == State.PAUSED:
+        changes.write([sandbox], [{"expires_at": timezone.now() + retention_of(sandbox)}])
+    audit(actor, "set_retention", sandbox, seconds=seconds)
+
+
 def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
-    expires_at = None if kept_for_ever else timezone.now() + settings.PAUSED_RETENTION
+    expires_at = None if kept_for_ever else timezone.now() + retention_of(sandbox)
     changes.move(sandbox, State.PAUSED, reason, message, address="", expires_at=expires_at, avoided_nodes=[])
 
 

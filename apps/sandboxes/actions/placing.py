@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from django.utils import timezone
 
 from apps.nodes.models import Node
+from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, pausing, volumes
-from apps.sandboxes.models import Event, PriorityClass, Sandbox
+from apps.sandboxes.models import Event, PriorityClass, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
 
 WAITING_EVENTS = {
@@ -15,6 +16,9 @@ WAITING_EVENTS = {
     "Preempting": Event.Type.NORMAL,
     "Throttled": Event.Type.NORMAL,
     "OutsideScheduler": Event.Type.NORMAL,
+    "BuildingTemplate": Event.Type.NORMAL,
+    "BuildFailed": Event.Type.WARNING,
+    sources.PULL_FAILED: Event.Type.WARNING,
 }
 
 
@@ -30,6 +34,16 @@ class Wait:
     @classmethod
     def of(cls, sandbox: Sandbox) -> "Wait":
         return cls(sandbox.reason, sandbox.message, sandbox.suggestion, sandbox.nominated_node)
+
+    @classmethod
+    def for_template(cls, version: TemplateVersion) -> "Wait":
+        if version.reason:  # It stays while a pull is tried again.
+            return cls(version.reason, f"Template {version} could not be built. {version.message}")
+        return cls(
+            "BuildingTemplate",
+            f"Template {version} is being built.",
+            f"cubeweb logs template/{version.template} -f",
+        )
 
 
 def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:

@@ -13,17 +13,23 @@ from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Invalid
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission
-from apps.sandboxes.actions import changes
-from apps.sandboxes.models import Eviction, Sandbox, Snapshot
+from apps.sandboxes.actions import changes, templates
+from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
+from cubespec.network import NetworkPolicy
 from cubespec.requests import LabelChange, NewSandbox, merge_labels
 
 MAX_IDEMPOTENCY_KEY = 255
 
 
 def create_sandbox(
-    actor: Actor, request: NewSandbox, idempotency_key: str = "", *, owner: str = ""
+    actor: Actor,
+    request: NewSandbox,
+    idempotency_key: str = "",
+    *,
+    owner: str = "",
+    version: TemplateVersion | None = None,
 ) -> tuple[Sandbox, bool]:
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
@@ -34,13 +40,15 @@ def create_sandbox(
     if earlier := _made_earlier(project, idempotency_key, digest):
         return earlier, False
 
-    sandbox = admission.admit(project, request)
+    sandbox = admission.admit(project, request, version)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
     if owner:  # A replica that is evicted is replaced, so it has nothing to resume.
         sandbox.owner, sandbox.on_eviction = owner, Eviction.TERMINATE
     source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
+            if sandbox.awaits_template and not version:
+                _await_build(actor, sandbox, request)
             sandbox.save(force_insert=True)
             _hold_what_it_needs(sandbox, request)
             changes.note(sandbox, "Created", f"Created by {owner or actor.name} from {source}.")
@@ -59,6 +67,15 @@ def create_sandbox(
         refusal.fields = {"name": "already in use"}
         raise refusal from None
     return sandbox, True
+
+
+def _await_build(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> None:
+    """The version is read again under a lock, since its build may have ended just now."""
+    pk = sandbox.template_version.pk or templates.first_version(actor, sandbox.template).pk
+    sandbox.template_version = version = TemplateVersion.objects.select_for_update().get(pk=pk)
+    sandbox.template = version.template
+    for name, value in admission.program_of(request, version).items():
+        setattr(sandbox, name, value)
 
 
 def _hold_what_it_needs(sandbox: Sandbox, request: NewSandbox) -> None:
@@ -128,6 +145,27 @@ def annotate_sandbox(actor: Actor, sandbox: Sandbox, annotations: dict[str, str]
     changes.write([sandbox := changes.locked(sandbox)], [{"annotations": annotations}])
     audit(actor, "annotate", sandbox)
     return sandbox
+
+
+@transaction.atomic
+def change_network(actor: Actor, sandbox: Sandbox, policy: NetworkPolicy) -> Sandbox:
+    """Replace its policy. `guest.until_network_changed` waits for its node to enforce it."""
+    actor.require(sandbox.project, Role.MEMBER)
+    sandbox, network = changes.locked(sandbox), policy.model_dump(mode="json", exclude_defaults=True)
+    changes.write([sandbox], [{"network": network, "network_changes": sandbox.network_changes + 1}])
+    if sandbox.state in HOLDING_ROOM:
+        changes.nudge(sandbox)
+    audit(actor, "change_network", sandbox, **network)
+    return sandbox
+
+
+@transaction.atomic
+def abandon_create(actor: Actor, sandbox: Sandbox, why: str) -> None:
+    """For a caller that never got it. A retry under the same key makes a new one."""
+    actor.require(sandbox.project, Role.MEMBER)
+    Sandbox.objects.filter(pk=sandbox.pk).update(idempotency_key="")
+    if current := changes.locking().exclude(state=State.DELETED).filter(pk=sandbox.pk).first():
+        changes.remove(current, "Abandoned", why)
 
 
 @transaction.atomic

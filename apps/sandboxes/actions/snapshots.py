@@ -40,6 +40,7 @@ def take_snapshot(
             name=name,
             source=sandbox,
             template=sandbox.template,
+            template_version=sandbox.template_version,
             inherited={field: getattr(sandbox, field) for field in admission.INHERITED},
             expires_at=timezone.now() + PASSING_FOR if passing else None,
         )
@@ -54,6 +55,17 @@ def take_snapshot(
         pausing.begin_pause(sandbox, State.RUNNING, "Snapshotting", message)
     audit(actor, "create", snapshot, sandbox=sandbox.pk)
     return snapshot
+
+
+@transaction.atomic
+def keep_snapshot(actor: Actor, snapshot: Snapshot, name: str, *, from_disk: bool) -> None:
+    """Give a passing one a name, in place of any that has it. With `from_disk`, its sandboxes boot anew."""
+    actor.require(snapshot.project, Role.MEMBER)
+    for replaced in snapshot.project.snapshots.filter(name=name).exclude(pk=snapshot.pk):
+        discard(actor, replaced)
+    snapshot.name, snapshot.expires_at = name, None
+    snapshot.saved_state |= {"from_disk": True} if from_disk else {}
+    snapshot.save()
 
 
 @transaction.atomic
@@ -106,7 +118,7 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str) -> Sandbox:
 
 def _difference(sandbox: Sandbox, snapshot: Snapshot) -> str:
     same = {
-        "template is": sandbox.template_id == snapshot.template_id,
+        "template is": sandbox.template_version_id == snapshot.template_version_id,
         "limits are": sandbox.limits == snapshot.inherited["limits"],
         "main command is": sandbox.command == snapshot.inherited["command"],
         "volumes are": not sandbox.volume_names,
@@ -119,6 +131,7 @@ def make_forks(actor: Actor, parent: Sandbox, snapshot: Snapshot, fork: Fork) ->
     """All of them or none, from a passing snapshot of their parent, which is then deleted."""
     wish = {name: value for name, value in parent.request.items() if name not in NOT_COPIED}
     wish |= {"snapshot": snapshot.name, "project": parent.project.name, "annotations": parent.annotations}
+    wish |= {"network": parent.network}
     wish |= {"lifetime": fork.lifetime} if fork.lifetime else {}
     wish["labels"] = {} if parent.owner else parent.labels  # A replica's would count it into budgets.
     forks = []

@@ -74,7 +74,7 @@ def _ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
         return async_to_sync(function)(*args, **kwargs)
 
 
-def _streamed(chunks: AsyncIterator[bytes], content_type: str) -> StreamingHttpResponse:
+def streamed(chunks: AsyncIterator[bytes], content_type: str) -> StreamingHttpResponse:
     """A guest's content must never become a page on the console's origin."""
     headers = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
     if content_type == BYTES:
@@ -124,7 +124,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         stream, started = _ask(guest.begin, sandbox, "exec", **arguments)
         events = guest.exec_events(stream, wish.stdin.encode())
         if wish.stream:
-            return _streamed(_json_lines(started, events), "application/x-ndjson")
+            return streamed(_json_lines(started, events), "application/x-ndjson")
         return Response(_ask(_gather, events).model_dump())
 
     @documented(responses=RunningCommands)
@@ -150,7 +150,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         stream, _ = _ask(
             guest.begin, self._enter("download", path=where.path), "read_file", **where.model_dump()
         )
-        return _streamed(guest.output_until_done(stream), BYTES)
+        return streamed(guest.output_until_done(stream), BYTES)
 
     @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
@@ -200,4 +200,4 @@ class SandboxInsideViewSet(SandboxRoutes):
         if sandbox.node is None:
             raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state} and on no node.", code="not_running")
         stream, _ = _ask(guest.begin, sandbox, "logs", **options.model_dump())
-        return _streamed(guest.output_until_done(stream), "text/plain; charset=utf-8")
+        return streamed(guest.output_until_done(stream), "text/plain; charset=utf-8")

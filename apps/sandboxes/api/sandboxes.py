@@ -11,12 +11,14 @@ from rest_framework.response import Response
 from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
+from apps.sandboxes import guest
 from apps.sandboxes.actions import pausing, requests
 from apps.sandboxes.api.base import Patience, SandboxRoutes, WaitOptions, documented, settled
 from apps.sandboxes.lookup import SandboxData, wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
 from apps.sandboxes.states import State
+from cubespec.network import NetworkPolicy
 from cubespec.requests import Extension, LabelChange, NewSandbox
 
 IDEMPOTENCY_KEY = OpenApiParameter(
@@ -52,7 +54,7 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
-    queryset = Sandbox.objects.select_related("project", "template", "node")
+    queryset = Sandbox.objects.select_related("project", "template", "template_version", "node")
     serializer_class = SandboxSerializer
     filterset_class = SandboxFilter
 
@@ -100,6 +102,14 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def extend(self, request: Request, id: str) -> Response:
         """Set what is left of its lifetime."""
         sandbox = requests.extend_sandbox(self.actor, self.sandbox(), body(Extension, request).lifetime)
+        return Response(SandboxSerializer(sandbox).data)
+
+    @documented(request=NetworkPolicy)
+    @action(["PUT"], detail=True)
+    def network(self, request: Request, id: str) -> Response:
+        """Replace its network policy, and answer once that is in force."""
+        sandbox = requests.change_network(self.actor, self.sandbox(), body(NetworkPolicy, request))
+        async_to_sync(guest.until_network_changed)(sandbox)
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(WaitOptions, request=None)

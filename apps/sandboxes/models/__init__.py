@@ -1,19 +1,24 @@
 from apps.sandboxes.models.blob import Blob
-from apps.sandboxes.models.catalog import PriorityClass, Template
 from apps.sandboxes.models.names import random_word
-from apps.sandboxes.models.sandbox import Event, Eviction, RestartPolicy, Sandbox
+from apps.sandboxes.models.priority_class import PriorityClass
+from apps.sandboxes.models.sandbox import Event, Eviction, Expiry, RestartPolicy, Sandbox
 from apps.sandboxes.models.snapshot import Snapshot
+from apps.sandboxes.models.template import Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.models.volume import Volume
 
 __all__ = [
     "Blob",
+    "Build",
     "Event",
     "Eviction",
+    "Expiry",
     "PriorityClass",
+    "RegistryLogin",
     "RestartPolicy",
     "Sandbox",
     "Snapshot",
     "Template",
+    "TemplateVersion",
     "Volume",
     "random_word",
 ]

@@ -3,7 +3,7 @@ from django.utils import timezone
 
 
 class Blob(models.Model):
-    """A file of saved state."""
+    """A file of saved state, an image or an upload."""
 
     digest = models.CharField(primary_key=True, max_length=64)
     size = models.PositiveBigIntegerField()

@@ -8,12 +8,15 @@ from apps.accounts.models import Project
 from apps.common.deletion import protect_unless
 from apps.nodes.models import Node
 from apps.sandboxes.models.blob import Blob
-from apps.sandboxes.models.catalog import PriorityClass, Template
 from apps.sandboxes.models.names import new_sandbox_id
+from apps.sandboxes.models.priority_class import PriorityClass
+from apps.sandboxes.models.template import Template, TemplateVersion
 from apps.sandboxes.models.volume import Volume
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
+
+BUILDER = "Template/"  # How the owner begins of a sandbox that builds one.
 
 
 def protect_while_holding_room(*arguments: Any) -> None:
@@ -27,6 +30,11 @@ def protect_until_deleted(*arguments: Any) -> None:
 class Eviction(models.TextChoices):
     PAUSE = "Pause"
     TERMINATE = "Terminate"
+
+
+class Expiry(models.TextChoices):
+    DELETE = "Delete"
+    PAUSE = "Pause"
 
 
 class RestartPolicy(models.TextChoices):
@@ -51,6 +59,7 @@ class Sandbox(models.Model):
 
     # What was asked for, with the template's defaults filled in.
     template = models.ForeignKey(Template, protect_until_deleted, related_name="sandboxes")
+    template_version = models.ForeignKey(TemplateVersion, protect_until_deleted, related_name="sandboxes")
     command = models.JSONField(default=list)
     env = models.JSONField(default=dict)
     user = models.CharField(max_length=4096)
@@ -58,6 +67,12 @@ class Sandbox(models.Model):
     requests = models.JSONField(default=dict)
     limits = models.JSONField(default=dict)
     lifetime = models.FloatField(null=True, help_text="In seconds, from its last start or its next.")
+    on_expiry = models.CharField(max_length=8, choices=Expiry, default=Expiry.DELETE)
+    auto_resume = models.BooleanField(default=False)
+    paused_retention = models.FloatField(null=True, help_text="In seconds. By default, the cluster's.")
+    network = models.JSONField(default=dict)
+    network_changes = models.PositiveIntegerField(default=0)
+    public_ports = models.BooleanField(default=False)
     placement = models.JSONField(default=dict)
     scheduler_name = models.CharField(max_length=253, default=DEFAULT_PROFILE)
     priority_class = models.CharField(max_length=253, blank=True)
@@ -102,6 +117,7 @@ class Sandbox(models.Model):
     blobs = models.ManyToManyField(Blob, related_name="sandboxes", editable=False)
 
     created_at = models.DateTimeField(default=timezone.now)
+    start_by = models.DateTimeField(null=True, db_index=True, help_text="Or else it is deleted.")
     placed_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True, db_index=True)
@@ -140,6 +156,10 @@ class Sandbox(models.Model):
     @property
     def ready(self) -> bool:
         return self.ready_at is not None
+
+    @property
+    def awaits_template(self) -> bool:
+        return not self.template_version.is_ready and not self.owner.startswith(BUILDER)
 
     @property
     def is_being_snapshotted(self) -> bool:

@@ -2,8 +2,8 @@ from django.db import models
 
 from apps.accounts.models import Project
 from apps.sandboxes.models.blob import Blob
-from apps.sandboxes.models.catalog import Template
 from apps.sandboxes.models.sandbox import Sandbox
+from apps.sandboxes.models.template import Template, TemplateVersion
 
 
 class Snapshot(models.Model):
@@ -20,6 +20,7 @@ class Snapshot(models.Model):
     state = models.CharField(max_length=8, choices=State, default=State.SAVING)
     message = models.TextField(blank=True)
     template = models.ForeignKey(Template, models.PROTECT, related_name="saved_snapshots")
+    template_version = models.ForeignKey(TemplateVersion, models.PROTECT, related_name="saved_snapshots")
     inherited = models.JSONField(help_text="The fields that a sandbox made from it gets.")
     saved_state = models.JSONField(default=dict)
     blobs = models.ManyToManyField(Blob, related_name="snapshots", editable=False)

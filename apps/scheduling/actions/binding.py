@@ -170,6 +170,8 @@ def bind_from_outside(actor: Actor, view: ClusterView, sandbox: Sandbox, node: s
 def _why_not(view: ClusterView, sandbox: Sandbox, node: str) -> Conflict | Invalid | None:
     if sandbox.state != State.PENDING:
         return Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Pending.", code="not_pending")
+    if sandbox.awaits_template:
+        return Conflict(f"Sandbox {sandbox.name} waits for its template to be built.", code="not_pending")
     if sandbox.scheduler_name in view.profiles:
         return Conflict(f"Sandbox {sandbox.name} is placed by the profile {sandbox.scheduler_name}.")
     if node not in view.nodes:

@@ -5,6 +5,7 @@ from cubespec.manifests.drafts.draft import Draft, Reader, ignore, quantities, r
 from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
 from cubespec.placement import LabelSelector, Taints
+from cubespec.probes import Probe
 from cubespec.profiles import ProfileSpec
 
 _PRIORITY_CLASS: dict[str, Reader] = {
@@ -16,11 +17,19 @@ _BUDGET: dict[str, Reader] = {
     **dict.fromkeys(("minAvailable", "maxUnavailable"), Field.share),
     "selector": shaped(LabelSelector),
 }
-_TEMPLATE: dict[str, Reader] = {
-    **dict.fromkeys(("description", "image", "architecture", "accelerator", "user", "workdir"), Field.text),
-    **dict.fromkeys(("entrypoint", "arguments"), Field.words),
+TEMPLATE_FIELDS: dict[str, Reader] = {
+    **dict.fromkeys(
+        ("description", "accelerator", "image", "archive", "parent", "user", "workdir"), Field.text
+    ),
+    **dict.fromkeys(
+        ("packages", "pythonPackages", "commands", "entrypoint", "arguments", "start"), Field.words
+    ),
     **dict.fromkeys(("requests", "limits"), quantities),
+    "shared": Field.boolean,
     "env": Field.texts,
+    "files": lambda listed: [file.texts() for file in listed],
+    "readiness": shaped(Probe),
+    "startTimeout": Field.integer,
 }
 
 
@@ -58,7 +67,7 @@ def draft_profile(manifest: Manifest) -> Draft:
 def draft_template(manifest: Manifest) -> Draft:
     manifest.expect_keys(known_fields.OBJECT)
     draft = _unlabelled(manifest)
-    draft.take_each(manifest.root["spec"].expect_keys(_TEMPLATE, strict=True), _TEMPLATE)
+    draft.take_each(manifest.root["spec"].expect_keys(TEMPLATE_FIELDS, strict=True), TEMPLATE_FIELDS)
     return draft
 
 

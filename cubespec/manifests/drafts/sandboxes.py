@@ -7,27 +7,30 @@ from cubespec.manifests.drafts.draft import Draft, Reader, ignore, quantities, r
 from cubespec.manifests.drafts.mounts import take_mounts, take_own_mounts
 from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
+from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, HostPorts, Tolerations, TopologySpreadConstraints
 from cubespec.probes import Probes
 
-_PLACEMENT: dict[str, Reader] = {
+_AS_IN_A_POD: dict[str, Reader] = {
     "nodeSelector": Field.labels,
+    "network": shaped(NetworkPolicy),
     "affinity": shaped(Affinity),
     "tolerations": shaped(Tolerations),
     "topologySpreadConstraints": shaped(TopologySpreadConstraints),
 }
 OWN_FIELDS: dict[str, Reader] = {
     **dict.fromkeys(("template", "image", "snapshot", "user", "workdir", "nodeName"), Field.text),
-    **dict.fromkeys(("priorityClass", "onEviction", "schedulerName", "restartPolicy"), Field.text),
-    **_PLACEMENT,
+    **dict.fromkeys(
+        ("priorityClass", "onEviction", "onExpiry", "schedulerName", "restartPolicy"), Field.text
+    ),
+    **_AS_IN_A_POD,
     "command": Field.words,
     "args": Field.words,
     "env": Field.texts,
-    "defaultRequests": Field.boolean,
+    **dict.fromkeys(("defaultRequests", "autoResume", "publicPorts"), Field.boolean),
     "requests": quantities,
     "limits": quantities,
-    "lifetime": Field.number,
-    "gracePeriod": Field.number,
+    **dict.fromkeys(("lifetime", "gracePeriod", "pausedRetention", "queueTimeout"), Field.number),
     "hostPorts": shaped(HostPorts),
     "probes": shaped(Probes),
 }
@@ -40,7 +43,7 @@ _REFUSED = {
     "resourceClaims": "ask for an extended resource in resources.limits",
 }
 _IGNORED = """
-    automountServiceAccountToken dnsPolicy enableServiceLinks hostUsers imagePullSecrets overhead
+    automountServiceAccountToken dnsPolicy enableServiceLinks hostUsers overhead
     runtimeClassName serviceAccount serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain"""
 
 
@@ -83,7 +86,7 @@ def take_pod(draft: Draft, pod: Field) -> None:
     for name, key in names.items():
         if spec[key].text():
             draft.take(name, spec[key])
-    draft.take_each(spec, _PLACEMENT)
+    draft.take_each(spec, _AS_IN_A_POD)
     take_container(draft, container, spec)
     take_mounts(draft, container["volumeMounts"], spec["volumes"])
 
@@ -102,6 +105,7 @@ def _only_container(listed: Field) -> Field:
 def _check_what_is_not_kept(spec: Field, name: str | None) -> None:
     refuse(spec, _REFUSED)
     ignore(spec, _IGNORED)
+    ignore(spec, "imagePullSecrets", "is ignored: give the project a login with `cubeweb login`")
     spec["os"]["name"].choice(["linux"], "linux")
     for key in ("hostname", "hostnameOverride"):
         if spec[key].text() not in ("", name):

@@ -1,0 +1,1 @@
+"""Builds the versions of templates, in the background."""

@@ -1,0 +1,32 @@
+"""What every ASGI application in front of Django does around a request."""
+
+import contextlib
+from collections.abc import AsyncIterator, Callable
+
+from starlette.requests import ClientDisconnect
+from starlette.responses import Response
+from starlette.types import Message, Receive, Scope, Send
+
+from apps.common.cleanup import request_scope
+from apps.common.errors import Refusal, refusal_for
+from cubespec.streams import StreamError
+
+
+@contextlib.asynccontextmanager
+async def answering(
+    scope: Scope, receive: Receive, send: Send, word: Callable[[Refusal], Response]
+) -> AsyncIterator[Send]:
+    """A refusal is answered. Once an answer has begun it is left unfinished, which aborts the connection."""
+    has_begun = False
+
+    async def watched(message: Message) -> None:
+        nonlocal has_begun
+        has_begun = True
+        await send(message)
+
+    with request_scope(), contextlib.suppress(ClientDisconnect):
+        try:
+            yield watched
+        except (Refusal, StreamError) as error:
+            if not has_begun:
+                await word(refusal_for(error))(scope, receive, send)

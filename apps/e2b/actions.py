@@ -1,0 +1,106 @@
+"""The SDK's writes. Each is one of the usual actions, and what the SDK's own row must remember of it."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.db import transaction
+from django.utils import timezone
+
+from apps.accounts.actions import audit
+from apps.accounts.actors import Actor
+from apps.accounts.models import Role
+from apps.common.errors import Conflict, Missing
+from apps.e2b import wishes
+from apps.e2b.models import SdkOptions
+from apps.e2b.wire import patience
+from apps.sandboxes import reaching
+from apps.sandboxes.actions import changes, pausing, requests
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
+
+# If the web process dies while it waits for a sandbox, the sweep removes that this much later.
+ABANDONED_AFTER_SECONDS = 15
+ALREADY_PAUSED = "already_paused"
+HOLDER = Actor(None, label="the holder of its access token")
+
+
+def find(actor: Actor, sandbox_id: str) -> Sandbox:
+    sandbox = reaching.load(sandbox_id) if sandbox_id.isalnum() else None
+    if (
+        not sandbox
+        or reaching.is_gone(sandbox)
+        or not actor.projects().filter(pk=sandbox.project_id).exists()
+    ):
+        raise Missing(f"Sandbox {sandbox_id[:100]} was not found.")
+    return sandbox
+
+
+def options_of(sandbox: Sandbox) -> SdkOptions:
+    return SdkOptions.objects.filter(sandbox=sandbox).first() or SdkOptions(sandbox=sandbox)
+
+
+def _remember(sandbox: Sandbox, **fields: Any) -> None:
+    SdkOptions.objects.update_or_create(sandbox=sandbox, defaults=fields)
+
+
+@transaction.atomic
+def create(actor: Actor, wish: wishes.Create, key: str) -> Sandbox:
+    request = wishes.as_request(actor, wish, patience() + ABANDONED_AFTER_SECONDS)
+    sandbox, new = requests.create_sandbox(actor, request, key)
+    if new:
+        network = wish.network.model_dump(by_alias=True, exclude_none=True)
+        _remember(
+            sandbox,
+            network=network,
+            **wish.model_dump(include={"allow_internet_access", "auto_pause_memory"}),
+        )
+    return sandbox
+
+
+def inherit_options(parent: Sandbox, forks: list[Sandbox]) -> None:
+    options = options_of(parent)
+    for fork in forks:
+        _remember(
+            fork,
+            **{it: getattr(options, it) for it in ("network", "allow_internet_access", "auto_pause_memory")},
+        )
+
+
+@transaction.atomic
+def pause(actor: Actor, sandbox: Sandbox, *, memory: bool) -> Sandbox:
+    """Memory is saved either way. Without it, the next resume boots from the disk."""
+    if (sandbox := changes.locked(sandbox)).state == State.PAUSED:
+        raise Conflict("The sandbox is already paused.", code=ALREADY_PAUSED)
+    _remember(sandbox, paused_without_memory=not memory)
+    return pausing.pause_sandbox(actor, sandbox)
+
+
+@transaction.atomic
+def connect(actor: Actor, sandbox: Sandbox, timeout: int, *, memory: bool) -> bool:
+    """A lifetime is never shortened. Returns whether it had to be resumed."""
+    actor.require(sandbox.project, Role.MEMBER)
+    sandbox, options = changes.locked(sandbox), options_of(sandbox)
+    audit(actor, "connect", sandbox)
+    if reaching.heading_for(sandbox) == State.PAUSED:
+        memory &= (
+            options.auto_pause_memory if sandbox.reason == "Expired" else not options.paused_without_memory
+        )
+        _remember(sandbox, paused_without_memory=False)
+        requests.extend_sandbox(actor, pausing.resume_sandbox(actor, sandbox, from_disk=not memory), timeout)
+        return True
+    left = (
+        (sandbox.expires_at - timezone.now()) / timedelta(seconds=1)
+        if sandbox.expires_at
+        else sandbox.lifetime
+    )
+    if left is not None and left < timeout:
+        requests.extend_sandbox(actor, sandbox, timeout)
+    return False
+
+
+@transaction.atomic
+def change_network(actor: Actor, sandbox: Sandbox, change: wishes.NetworkChange) -> Sandbox:
+    policy = change.policy(change.allow_internet_access, sandbox.network.get("bandwidth"))
+    network = change.model_dump(by_alias=True, exclude_none=True, exclude={"allow_internet_access"})
+    _remember(sandbox, network=network, allow_internet_access=change.allow_internet_access)
+    return requests.change_network(actor, sandbox, policy)

@@ -1,0 +1,75 @@
+"""The routes under `E2B_API_URL`, which take one of our tokens as the API key."""
+
+from collections.abc import Awaitable, Callable
+
+from starlette.requests import Request
+from starlette.responses import Response
+from starlette.routing import Route, Router
+
+from apps.accounts.actions import use_token
+from apps.accounts.actors import Actor
+from apps.accounts.secrets import from_header
+from apps.common.database import in_database
+from apps.common.errors import Refusal
+from apps.e2b.control import lifecycle, listing, snapshots
+from apps.e2b.wire import NotOffered
+
+Handler = Callable[[Request, Actor], Awaitable[Response]]
+
+METHODS = ["GET", "POST", "PUT", "PATCH", "DELETE"]
+ROUTES: dict[str, Handler] = {
+    "POST /sandboxes": lifecycle.create,
+    "POST /v2/sandboxes": lifecycle.create,
+    "GET /sandboxes": listing.running_sandboxes,
+    "GET /v2/sandboxes": listing.sandboxes,
+    "GET /sandboxes/{id}": listing.info,
+    "GET /sandboxes/{id}/metrics": listing.metrics,
+    "DELETE /sandboxes/{id}": lifecycle.kill,
+    "POST /sandboxes/{id}/timeout": lifecycle.set_timeout,
+    "POST /sandboxes/{id}/pause": lifecycle.pause,
+    "POST /sandboxes/{id}/resume": lifecycle.connect,
+    "POST /sandboxes/{id}/connect": lifecycle.connect,
+    "POST /v2/sandboxes/{id}/connect": lifecycle.connect,
+    "PUT /sandboxes/{id}/network": lifecycle.change_network,
+    "PUT /sandboxes/{id}/paused-retention": lifecycle.set_retention,
+    "POST /sandboxes/{id}/fork": snapshots.fork,
+    "POST /sandboxes/{id}/snapshots": snapshots.take,
+    "GET /snapshots": listing.snapshots,
+    "DELETE /templates/{name:path}": snapshots.delete,
+}
+# By a word of the path: the feature, and what to use in its place.
+ELSEWHERE = {
+    "templates": ("the SDK's template builds and tags", "Use `cubeweb build`."),
+    "volumes": (
+        "the SDK's volume API",
+        "Make one with a PersistentVolumeClaim, and name it in volume_mounts.",
+    ),
+    "volumecontent": ("the SDK's volume API", "Mount the volume in a sandbox, and use its files."),
+    "secrets": ("secrets", "Pass them in envs."),
+    "logs": ("sandbox logs through the SDK", "Use `cubeweb logs`."),
+}
+
+
+def _authenticated(handler: Handler) -> Callable[[Request], Awaitable[Response]]:
+    async def endpoint(request: Request) -> Response:
+        secret = request.headers.get("x-api-key") or from_header(request.headers.get("authorization", ""))
+        if not (secret and (token := await in_database(use_token, secret))):
+            raise Refusal("The API key is missing, unknown, expired or revoked.", status=401)
+        return await handler(request, Actor(token.user, token))
+
+    return endpoint
+
+
+async def _not_offered(request: Request, _: Actor) -> Response:
+    path = request.path_params["path"]
+    known = next((ELSEWHERE[word] for word in path.split("/") if word in ELSEWHERE), None)
+    raise NotOffered(*known or (f"the route {request.method} /{path[:200]}",))
+
+
+router = Router(
+    [
+        *(Route(key.split()[1], _authenticated(it), methods=key.split()[:1]) for key, it in ROUTES.items()),
+        Route("/{path:path}", _authenticated(_not_offered), methods=METHODS),
+    ],
+    redirect_slashes=False,
+)

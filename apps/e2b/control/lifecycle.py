@@ -1,0 +1,152 @@
+"""Creating, pausing, resuming and ending sandboxes."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Coroutine
+from typing import Annotated, TypeVar
+
+from pydantic import Field
+from starlette.requests import ClientDisconnect, Request
+from starlette.responses import JSONResponse, Response
+
+from apps.accounts.actors import Actor
+from apps.common.database import in_database
+from apps.common.errors import Conflict, Missing, Refusal, Unavailable
+from apps.e2b import actions, describing, wishes
+from apps.e2b.wire import ComeBackLater, NotOffered, Timeout, Wire, patience, read_body
+from apps.ports.http import until_caller_leaves
+from apps.sandboxes import guest, reaching
+from apps.sandboxes.actions import pausing, requests
+from apps.sandboxes.forking import PATIENCE_SECONDS
+from apps.sandboxes.lookup import wait_until
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
+from cubespec.requests import MAX_SECONDS
+
+T = TypeVar("T")
+
+
+class NewTimeout(Wire):
+    timeout: Timeout
+
+
+class Pause(Wire):
+    memory: bool = True
+
+
+class Connect(Pause):
+    timeout: Timeout = wishes.DEFAULT_TIMEOUT
+    cpu_count: int | None = None
+    memory_mb: int | None = Field(default=None, alias="memoryMB")
+
+
+class Retention(Wire):
+    paused_retention_seconds: Annotated[int, Field(ge=1)] | None
+
+
+def named_in(request: Request, actor: Actor) -> Awaitable[Sandbox]:
+    return in_database(actions.find, actor, request.path_params["id"])
+
+
+async def while_caller_stays(request: Request, work: Coroutine[None, None, T]) -> T:
+    working, leaving = asyncio.create_task(work), asyncio.create_task(until_caller_leaves(request))
+    try:
+        await asyncio.wait([working, leaving], return_when=asyncio.FIRST_COMPLETED)
+        if leaving.done():
+            raise ClientDisconnect
+        return working.result()
+    finally:
+        working.cancel()
+        leaving.cancel()
+
+
+async def started(sandbox: Sandbox) -> None:
+    """Raises with the reason why it has not."""
+    now = await wait_until(sandbox, lambda it: it["state"] not in (State.PENDING, State.STARTING), patience())
+    if now["started_at"]:
+        return
+    why = " ".join(filter(None, [now["message"], now["suggestion"] and f"Suggestion: {now['suggestion']}"]))
+    if now["reason"] == "BuildingTemplate":
+        raise ComeBackLater(f"{now['message']} That goes on, and takes a few minutes once. Try again.")
+    if now["state"] == State.STARTING:
+        raise ComeBackLater(f"Node {now['node']} is still preparing the template. That goes on. Try again.")
+    if now["state"] == State.PENDING:
+        raise Unavailable(f"The sandbox could not be placed in {patience():g} s. {why}")
+    raise Refusal(f"The sandbox did not start. {why}", status=500)
+
+
+async def abandon(actor: Actor, sandbox: Sandbox) -> None:
+    await in_database(requests.abandon_create, actor, sandbox, "Its caller never got it.")
+
+
+async def create(request: Request, actor: Actor) -> Response:
+    wish, key = await read_body(wishes.Create, request), request.headers.get("idempotency-key", "")
+    sandbox = await in_database(actions.create, actor, wish, key)
+    try:
+        await while_caller_stays(request, started(sandbox))
+    except BaseException:
+        if not (key and sandbox.started_at):  # An earlier try may have handed that one over.
+            await abandon(actor, sandbox)
+        raise
+    return JSONResponse(describing.with_tokens(sandbox, request.headers["host"]), 201)
+
+
+async def kill(request: Request, actor: Actor) -> Response:
+    await in_database(requests.delete_sandbox, actor, await named_in(request, actor))
+    return Response(status_code=204)
+
+
+async def set_timeout(request: Request, actor: Actor) -> Response:
+    timeout = (await read_body(NewTimeout, request)).timeout
+    await in_database(requests.extend_sandbox, actor, await named_in(request, actor), timeout)
+    return Response(status_code=204)
+
+
+async def _until_saved(sandbox: Sandbox) -> dict[str, str]:
+    return await wait_until(sandbox, lambda it: it["state"] != State.PAUSING, PATIENCE_SECONDS)
+
+
+async def pause(request: Request, actor: Actor) -> Response:
+    """The SDK takes any 409 for "paused already", so nothing else may answer with that."""
+    wish, sandbox = await read_body(Pause, request), await named_in(request, actor)
+    try:
+        now = await _until_saved(await in_database(actions.pause, actor, sandbox, memory=wish.memory))
+    except Conflict as conflict:
+        raise conflict if conflict.code == actions.ALREADY_PAUSED else Refusal(conflict.message) from None
+    if now["reason"] == "PauseFailed" or now["state"] == State.PAUSING:
+        raise Refusal(f"The sandbox could not be paused. {now['message']}", status=500)
+    return Response(status_code=204)
+
+
+async def connect(request: Request, actor: Actor) -> Response:
+    wish, sandbox = await read_body(Connect, request), await named_in(request, actor)
+    if wish.cpu_count or wish.memory_mb:
+        raise NotOffered("a new size at a resume")
+    if sandbox.state == State.PAUSING:
+        await _until_saved(sandbox)
+    resumed = await in_database(actions.connect, actor, sandbox, wish.timeout, memory=wish.memory)
+    try:
+        await reaching.reach(sandbox.pk, patience())
+    except reaching.Gone as gone:
+        raise Missing(gone.message) from None
+    except reaching.Displaced:
+        if resumed:  # Or it would start later, for nobody.
+            with contextlib.suppress(Refusal):
+                await in_database(actions.pause, actor, sandbox, memory=True)
+        raise
+    is_new = resumed or request.url.path.endswith("/resume")
+    return JSONResponse(describing.with_tokens(sandbox, request.headers["host"]), 201 if is_new else 200)
+
+
+async def change_network(request: Request, actor: Actor) -> Response:
+    change = await read_body(wishes.NetworkChange, request)
+    await guest.until_network_changed(
+        await in_database(actions.change_network, actor, await named_in(request, actor), change)
+    )
+    return Response(status_code=204)
+
+
+async def set_retention(request: Request, actor: Actor) -> Response:
+    seconds = min((await read_body(Retention, request)).paused_retention_seconds or MAX_SECONDS, MAX_SECONDS)
+    await in_database(pausing.set_retention, actor, await named_in(request, actor), seconds)
+    return Response(status_code=204)

@@ -1,0 +1,139 @@
+"""The routes that only read."""
+
+import itertools
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Annotated, Any, Literal
+from urllib.parse import parse_qsl, unquote
+
+from django.db.models import Q, QuerySet
+from pydantic import AwareDatetime, BaseModel, Field
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from apps.accounts.actors import Actor
+from apps.common.database import in_database
+from apps.common.errors import Invalid
+from apps.e2b import describing, wishes
+from apps.e2b.control.lifecycle import named_in
+from apps.e2b.control.snapshots import described
+from apps.e2b.describing import Json
+from apps.e2b.wire import Wire, read_query
+from apps.sandboxes import guest
+from apps.sandboxes.models import Sandbox, Snapshot
+from apps.sandboxes.states import FINISHED, State
+from cubespec.requests import Text
+
+LAST_SECOND = 2**35
+
+Amount = Annotated[int, Field(ge=0, lt=2**63)]
+
+
+class Page(Wire):
+    limit: Annotated[int, Field(ge=1, le=1000)] = 100
+    next_token: Text = ""
+    order: Literal["asc", "desc"] = "desc"
+
+
+class SandboxQuery(Page):
+    metadata: str = ""
+    template: Text = ""
+    started_after: AwareDatetime | None = None
+
+
+class SnapshotQuery(Page):
+    sandbox_id: Text = Field(default="", alias="sandboxID")
+    name: Text = ""
+
+
+class Period(Wire):
+    start: int = 0
+    end: int = LAST_SECOND
+
+
+class Sample(BaseModel):
+    at: Annotated[int, Field(ge=0, le=LAST_SECOND)]
+    cpus: Amount = Field(serialization_alias="cpuCount")
+    cpu_percent: float = Field(serialization_alias="cpuUsedPct", allow_inf_nan=False)
+    memory_total: Amount = Field(serialization_alias="memTotal")
+    memory_used: Amount = Field(serialization_alias="memUsed")
+    memory_cached: Amount = Field(serialization_alias="memCache")
+    disk_total: Amount = Field(serialization_alias="diskTotal")
+    disk_used: Amount = Field(serialization_alias="diskUsed")
+
+
+def _page(
+    rows: QuerySet[Any], page: Page, wanted: Callable[[Any], bool], describe: Callable[[Any], Json]
+) -> Response:
+    sign, beyond = ("", "gt") if page.order == "asc" else ("-", "lt")
+    if page.next_token:
+        try:
+            moment, key = page.next_token.split("_")
+            at = datetime.fromisoformat(moment).replace(tzinfo=UTC)
+            rows = rows.filter(
+                Q(**{f"created_at__{beyond}": at}) | Q(created_at=at, **{f"pk__{beyond}": key})
+            )
+        except ValueError:
+            raise Invalid({"nextToken": "take it from an earlier page"}) from None
+    ordered = rows.order_by(f"{sign}created_at", f"{sign}pk").iterator(200)
+    found = list(itertools.islice(filter(wanted, ordered), page.limit + 1))
+    last = found[page.limit - 1] if len(found) > page.limit else None
+    headers = {"X-Next-Token": f"{last.created_at:%Y%m%dT%H%M%S.%f}_{last.pk}"} if last else {}
+    return JSONResponse([describe(row) for row in found[: page.limit]], headers=headers)
+
+
+def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response:
+    rows = actor.project().sandboxes.exclude(state__in=(*FINISHED, State.DELETED)).select_related("template")
+    rows = rows.filter(template__name=query.template) if query.template else rows
+    rows = rows.filter(created_at__gte=query.started_after) if query.started_after else rows
+    metadata = {
+        unquote(key): unquote(value) for key, value in parse_qsl(query.metadata, keep_blank_values=True)
+    }
+
+    def wanted(sandbox: Sandbox) -> bool:
+        return describing.state_of(sandbox) in states and sandbox.annotations.items() >= metadata.items()
+
+    return _page(rows, query, wanted, describing.listed)
+
+
+async def sandboxes(request: Request, actor: Actor) -> Response:
+    states = [state for text in request.query_params.getlist("state") for state in text.split(",")]
+    return await in_database(
+        _sandboxes, actor, read_query(SandboxQuery, request), states or ["running", "paused"]
+    )
+
+
+async def running_sandboxes(request: Request, actor: Actor) -> Response:
+    query = read_query(SandboxQuery, request).model_copy(update={"limit": 100_000})  # It has no pages.
+    return await in_database(_sandboxes, actor, query, ["running"])
+
+
+async def snapshots(request: Request, actor: Actor) -> Response:
+    query, project = read_query(SnapshotQuery, request), await in_database(actor.project)
+    rows = project.snapshots.filter(state=Snapshot.State.READY, expires_at=None)
+    rows = rows.filter(source=query.sandbox_id) if query.sandbox_id else rows
+    rows = rows.filter(name=wishes.snapshot_name(query.name)) if query.name else rows
+    return await in_database(_page, rows, query, bool, described)
+
+
+async def info(request: Request, actor: Actor) -> Response:
+    return JSONResponse(
+        await in_database(describing.in_detail, await named_in(request, actor), request.headers["host"])
+    )
+
+
+async def metrics(request: Request, actor: Actor) -> Response:
+    """The guest keeps them, so one that is paused has none to give."""
+    period, sandbox = read_query(Period, request), await named_in(request, actor)
+    samples = (
+        await guest.collect(sandbox, "metrics", Sample, **period.model_dump())
+        if sandbox.state == State.RUNNING
+        else []
+    )
+    return JSONResponse(
+        [
+            it.model_dump(by_alias=True, exclude={"at"})
+            | {"timestampUnix": it.at, "timestamp": datetime.fromtimestamp(it.at, UTC).isoformat()}
+            for it in samples
+        ]
+    )

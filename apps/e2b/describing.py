@@ -1,0 +1,80 @@
+"""Sandboxes in the SDK's words. It knows two states, and any other would break a whole list."""
+
+from datetime import timedelta
+from typing import Any
+
+from django.utils import timezone
+
+from apps.e2b import actions
+from apps.e2b.wire import ENVD_VERSION
+from apps.ports import access
+from apps.sandboxes import reaching
+from apps.sandboxes.actions.pausing import retention_of
+from apps.sandboxes.models import Expiry, Sandbox
+from apps.sandboxes.states import State
+from cubespec.requests import MAX_SECONDS
+from cubespec.resources import CPU, DISK, MEMORY
+
+Json = dict[str, Any]
+
+ACCESS = "e2b"  # The purpose of the token that opens commands and files.
+
+
+def state_of(sandbox: Sandbox) -> str | None:
+    """None for one that has not started yet, or has ended."""
+    heading_for = reaching.heading_for(sandbox)
+    if reaching.is_gone(sandbox) or not (sandbox.started_at or heading_for == State.PAUSED):
+        return None
+    return "running" if heading_for in (State.RUNNING, State.RESTARTING) else "paused"
+
+
+def _identity(sandbox: Sandbox) -> Json:
+    return {
+        "sandboxID": sandbox.pk,
+        "templateID": sandbox.template.name,
+        "alias": sandbox.template.name,
+        "clientID": "cubeweb",
+        "envdVersion": ENVD_VERSION,
+        "cpuCount": -(-sandbox.limits[CPU] // 1000),
+        "memoryMB": sandbox.limits[MEMORY] >> 20,
+    }
+
+
+def with_tokens(sandbox: Sandbox, own_host: str) -> Json:
+    return _identity(sandbox) | {
+        "envdAccessToken": access.token_for(sandbox.pk, ACCESS),
+        "trafficAccessToken": access.token_for(sandbox.pk),
+        "domain": access.domain_for(own_host),
+    }
+
+
+def listed(sandbox: Sandbox) -> Json:
+    is_shelved, retention = sandbox.state == State.PAUSED, retention_of(sandbox).total_seconds()
+    left = timedelta(seconds=MAX_SECONDS if sandbox.lifetime is None else sandbox.lifetime)
+    end = sandbox.expires_at if sandbox.expires_at and not is_shelved else timezone.now() + left
+    is_kept = retention >= MAX_SECONDS
+    return _identity(sandbox) | {
+        "state": state_of(sandbox) or "paused",
+        "metadata": sandbox.annotations,
+        "diskSizeMB": sandbox.limits[DISK] >> 20,
+        "startedAt": sandbox.created_at.isoformat(),
+        "endAt": end.isoformat(),
+        "pausedRetentionSeconds": None if is_kept else round(retention),
+        "expiresAt": sandbox.expires_at.isoformat()
+        if is_shelved and sandbox.expires_at and not is_kept
+        else None,
+        "volumeMounts": [{"name": it["volume"], "path": it["path"]} for it in sandbox.mounts if it["volume"]],
+    }
+
+
+def in_detail(sandbox: Sandbox, own_host: str) -> Json:
+    options = actions.options_of(sandbox)
+    return listed(sandbox) | {
+        "domain": access.domain_for(own_host),
+        "allowInternetAccess": options.allow_internet_access,
+        "network": options.network | {"allowPublicTraffic": sandbox.public_ports},
+        "lifecycle": {
+            "onTimeout": "pause" if sandbox.on_expiry == Expiry.PAUSE else "kill",
+            "autoResume": sandbox.auto_resume,
+        },
+    }

@@ -1,0 +1,39 @@
+"""Calls to the code interpreter's port. Unlike those to other ports, their answers outlast a preemption."""
+
+import json
+import secrets
+
+from starlette.types import Send
+
+from apps.common.rest import read_json
+from apps.e2b.envd.call import Call
+from apps.e2b.envd.connect import MAX_MESSAGE
+from apps.e2b.wire import INTERPRETER_PORT, read_bytes
+from apps.ports import headers
+from apps.ports.http import Exchange, until_caller_leaves
+from apps.sandboxes import guest, reaching
+from apps.sandboxes.models import Sandbox
+from cubespec.racing import race
+from cubespec.streams import Kind, Stream
+
+
+async def forward(call: Call, target: bytes, send: Send) -> None:
+    request, tag = call.request, secrets.token_hex(8)
+    given = await read_bytes(request, MAX_MESSAGE)
+    fields = [pair for pair in headers.inwards(request) if pair[0] != b"content-length"]
+
+    async def ask(sandbox: Sandbox) -> tuple[Exchange, Stream]:
+        body = given
+        if target == b"/execute" and isinstance(cell := read_json(given), dict):
+            body = json.dumps(cell | {"sandbox_env": sandbox.env}).encode()  # Its server is older than it.
+        exchange = Exchange(request.method, target, [*fields, (b"content-length", b"%d" % len(body))])
+        stream, _ = await guest.begin(sandbox, "ask", port=INTERPRETER_PORT, tag=tag)
+        await stream.send_bytes(Kind.INPUT, exchange.head + exchange.encode(body) + exchange.encode(None))
+        await stream.send_event("end_input")
+        await stream.receive_event("asked")
+        return exchange, stream
+
+    exchange, stream = await call.once_there(ask)
+    answer = reaching.follow(call.sandbox_id, stream, "follow_answer", tag=tag)
+    received = (data async for kind, data in answer if kind is Kind.OUTPUT and data)
+    await race(exchange.relay_answer(received, send), until_caller_leaves(request))

@@ -1,0 +1,110 @@
+"""Uploads and downloads, by access token or by signed URL."""
+
+import base64
+import hashlib
+import hmac
+import time
+from collections.abc import AsyncIterator
+from urllib.parse import quote
+
+from pydantic import BaseModel
+from starlette.requests import Request
+from starlette.responses import Response, StreamingResponse
+
+from apps.common.database import in_database
+from apps.common.errors import Refusal, parse
+from apps.e2b.describing import ACCESS, Json
+from apps.e2b.envd import bodies
+from apps.e2b.envd.call import Call
+from apps.e2b.envd.connect import as_text
+from apps.e2b.envd.filesystem import METADATA, AtPath, metadata_of
+from apps.e2b.wire import read_query
+from apps.ports import access
+from apps.sandboxes import guest
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import FINISHED, State
+
+METADATA_HEADER = "x-metadata-"
+
+
+class Signed(BaseModel):
+    path: str = ""
+    username: str = ""
+    signature: str
+    signature_expiration: int | None = None
+
+
+def _signer(url: Signed, operation: str) -> str | None:
+    """A signed URL does not name its sandbox, so each one's token is tried."""
+    ending = "" if url.signature_expiration is None else f":{url.signature_expiration}"
+    given = url.signature.replace(" ", "+").encode(errors="replace")
+    living = (
+        Sandbox.objects.exclude(state__in=(*FINISHED, State.DELETED)).order_by().values_list("pk", flat=True)
+    )
+    for sandbox_id in living:
+        text = f"{url.path}:{operation}:{url.username}:{access.token_for(sandbox_id, ACCESS)}{ending}"
+        digest = hashlib.sha256(text.encode(errors="replace")).digest()
+        if hmac.compare_digest(b"v1_" + base64.b64encode(digest).rstrip(b"="), given):
+            return sandbox_id
+    return None
+
+
+async def signed_call(request: Request) -> Call:
+    if "signature" not in request.query_params:
+        raise Refusal("missing signature query parameter", status=401)
+    url = read_query(Signed, request)
+    if not (sandbox_id := await in_database(_signer, url, "write" if request.method == "POST" else "read")):
+        raise Refusal("invalid signature", status=401)
+    if url.signature_expiration is not None and url.signature_expiration < time.time():
+        raise Refusal("signature is already expired", status=401)
+    call = Call(request, sandbox_id)
+    call.user = url.username or None  # Only what is signed counts.
+    return call
+
+
+async def download(call: Call) -> Response:
+    """A guest's content must never become a page on the console's origin."""
+    path = read_query(AtPath, call.request).path
+    stream, _ = await call.begin("read_file", audited={"path": path}, path=path)
+    name = quote(path.rpartition("/")[2], errors="replace")
+    headers = {
+        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
+        "Content-Security-Policy": "sandbox",
+        "X-Content-Type-Options": "nosniff",
+        "Cache-Control": "no-store",
+    }
+    return StreamingResponse(
+        guest.output_until_done(stream), headers=headers, media_type="application/octet-stream"
+    )
+
+
+async def upload(call: Call) -> Response:
+    request, path = call.request, read_query(AtPath, call.request).path
+    chunks: AsyncIterator[bytes] = request.stream()
+    if encoding := request.headers.get("content-encoding", "").lower().removeprefix("identity"):
+        if encoding != "gzip":
+            raise Refusal(f"A body may be plain or gzip, not {encoding[:20]}.")
+        chunks = bodies.gunzipped(chunks)
+    written: list[Json] = []
+    if (content_type := request.headers.get("content-type", "")).startswith("multipart/form-data"):
+        form = bodies.Form(content_type, chunks)
+        async for name in form.file_names():
+            if path and written:
+                raise Refusal("With a path, the form may hold one file.")
+            written.append(await _write(call, path or parse(AtPath, {"path": name}).path, form.contents()))
+    elif path:
+        written.append(await _write(call, path, chunks))
+    if not written:
+        raise Refusal("Give a path, or a form with files.")
+    return Response(b"[" + b",".join(map(as_text, written)) + b"]", media_type="application/json")
+
+
+async def _write(call: Call, path: str, chunks: AsyncIterator[bytes]) -> Json:
+    attributes = {
+        METADATA + name.removeprefix(METADATA_HEADER): value
+        for name, value in call.request.headers.items()
+        if name.startswith(METADATA_HEADER)
+    }
+    stream, _ = await call.begin("write_file", audited={"path": path}, path=path, attributes=attributes)
+    entry = guest.checked(guest.FileEntry, await guest.feed(stream, chunks))
+    return {"name": entry.name, "path": entry.path, "type": "file", "metadata": metadata_of(entry)}

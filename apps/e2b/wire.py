@@ -1,0 +1,66 @@
+"""How the SDK's requests are read, and how it must be told of an error."""
+
+from typing import Annotated, Any
+
+from django.conf import settings
+from pydantic import BaseModel, ConfigDict, Field
+from pydantic.alias_generators import to_camel
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+from apps.common.errors import Model, Refusal, parse
+from apps.common.rest import read_json
+from cubespec.requests import MAX_SECONDS
+
+ENVD_VERSION = "0.6.4"  # The SDK turns features on by this.
+ENVD_PORT = 49983
+INTERPRETER_PORT = 49999
+
+Timeout = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
+
+
+class Wire(BaseModel):
+    """Unknown fields are ignored, as a newer SDK may send some."""
+
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+
+
+class NotOffered(Refusal):
+    status, code = 501, "unimplemented"
+
+    def __init__(self, feature: str, instead: str = "") -> None:
+        super().__init__(f"CubeWeb does not offer {feature}. {instead}".strip())
+
+
+class ComeBackLater(Refusal):
+    """The SDK tries again only if its time limit leaves room for that, and otherwise shows the message."""
+
+    status, code = 503, "unavailable"
+
+
+def patience() -> float:
+    return settings.CALL_PATIENCE.total_seconds()
+
+
+def error_response(refusal: Refusal) -> Response:
+    """The SDK would repeat a create after any 502, 503 or 504."""
+    headers = {"Retry-After": "30"} if isinstance(refusal, ComeBackLater) else {"Should-Retry": "false"}
+    message = refusal.message.encode(errors="replace").decode()
+    return JSONResponse({"code": refusal.status, "message": message}, refusal.status, headers)
+
+
+async def read_bytes(request: Request, limit: int = 0) -> bytes:
+    data, limit = bytearray(), limit or settings.MAX_BODY_BYTES
+    async for chunk in request.stream():
+        data += chunk
+        if len(data) > limit:
+            raise Refusal(f"The request's body is larger than the limit of {limit >> 20} MiB.", status=413)
+    return bytes(data)
+
+
+async def read_body(model: type[Model], request: Request) -> Model:
+    return parse(model, read_json(await read_bytes(request) or b"{}"))
+
+
+def read_query(model: type[Model], request: Request) -> Model:
+    return parse(model, dict[str, Any](request.query_params))

@@ -1,0 +1,1 @@
+"""The proxy to the ports of sandboxes, each under a host name of its own."""

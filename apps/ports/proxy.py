@@ -1,0 +1,108 @@
+"""Serves `PORT-ID.DOMAIN`. Django never sees those names, so a guest's pages share no origin with ours."""
+
+import random
+from urllib.parse import urlsplit
+
+from django.conf import settings
+from starlette.datastructures import Headers
+from starlette.requests import HTTPConnection, Request
+from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.types import ASGIApp, Receive, Scope, Send
+from starlette.websockets import WebSocket
+
+from apps.common.answering import answering
+from apps.common.database import in_database
+from apps.common.errors import Refusal, Unavailable
+from apps.deployments.models import Deployment
+from apps.ports import access, http, websocket
+from apps.sandboxes import guest, reaching
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
+from cubespec.streams import Stream, StreamError
+
+REPLICAS_TRIED = 3
+
+
+def _refusal(refusal: Refusal) -> Response:
+    return JSONResponse(refusal.as_json(), refusal.status)
+
+
+class PortProxy:
+    def __init__(self, otherwise: ASGIApp) -> None:
+        self._otherwise = otherwise
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if not (named := access.read_host(Headers(scope=scope).get("host", ""))):
+            return await self._otherwise(scope, receive, send)
+        port, target_id = named
+        async with answering(scope, receive, send, _refusal) as send:
+            caller = Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
+            if isinstance(caller, Request) and access.opens(
+                caller.query_params.get(access.QUERY_KEY), target_id
+            ):
+                return await _swap_for_cookie(caller, target_id)(scope, receive, send)
+            if not _has_token(caller, target_id) and not await in_database(_is_public, target_id):
+                message = "Give its token in the header CubeWeb-Token, or use the link from `cubeweb url`."
+                raise Refusal(message, code="not_authenticated", status=401)
+            stream = await open_port(target_id, port)
+            if isinstance(caller, Request):
+                return await http.forward(caller, http.target_of(caller), stream, send)
+            _drop_token_from_query(scope)
+            return await websocket.forward(caller, stream)
+
+
+def _has_token(caller: HTTPConnection, target_id: str) -> bool:
+    """A browser also sends the cookie for another sandbox's page, so then the origin counts."""
+    origin, site = caller.headers.get("origin"), caller.headers.get("sec-fetch-site")
+    is_own_page = urlsplit(origin).netloc == caller.headers["host"] if origin else site != "same-site"
+    tokens = [*map(caller.headers.get, access.HEADERS), caller.query_params.get(access.QUERY_KEY)]
+    tokens += [caller.cookies.get(access.COOKIE)] if is_own_page else []
+    return any(access.opens(token, target_id) for token in tokens if token)
+
+
+def _drop_token_from_query(scope: Scope) -> None:
+    pairs = scope["query_string"].split(b"&")
+    scope["query_string"] = b"&".join(
+        it for it in pairs if not it.startswith(access.QUERY_KEY.encode() + b"=")
+    )
+
+
+def _swap_for_cookie(request: Request, target_id: str) -> Response:
+    _drop_token_from_query(request.scope)
+    response = RedirectResponse("/" + http.target_of(request).decode("latin-1").lstrip("/\\"))
+    is_secure = request.scope["scheme"] == "https"
+    response.set_cookie(access.COOKIE, access.token_for(target_id), httponly=True, secure=is_secure)
+    return response
+
+
+def _is_public(target_id: str) -> bool:
+    if target_id.startswith("d"):
+        return Deployment.objects.filter(host_id=target_id, sandbox__public_ports=True).exists()
+    return Sandbox.objects.filter(pk=target_id, public_ports=True).exists()
+
+
+def _some_ready_replicas(host_id: str) -> list[Sandbox]:
+    if not (deployment := Deployment.objects.filter(host_id=host_id).first()):
+        raise reaching.Gone("The deployment was not found.")
+    ready = deployment.sandboxes.filter(state=State.RUNNING, ready_at__isnull=False, node__ready=True)
+    ids = list(ready.values_list("pk", flat=True))
+    chosen = list(
+        ready.select_related("node").filter(pk__in=random.sample(ids, min(len(ids), REPLICAS_TRIED)))
+    )
+    random.shuffle(chosen)
+    return chosen
+
+
+async def open_port(target_id: str, port: int) -> Stream:
+    async def connect(sandbox: Sandbox) -> Stream:
+        return (await guest.begin(sandbox, "connect", port=port))[0]
+
+    if not target_id.startswith("d"):
+        return await reaching.once_there(target_id, settings.CALL_PATIENCE.total_seconds(), connect)
+    failure: Exception = Unavailable("The deployment has no ready replica.")
+    for replica in await in_database(_some_ready_replicas, target_id):
+        try:
+            return await connect(replica)
+        except StreamError as error:
+            failure = error
+    raise failure

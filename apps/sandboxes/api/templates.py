@@ -1,0 +1,190 @@
+import asyncio
+from collections.abc import AsyncIterator
+from typing import Any
+
+import django_filters
+from asgiref.sync import async_to_sync
+from django.core.files.uploadedfile import TemporaryUploadedFile
+from django.db.models import Q, QuerySet
+from django.db.models.functions import Substr
+from django.http import StreamingHttpResponse
+from django.utils.functional import SimpleLazyObject
+from drf_spectacular.types import OpenApiTypes
+from drf_spectacular.utils import extend_schema
+from pydantic import BaseModel, Field
+from rest_framework import mixins, viewsets
+from rest_framework.decorators import action
+from rest_framework.request import Request
+from rest_framework.response import Response
+from rest_framework.views import APIView
+
+from apps.accounts.actors import Actor
+from apps.accounts.api import ActorViewSet, InProject
+from apps.accounts.models import Role
+from apps.common.bodies import Upload
+from apps.common.errors import Missing
+from apps.common.rest import body, query
+from apps.common.schema import parameters
+from apps.nodes.models import Node
+from apps.sandboxes import sources
+from apps.sandboxes.actions import blobs, templates
+from apps.sandboxes.api.inside import BYTES, streamed
+from apps.sandboxes.models import Build, RegistryLogin, Template, TemplateVersion
+from apps.sandboxes.template_serializers import (
+    RegistryLoginSerializer,
+    TemplateSerializer,
+    TemplateVersionSerializer,
+)
+from cubespec.templates import NewRegistryLogin, NewTemplate
+
+FOLLOW_SECONDS = 0.25
+VERSION = r"versions/(?P<number>[0-9]{1,9})"
+
+
+class Where(InProject):
+    shared: bool = Field(
+        default=False, description="The shared one, also where the project has one of its name."
+    )
+
+
+class Following(Where):
+    follow: bool = Field(default=False, description="Go on until the build ends.")
+
+
+class Uploaded(BaseModel):
+    digest: str
+    size: int
+
+
+def _all_snapshots() -> list[dict[str, Any]]:
+    nodes = Node.objects.values_list("name", "snapshots")
+    return [{**snapshot, "node": name} for name, snapshots in nodes for snapshot in snapshots]
+
+
+async def _log(version: TemplateVersion, follow: bool) -> AsyncIterator[bytes]:
+    sent, builds = 0, Build.objects.filter(version=version)
+    while (
+        news := await builds.annotate(rest=Substr("log", sent + 1))
+        .values_list("rest", "version__state")
+        .afirst()
+    ):
+        sent += len(news[0])
+        yield news[0].encode()
+        if not follow or news[1] != TemplateVersion.State.BUILDING:
+            return
+        await asyncio.sleep(FOLLOW_SECONDS)
+
+
+class TemplateFilter(django_filters.FilterSet):  # type: ignore[misc]
+    project = django_filters.CharFilter(method="usable_in", label="Its own, and the shared ones.")
+
+    def usable_in(self, rows: QuerySet[Template], _: str, project: str) -> QuerySet[Template]:
+        return rows.filter(Q(project=None) | Q(project__name=project))
+
+
+class TemplateViewSet(ActorViewSet[Template]):
+    queryset = Template.objects.select_related("project").prefetch_related("versions")
+    serializer_class = TemplateSerializer
+    filterset_class = TemplateFilter
+
+    def get_queryset(self) -> QuerySet[Template]:
+        return super().get_queryset().filter(Q(project=None) | Q(project__in=self.actor.projects()))
+
+    def get_object(self) -> Template:
+        where, name = query(Where, self.request), self.kwargs["name"]
+        project = None if where.shared else self.actor.project(where.project)
+        if not (template := sources.usable_templates(project).filter(name=name).first()):
+            raise Missing(f"There is no template {name[:253]!r}.")
+        return template
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {"snapshots": SimpleLazyObject(_all_snapshots)}
+
+    def _version(self) -> TemplateVersion:
+        if not (version := self.get_object().versions.filter(number=self.kwargs["number"]).first()):
+            raise Missing(f"Template {self.kwargs['name']} has no version {self.kwargs['number']}.")
+        return version
+
+    @extend_schema(request=NewTemplate)
+    def create(self, request: Request) -> Response:
+        """Its first version is built in the background."""
+        template = Template(**templates.settings_of(self.actor, body(NewTemplate, request)))
+        templates.save_template(self.actor, template)
+        return self.answer(template, 201)
+
+    @extend_schema(request=NewTemplate)
+    def update(self, request: Request, name: str) -> Response:
+        """A changed recipe is built as a new version. It stays in its project, or shared."""
+        template = self.get_object()
+        place = {"shared": not template.project, "project": template.project and template.project.name}
+        for field, value in templates.settings_of(
+            self.actor, self.sent(NewTemplate).model_copy(update=place)
+        ).items():
+            setattr(template, field, value)
+        templates.save_template(self.actor, template)
+        return self.answer(template)
+
+    def destroy(self, request: Request, name: str) -> Response:
+        """409 names the sandboxes, snapshots and deployments that still use it."""
+        templates.delete_template(self.actor, self.get_object())
+        return Response(status=204)
+
+    @extend_schema(request=None, responses={202: TemplateVersionSerializer})
+    @action(["POST"], detail=True)
+    def build(self, request: Request, name: str) -> Response:
+        """Build its recipe anew, from what its image or its parent is now."""
+        return Response(
+            TemplateVersionSerializer(templates.rebuild_template(self.actor, self.get_object())).data, 202
+        )
+
+    @extend_schema(responses=TemplateVersionSerializer)
+    @action(["GET"], detail=True, url_path=VERSION)
+    def version(self, request: Request, name: str, number: str) -> Response:
+        return Response(TemplateVersionSerializer(self._version()).data)
+
+    @version.mapping.delete
+    def delete_version(self, request: Request, name: str, number: str) -> Response:
+        """One that is being built is called off, and stays as Failed. 409 names those who use it."""
+        templates.delete_version(self.actor, self._version())
+        return Response(status=204)
+
+    @extend_schema(parameters=parameters(Following), responses={(200, "text/plain"): OpenApiTypes.STR})
+    @action(["GET"], detail=True, url_path=f"{VERSION}/log")
+    def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
+        return streamed(_log(self._version(), query(Following, request).follow), "text/plain; charset=utf-8")
+
+
+class UploadView(APIView):
+    @extend_schema(request={BYTES: OpenApiTypes.BINARY}, parameters=parameters(InProject), responses=Uploaded)
+    def put(self, request: Request) -> Response:
+        """Store a file or an image's archive for a recipe. If none names it, it goes after 15 minutes."""
+        actor = Actor.of(request)
+        actor.require(actor.project(query(InProject, request).project), Role.MEMBER)
+        with blobs.failures_explained("take it"), TemporaryUploadedFile("upload", None, 0, None) as file:
+            digest = async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, blobs.LARGEST_IMAGE)
+            if not blobs.keep_if_stored(digest):
+                blobs.store(digest, file)
+        return Response(Uploaded(digest=digest, size=file.size or 0).model_dump())
+
+
+class RegistryLoginViewSet(
+    mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[RegistryLogin]
+):
+    queryset = RegistryLogin.objects.select_related("project")
+    serializer_class = RegistryLoginSerializer
+    lookup_field = "registry"
+    lookup_value_regex = r"[^/\x00]+"
+
+    def get_queryset(self) -> QuerySet[RegistryLogin]:
+        project = Actor.of(self.request).project(query(InProject, self.request).project)
+        return super().get_queryset().filter(project=project)
+
+    @extend_schema(request=NewRegistryLogin)
+    def create(self, request: Request) -> Response:
+        """It replaces the project's login for that registry. The password is never shown."""
+        login = templates.save_registry_login(Actor.of(request), body(NewRegistryLogin, request))
+        return Response(RegistryLoginSerializer(login).data, 201)
+
+    def destroy(self, request: Request, registry: str) -> Response:
+        templates.delete_registry_login(Actor.of(request), self.get_object())
+        return Response(status=204)

@@ -1,0 +1,139 @@
+from django.db import models
+from django.db.models import Q
+
+from apps.accounts.models import Project
+from apps.sandboxes.models.blob import Blob
+from cubespec.messages import TemplateSpec
+from cubespec.templates import BUILT_IN
+
+
+class Template(models.Model):
+    """What sandboxes are cloned from, and the size that they get unless they say otherwise."""
+
+    name = models.CharField(max_length=253)
+    project = models.ForeignKey(
+        Project,
+        models.PROTECT,
+        null=True,
+        blank=True,
+        related_name="templates",
+        help_text="With none, every project may use it.",
+    )
+    description = models.CharField(max_length=1000, blank=True)
+    architecture = models.CharField(max_length=16, default="amd64", editable=False)
+    accelerator = models.CharField(
+        max_length=8, blank=True, choices=[("kvm", "kvm"), ("tcg", "tcg")], help_text="Blank for any."
+    )
+    requests = models.JSONField(default=dict, blank=True)
+    limits = models.JSONField(default=dict)
+    recipe = models.JSONField(default=dict, blank=True, help_text="A change builds a new version.")
+    last_number = models.PositiveIntegerField(default=0, editable=False)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["name", "id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "name"],
+                name="one_template_a_name",
+                violation_error_message="The project already has a template of that name.",
+            ),
+            models.UniqueConstraint(
+                fields=["name"],
+                condition=Q(project=None),
+                name="one_shared_template_a_name",
+                violation_error_message="There already is a shared template of that name.",
+            ),
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def is_built_in(self) -> bool:
+        return self.project_id is None and self.name in BUILT_IN
+
+    @property
+    def current(self) -> "TemplateVersion | None":
+        """What a new sandbox gets: the newest version that is ready, or else the newest."""
+        versions = list(self.versions.all()) if self.pk else []
+        return max(versions, key=lambda it: (it.is_ready, it.number), default=None)
+
+
+class TemplateVersion(models.Model):
+    """Once it is ready, it never changes."""
+
+    class State(models.TextChoices):
+        BUILDING = "Building"
+        READY = "Ready"
+        FAILED = "Failed"
+
+    template = models.ForeignKey(Template, models.CASCADE, related_name="versions")
+    number = models.PositiveIntegerField()
+    state = models.CharField(max_length=8, choices=State, default=State.BUILDING)
+    reason = models.CharField(max_length=40, blank=True, help_text="Why it failed.")
+    message = models.TextField(blank=True)
+    image = models.CharField(max_length=64, blank=True, help_text="The SHA-256 of its root, or `base`.")
+    env = models.JSONField(default=dict)
+    user = models.CharField(max_length=4096, default="root")
+    workdir = models.CharField(max_length=4096, blank=True, help_text="Blank for the user's home.")
+    entrypoint = models.JSONField(default=list)
+    arguments = models.JSONField(default=list)
+    start = models.JSONField(
+        default=dict, help_text="Its `command`, `readiness` and `timeout`, if it has one."
+    )
+    blobs = models.ManyToManyField(Blob, related_name="template_versions", editable=False)
+    created_by = models.CharField(max_length=300)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    class Meta:
+        ordering = ["number"]
+        constraints = [models.UniqueConstraint(fields=["template", "number"], name="one_version_a_number")]
+
+    def __str__(self) -> str:
+        return f"{self.template}:{self.number}"
+
+    @property
+    def is_ready(self) -> bool:
+        return self.state == self.State.READY
+
+    def spec(self, template: Template) -> TemplateSpec:
+        start = (
+            self.start | {"env": self.env, "user": self.user, "workdir": self.workdir} if self.start else None
+        )
+        return TemplateSpec.model_validate(
+            {"name": template.name, "image": self.image, "limits": template.limits, "start": start}
+        )
+
+
+class Build(models.Model):
+    version = models.OneToOneField(TemplateVersion, models.CASCADE, related_name="build")
+    recipe = models.JSONField()
+    log = models.TextField(blank=True)
+    attempt = models.PositiveIntegerField(
+        default=0, help_text="Only the builder that has the newest may write."
+    )
+    interruptions = models.PositiveSmallIntegerField(default=0)
+    is_claimed = models.BooleanField(default=False)
+    due_at = models.DateTimeField(
+        null=True,
+        db_index=True,
+        help_text="When it may begin or be tried again, or when its builder is given up.",
+    )
+
+    def __str__(self) -> str:
+        return f"the build of {self.version}"
+
+
+class RegistryLogin(models.Model):
+    project = models.ForeignKey(Project, models.CASCADE, related_name="registry_logins")
+    registry = models.CharField(max_length=253)
+    username = models.CharField(max_length=253)
+    password = models.TextField(editable=False)
+
+    class Meta:
+        ordering = ["registry", "id"]
+        constraints = [models.UniqueConstraint(fields=["project", "registry"], name="one_login_a_registry")]
+
+    def __str__(self) -> str:
+        return self.registry

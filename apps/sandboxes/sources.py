@@ -1,0 +1,71 @@
+"""Finds the version of a template that a request names."""
+
+import hashlib
+import re
+
+from django.db.models import F, Q, QuerySet
+
+from apps.accounts.models import Project
+from apps.common.errors import Invalid
+from apps.sandboxes.models import Template, TemplateVersion
+from cubespec.placement.base import advise
+from cubespec.templates import BASE, validate_image
+
+# A build that failed so is tried again for as long as a sandbox waits for it.
+PULL_FAILED = "ImagePullBackOff"
+
+
+def usable_templates(project: Project | None) -> QuerySet[Template]:
+    """A project's own comes before a shared one of the same name."""
+    usable = Template.objects.filter(Q(project=None) | Q(project=project))
+    return usable.order_by(F("project").desc(nulls_last=True), "name")
+
+
+def base_template() -> Template:
+    return Template.objects.get(project=None, name=BASE)
+
+
+def _version(template: Template, number: str = "") -> TemplateVersion | None:
+    """One that has never been built gets a version that is not yet stored."""
+    if number in ("", "latest"):
+        return template.current or TemplateVersion(template=template)
+    return template.versions.filter(number=number).first() if re.fullmatch("[0-9]{1,9}", number) else None
+
+
+def find_version(project: Project | None, reference: str, field: str = "template") -> TemplateVersion:
+    name, _, number = reference.partition(":")
+    if not (template := usable_templates(project).filter(name=name).first()):
+        advice = advise(name, usable_templates(project).values_list("name", flat=True)[:50])
+        raise Invalid({field: f"there is no template {name!r}; {advice}"})
+    if not (version := _version(template, number)):
+        raise Invalid({field: f"template {name} has no version {number}"})
+    return version
+
+
+def version_for_image(project: Project, reference: str) -> TemplateVersion:
+    """A template of that name, or one built from that image, or else a new one that is not yet stored."""
+    usable, (name, _, tag) = usable_templates(project), reference.partition(":")
+    if (template := usable.filter(name=name).first()) and (version := _version(template, tag)):
+        return version
+    try:
+        spellings = {validate_image(reference), reference.removesuffix(":latest"), f"{reference}:latest"}
+    except ValueError as error:
+        raise Invalid({"image": str(error)}) from None
+    built = usable.filter(recipe__image__in=spellings)
+    template = min(built, key=lambda it: len(it.recipe), default=None) or _template_of(project, reference)
+    return template.current or TemplateVersion(template=template)
+
+
+def _template_of(project: Project, reference: str) -> Template:
+    readable = re.sub("[^a-z0-9]+", "-", reference.rpartition("/")[2].partition("@")[0].lower())[:30].strip(
+        "-"
+    )
+    base = base_template()
+    return Template(
+        project=project,
+        name=f"{readable}-{hashlib.sha256(reference.encode()).hexdigest()[:6]}",
+        description=f"The image {reference}",
+        requests=base.requests,
+        limits=base.limits,
+        recipe={"image": reference},
+    )

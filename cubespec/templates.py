@@ -1,0 +1,148 @@
+"""What callers may ask of templates."""
+
+import json
+import re
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, Field, StrictInt, model_validator
+
+from cubespec.messages import Digest
+from cubespec.placement.base import Name
+from cubespec.probes import Probe
+from cubespec.requests import (
+    MAX_PROGRAM_BYTES,
+    AbsolutePath,
+    Command,
+    Env,
+    Input,
+    Line,
+    Quantities,
+    TemplateReference,
+    Text,
+)
+
+BASE = "base"
+CODE_INTERPRETER = "code-interpreter-v1"
+BUILT_IN = (BASE, CODE_INTERPRETER)
+MAX_FILES = 1000
+
+_HOST = r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?(?::[0-9]{1,5})?"
+_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
+_REFERENCE = re.compile(
+    rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?", re.ASCII
+)
+
+
+def validate_image(reference: str) -> str:
+    if len(reference) > 500 or not _REFERENCE.fullmatch(reference):
+        raise ValueError(
+            f"{reference[:80]!r} is not an image reference, such as registry.example.org/team/app:1.0"
+        )
+    return reference
+
+
+def registry_of(reference: str) -> str:
+    """Empty for the default one."""
+    first, slash, _ = reference.partition("/")
+    return first.lower() if slash and (re.search("[.:]", first) or first == "localhost") else ""
+
+
+def _package(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9][^\s\0]{0,500}", name):
+        raise ValueError(f"{name[:80]!r} is not the name of a package")
+    return name
+
+
+Packages = Annotated[list[Annotated[str, AfterValidator(_package)]], Field(max_length=200)]
+
+
+class RecipeFile(Input):
+    path: AbsolutePath
+    content: Text | None = None
+    upload: Digest | None = Field(
+        default=None, description="In place of `content`: what `uploads/` answered."
+    )
+    mode: Annotated[str, Field(pattern=r"^[0-7]{3,4}$", description="In octal.")] = "644"
+
+    @model_validator(mode="after")
+    def _one_source(self) -> Self:
+        if (self.content is None) == (self.upload is None):
+            raise ValueError("give either content or upload")
+        return self
+
+
+class Recipe(Input):
+    """What a version is built from. The steps run in the order of these fields, as root, in a sandbox."""
+
+    image: Annotated[str, AfterValidator(validate_image)] | None = Field(
+        default=None, description="In a registry."
+    )
+    archive: Digest | None = Field(default=None, description="An uploaded `docker save` or OCI archive.")
+    parent: TemplateReference | None = Field(
+        default=None, description="With none of these three, it is `base`."
+    )
+    packages: Packages = Field(default_factory=list, description="For apt, apk or dnf.")
+    python_packages: Packages = Field(default_factory=list, description="For pip.")
+    files: Annotated[list[RecipeFile], Field(max_length=MAX_FILES)] = Field(default_factory=list)
+    commands: Annotated[list[Text], Field(max_length=100)] = Field(
+        default_factory=list, description="For `sh -c`."
+    )
+
+    env: Env = Field(
+        default_factory=dict, description="Added to the source's. Each of the next replaces its own."
+    )
+    user: Line | None = None
+    workdir: AbsolutePath | Literal["/"] | None = None
+    entrypoint: Command | None = None
+    arguments: Command | None = None
+    start: Command | None = Field(
+        default=None, description="Runs before the snapshot, and so in every clone."
+    )
+    readiness: Probe | None = Field(default=None, description="The snapshot waits until it passes.")
+    start_timeout: Annotated[StrictInt, Field(ge=1, le=420, description="In seconds.")] = 300
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if len(sources := [name for name in ("image", "archive", "parent") if getattr(self, name)]) > 1:
+            raise ValueError(f"give only one of {', '.join(sources)}")
+        if self.readiness and not self.start:
+            raise ValueError("a readiness probe needs a start command")
+        longest = max(self.commands, key=len, default="")
+        if (
+            len(json.dumps([self.env, self.entrypoint, self.arguments, self.start, longest]))
+            > MAX_PROGRAM_BYTES
+        ):
+            raise ValueError(f"a command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
+        return self
+
+    @property
+    def has_steps(self) -> bool:
+        return bool(self.packages or self.python_packages or self.files or self.commands)
+
+    @property
+    def uploads(self) -> set[str]:
+        return {digest for digest in (self.archive, *(file.upload for file in self.files)) if digest}
+
+    def stored_recipe(self) -> dict[str, Any]:
+        return self.model_dump(
+            mode="json", by_alias=True, exclude_defaults=True, include=set(Recipe.model_fields)
+        )
+
+
+class NewTemplate(Recipe):
+    name: Name
+    project: Line | None = Field(default=None, description="By default, the token's.")
+    shared: bool = Field(default=False, description="For every project. Only an operator may ask for that.")
+    description: Annotated[Text, Field(max_length=1000)] = ""
+    accelerator: Literal["kvm", "tcg", ""] = Field(
+        default="", description="The one that its nodes must have."
+    )
+    requests: Quantities | None = Field(default=None, description="By default, those of its parent.")
+    limits: Quantities = Field(default_factory=dict, description="Each replaces that of its parent.")
+
+
+class NewRegistryLogin(Input):
+    registry: Annotated[str, Field(pattern=f"^{_HOST}$", max_length=253), AfterValidator(str.lower)]
+    project: Line | None = Field(default=None, description="By default, the token's.")
+    username: Annotated[Line, Field(max_length=253)]
+    password: Annotated[Text, Field(min_length=1, max_length=16384)]

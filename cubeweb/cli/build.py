@@ -1,0 +1,124 @@
+import argparse
+import os
+import shlex
+from collections.abc import Iterator
+from pathlib import Path
+
+from cubeweb.cli.arguments import add_project, assignments, seconds
+from cubeweb.cli.client import Client, Object, path_of
+from cubeweb.cli.errors import CommandError
+from cubeweb.cli.logs import print_build_log
+
+MAX_FILES = 1000
+
+
+def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "With only a name, a template that exists is built anew. Any other option replaces its recipe."
+    )
+    parser.add_argument("name")
+    add_project(parser)
+    parser.add_argument("--no-wait", action="store_true", help="return once the build is queued")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--image", help="such as registry.example.org/team/app:1.0")
+    source.add_argument("--archive", type=Path, help="a file from `docker save`, or an OCI archive")
+    source.add_argument("--from", dest="parent", metavar="TEMPLATE", help="default: base")
+    many: Object = {"action": "append", "default": []}
+    parser.add_argument("--package", dest="packages", metavar="NAME", help="for apt, apk or dnf", **many)
+    parser.add_argument("--pip", dest="python_packages", metavar="REQUIREMENT", **many)
+    parser.add_argument("--copy", metavar="SOURCE:/PATH", help="a file, or the files of a folder", **many)
+    parser.add_argument("--run", dest="commands", metavar="COMMAND", help="as root, after the others", **many)
+    parser.add_argument("-e", "--env", metavar="NAME=VALUE", **many)
+    parser.add_argument("-u", "--user")
+    parser.add_argument("-w", "--workdir")
+    parser.add_argument("--entrypoint", type=shlex.split, metavar="WORDS")
+    parser.add_argument("--start", metavar="COMMAND", help="runs before the snapshot, and so in every clone")
+    parser.add_argument(
+        "--ready", metavar="PORT|COMMAND", help="the snapshot waits until it is open, or succeeds"
+    )
+    parser.add_argument("--start-timeout", type=lambda text: round(seconds(text)))
+    parser.add_argument("--requests", metavar="cpu=100m,memory=256Mi", **many)
+    parser.add_argument("--limits", metavar="cpu=1,memory=1Gi,disk=4Gi", **many)
+    parser.add_argument("--description")
+    parser.add_argument("--shared", action="store_true", help="for every project")
+
+
+def run(args: argparse.Namespace) -> int:
+    client, path = Client(args.project), path_of("templates", args.name)
+    wish = _wish(client, args)
+    known = [it for it in client.list("templates/", project=client.own_project()) if it["name"] == args.name]
+    if not wish and known:
+        number = client.call("POST", f"{path}build/")["number"]
+    else:
+        own = next((it for it in known if bool(it["project"]) != args.shared), None)
+        wish |= {"name": args.name, "project": args.project, "shared": args.shared}
+        template = (
+            client.call("PUT", path, wish, shared=args.shared)
+            if own
+            else client.call("POST", "templates/", wish)
+        )
+        is_same = not template["versions"] or (own and own["recipe"] == template["recipe"])
+        newest = (
+            client.call("POST", f"{path}build/", shared=args.shared) if is_same else template["versions"][-1]
+        )
+        number = newest["number"]
+    if args.no_wait:
+        print(f"template/{args.name}:{number} queued")
+        return 0
+    shared = args.shared or None
+    print_build_log(client, args.name, number, follow=True, shared=shared)
+    if (version := client.call("GET", f"{path}versions/{number}/", shared=shared))["state"] != "Ready":
+        raise CommandError(f"{args.name}:{number} could not be built. {version['message']}")
+    print(f"template/{args.name}:{number} built")
+    return 0
+
+
+def _wish(client: Client, args: argparse.Namespace) -> Object:
+    plain = "image parent packages python_packages commands user workdir entrypoint start_timeout description"
+    wish = {name: getattr(args, name) for name in plain.split()}
+    wish |= {name: assignments(f"--{name}", getattr(args, name)) for name in ("requests", "limits")}
+    wish |= {
+        "env": assignments("--env", args.env, commas=False),
+        "start": args.start and ["sh", "-c", args.start],
+    }
+    if ready := args.ready:
+        action = (
+            {"tcpSocket": {"port": int(ready)}}
+            if ready.isdecimal()
+            else {"exec": {"command": ["sh", "-c", ready]}}
+        )
+        wish["readiness"] = action | {"timeoutSeconds": 30}
+    try:
+        files = [pair for text in args.copy for pair in _files(text)]
+        if len(files) > MAX_FILES:
+            raise CommandError(
+                f"--copy takes at most {MAX_FILES} files. Copy an archive, and unpack it with --run."
+            )
+        wish["archive"] = args.archive and _upload(client, args.archive)
+        wish["files"] = [
+            {
+                "path": target,
+                "upload": _upload(client, source),
+                "mode": f"{source.stat().st_mode & 0o777:03o}",
+            }
+            for source, target in files
+        ]
+    except OSError as error:
+        raise CommandError(f"{error.filename}: {error.strerror}") from None
+    return {name: value for name, value in wish.items() if value}
+
+
+def _files(text: str) -> Iterator[tuple[Path, str]]:
+    given, colon, target = text.rpartition(":/")
+    if not colon:
+        raise CommandError(f"--copy: write SOURCE:/PATH, not {text!r}")
+    if not (source := Path(given)).is_dir():
+        yield source, f"/{target}{source.name if text.endswith('/') else ''}"
+    for folder, _, names in sorted(os.walk(source)):
+        for path in (Path(folder, name) for name in sorted(names)):
+            yield path, f"/{target}/{path.relative_to(source)}"
+
+
+def _upload(client: Client, path: Path) -> str:
+    with path.open("rb") as file:
+        return str(client.call("PUT", "uploads/", content=iter(lambda: file.read(1 << 20), b""))["digest"])

@@ -1,0 +1,47 @@
+"""Uploads give the same files however they are cut into pieces, and none when they are cut short."""
+
+import asyncio
+import gzip
+
+import httpx
+import pytest
+
+from apps.common.errors import Refusal
+from apps.e2b.envd.bodies import PIECE, Form, gunzipped
+
+FILES = [('dir/a "é".txt', b"\r\n--almost\r\n" * 9), ("empty", b"")]
+REQUEST = httpx.Request("POST", "/", data={"note": "no file"}, files=[("file", it) for it in FILES])
+
+
+async def pieces(data, size):
+    for start in range(0, len(data), size):
+        yield data[start : start + size]
+
+
+async def files_of(chunks):
+    form = Form(REQUEST.headers["Content-Type"], chunks)
+    return [(name, b"".join([it async for it in form.contents()])) async for name in form.file_names()]
+
+
+@pytest.mark.parametrize("size", [1, 7, 1 << 20])
+def test_any_pieces(size):
+    body = REQUEST.read()
+    assert asyncio.run(files_of(pieces(body, size))) == FILES
+    in_two_members = gzip.compress(body[:50]) + gzip.compress(body[50:])
+    assert asyncio.run(files_of(gunzipped(pieces(in_two_members, size)))) == FILES
+
+
+async def sizes(chunks):
+    return [len(it) async for it in chunks]
+
+
+def test_a_bomb_is_unpacked_a_piece_at_a_time():
+    found = asyncio.run(sizes(gunzipped(pieces(gzip.compress(bytes(20 << 20)), 1 << 20))))
+    assert (sum(found), max(found)) == (20 << 20, PIECE)
+
+
+def test_a_body_that_is_cut_short_raises():
+    with pytest.raises(Refusal, match="cut short"):
+        asyncio.run(files_of(pieces(REQUEST.read()[:-20], 7)))
+    with pytest.raises(Refusal, match="cut short"):
+        asyncio.run(sizes(gunzipped(pieces(gzip.compress(b"data")[:-1], 7))))

@@ -1,0 +1,211 @@
+"""A little world of network namespaces: a machine for a cluster, and beyond it a router with every other host.
+
+It has no link to this machine's own network. Run as a module, this file is the servers in it.
+"""
+
+import contextlib
+import hashlib
+import io
+import os
+import socket
+import subprocess
+import sys
+import tarfile
+import threading
+import zipfile
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import dns.message
+import dns.rcode
+import dns.rrset
+import psutil
+
+from cubenode import programs
+from tests.support.waiting import until
+
+MACHINE, PUBLIC, OTHER, PRIVATE, MIRROR = (
+    "203.0.113.2",
+    "203.0.113.10",
+    "198.51.100.10",
+    "10.77.0.10",
+    "10.88.0.10",
+)
+MIRRORS = "10.88.0.0/24"
+NAMES = {
+    "public.test": PUBLIC,
+    "index.public.test": PUBLIC,
+    "other.test": OTHER,
+    "sneaky.public.test": PRIVATE,
+}
+IS_ROOT = os.geteuid() == 0
+
+
+class World:
+    def __init__(self, folder):
+        self._folder, self._held = folder, contextlib.ExitStack()
+
+    def __enter__(self):
+        with self._held as held:
+            self._user = []
+            self._machine = self._namespace("unshare", *([] if IS_ROOT else ["--map-root-user"]))
+            self._user = (
+                [] if IS_ROOT else [f"--user=/proc/{self._machine}/ns/user", "--preserve-credentials"]
+            )
+            self._outside = self._namespace(*self.on_machine, "unshare")
+            self._ip(self._machine, f"link add wire type veth peer name wire netns {self._outside}")
+            self._ip(
+                self._machine,
+                f"address add {MACHINE}/24 dev wire",
+                "link set wire up",
+                f"route add default via {PUBLIC}",
+            )
+            others = (f"address add {it}/32 dev wire" for it in (OTHER, PRIVATE, MIRROR))
+            self._ip(self._outside, f"address add {PUBLIC}/24 dev wire", *others, "link set wire up")
+            (resolver := self._folder / "resolv.conf").write_text(f"nameserver {PUBLIC}\n")
+            self.run("mount", "--bind", resolver, "/etc/resolv.conf")
+            for prefix in (self.on_machine, self.outside):
+                held.enter_context(self._running(*prefix, sys.executable, "-m", __name__))
+            until(lambda: self.fetch(f"http://{PUBLIC}/") and self.fetch(f"http://{MACHINE}/"))
+            self._held = held.pop_all()
+        return self
+
+    def __exit__(self, *_):
+        self._held.close()
+
+    @contextlib.contextmanager
+    def _running(self, *command):
+        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:  # It ends with its input.
+            yield process
+
+    def _namespace(self, *unshare):
+        holder = self._held.enter_context(self._running(*unshare, "--net", "--mount", "cat"))
+        until(lambda: psutil.Process(holder.pid).name() == "cat")
+        self._ip(holder.pid, "link set lo up")
+        return holder.pid
+
+    def _enter(self, pid):
+        user = self._user or ([] if IS_ROOT else ["--user", "--preserve-credentials"])
+        return ["nsenter", f"--target={pid}", *user, "--net", "--mount", f"--wd={os.getcwd()}"]
+
+    def network_of(self, pid):
+        """Enters that of a process on the machine."""
+        return ["nsenter", *self._user, f"--net=/proc/{pid}/ns/net"]
+
+    @property
+    def as_user(self):
+        """Enters the machine as whoever runs the tests."""
+        back = [] if IS_ROOT else ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+        return [*self.on_machine, *back]
+
+    def _ip(self, pid, *lines):
+        subprocess.run(
+            [*self._enter(pid), programs.find("ip"), "-batch", "-"],
+            input="\n".join(lines),
+            text=True,
+            check=True,
+        )
+
+    @property
+    def on_machine(self):
+        return self._enter(self._machine)
+
+    @property
+    def outside(self):
+        return self._enter(self._outside)
+
+    def run(self, *command):
+        return subprocess.run([*self.on_machine, *command], capture_output=True, text=True, check=True).stdout
+
+    def fetch(self, url, *, from_outside=False):
+        command = [
+            *(self.outside if from_outside else self.on_machine),
+            "curl",
+            "-s",
+            "--noproxy",
+            "*",
+            "-m",
+            "30",
+            url,
+        ]
+        return subprocess.run(command, capture_output=True, text=True).stdout
+
+
+def _wheel():
+    with zipfile.ZipFile(buffer := io.BytesIO(), "w") as wheel:
+        wheel.writestr("greeting.py", "print('installed by pip')")
+        wheel.writestr("greeting-1.dist-info/METADATA", "Metadata-Version: 2.1\nName: greeting\nVersion: 1\n")
+        wheel.writestr(
+            "greeting-1.dist-info/WHEEL", "Wheel-Version: 1.0\nRoot-Is-Purelib: true\nTag: py3-none-any\n"
+        )
+        wheel.writestr("greeting-1.dist-info/RECORD", "")
+    return buffer.getvalue()
+
+
+CONTROL = "Package: greeter\nVersion: 1\nArchitecture: all\nMaintainer: tests\nDescription: A test\n"
+
+
+def _deb():
+    def archive(name, content):
+        with tarfile.open(fileobj=(buffer := io.BytesIO()), mode="w", format=tarfile.GNU_FORMAT) as tar:
+            (member := tarfile.TarInfo(name)).size = len(content)
+            tar.addfile(member, io.BytesIO(content))
+        return buffer.getvalue()
+
+    parts = {
+        "debian-binary": b"2.0\n",
+        "control.tar": archive("./control", CONTROL.encode()),
+        "data.tar": archive("./greeter.txt", b"installed by apt\n"),
+    }
+    return b"!<arch>\n" + b"".join(
+        f"{name:16}{0:<12}{0:<6}{0:<6}{644:<8}{len(content):<10}`\n".encode() + content
+        for name, content in parts.items()
+    )
+
+
+class _Site(BaseHTTPRequestHandler):
+    def log_message(self, *_):
+        pass
+
+    def do_POST(self):
+        self.rfile.read(int(self.headers["Content-Length"]))
+        self.do_GET()
+
+    def do_GET(self):
+        listing = f"{CONTROL}Filename: greeter.deb\nSize: {len(deb := _deb())}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n"
+        body = {
+            "/": f"hello {self.client_address[0]}".encode(),
+            "/large": bytes(1 << 20),
+            "/simple/greeting/": b'<a href="/greeting-1-py3-none-any.whl">1</a>',
+            "/greeting-1-py3-none-any.whl": _wheel(),
+            "/Packages": listing.encode(),
+            "/greeter.deb": deb,
+        }.get(self.path.replace("/./", "/"))
+        self.send_response(404 if body is None else 200)
+        self.send_header("Content-Type", "text/html")
+        self.send_header("Content-Length", str(len(body or b"")))
+        self.end_headers()
+        self.wfile.write(body or b"")
+
+
+def _answer_lookups():
+    with socket.socket(type=socket.SOCK_DGRAM) as server:
+        server.bind(("", 53))
+        while True:
+            wire, sender = server.recvfrom(4096)
+            answer = dns.message.make_response(query := dns.message.from_wire(wire))
+            if address := NAMES.get((name := query.question[0].name).to_text(omit_final_dot=True)):
+                answer.answer.append(dns.rrset.from_text(name, 60, "IN", "A", address))
+            else:
+                answer.set_rcode(dns.rcode.NXDOMAIN)
+            server.sendto(answer.to_wire(), sender)
+
+
+class _Server(ThreadingHTTPServer):
+    def server_bind(self):  # The usual one looks its own name up.
+        self.socket.bind(self.server_address)
+
+
+if __name__ == "__main__":
+    for serve in (_answer_lookups, _Server(("", 80), _Site).serve_forever):
+        threading.Thread(target=serve, daemon=True).start()
+    sys.stdin.read()

@@ -1,0 +1,238 @@
+"""The E2B SDK, unchanged, against real VMs."""
+
+import asyncio
+import hashlib
+import io
+import os
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import e2b
+import httpx
+import pytest
+from e2b import AsyncSandbox, Sandbox
+
+from tests.support.cluster import Cluster
+from tests.support.waiting import until
+
+pytestmark = pytest.mark.usefixtures("sdk")
+
+WAIT_FOR_GO = "until [ -e go ]; do sleep 0.1; done"
+
+
+def test_commands_input_signals_and_terminals():
+    sandbox = Sandbox.create(envs={"A": "of the sandbox"})
+    assert (
+        sandbox.commands.run("echo $A $B $USER", envs={"B": "é"}, user="root").stdout
+        == "of the sandbox é root\n"
+    )
+    with pytest.raises(e2b.CommandExitException) as failure:
+        sandbox.commands.run("echo no >&2; exit 3")
+    assert (failure.value.exit_code, failure.value.stderr) == (3, "no\n")
+
+    summing = sandbox.commands.run("md5sum", background=True, stdin=True)
+    summing.send_stdin(data := os.urandom(2 << 20))
+    sandbox.commands.stream_input(summing.pid, [b"\xff\xfe", b"end"])
+    assert [it.pid for it in sandbox.commands.list()] == [summing.pid]
+    summing.close_stdin()
+    assert summing.wait().stdout.split()[0] == hashlib.md5(data + b"\xff\xfeend").hexdigest()
+
+    sleeping = sandbox.commands.run("sleep 999", background=True)
+    assert (sleeping.kill(), sleeping.kill()) == (True, False)
+    with pytest.raises(e2b.TimeoutException):
+        sandbox.commands.run("sleep 999", timeout=1)
+    until(lambda: not sandbox.commands.list())
+
+    terminal, shown = sandbox.pty.create(e2b.PtySize(rows=24, cols=80)), []
+    sandbox.pty.resize(terminal.pid, e2b.PtySize(rows=11, cols=99))
+    sandbox.pty.send_stdin(terminal.pid, b"stty size; exit\n")
+    terminal.wait(on_pty=shown.append)
+    assert b"11 99" in b"".join(shown)
+
+
+def test_files_watching_signed_urls_and_git():
+    sandbox, data = Sandbox.create(), os.urandom(1 << 20)
+    files = sandbox.files
+    assert (files.make_dir("d"), files.make_dir("d")) == (True, False)
+    watcher = files.watch_dir("d", recursive=True)
+    files.write_files(
+        [{"path": 'd/a "é" b', "data": "text"}, {"path": "d/in/empty", "data": b""}], metadata={"k": "v"}
+    )
+    files.write("d/z", io.BytesIO(data), gzip=True)
+    assert files.rename("d/z", "d/in/z").path == "/home/user/d/in/z"
+    assert [
+        (it.name, it.size, it.metadata) for it in files.list("d", depth=2) if it.type is e2b.FileType.FILE
+    ] == [
+        ('a "é" b', 4, {"k": "v"}),
+        ("empty", 0, {"k": "v"}),
+        ("z", len(data), None),
+    ]
+    changes = {(it.type.value, it.name) for it in watcher.get_new_events()}
+    assert changes >= {("write", 'a "é" b'), ("create", "in/empty"), ("rename", "z"), ("create", "in/z")}
+    assert not any(".upload" in name for _, name in changes)
+
+    link = sandbox.download_url("d/in/z")
+    answer = httpx.get(link)
+    assert (answer.content, answer.headers["content-security-policy"]) == (data, "sandbox")
+    for forged in (
+        link.replace("in%2Fz", "in%2Fempty"),
+        f"{link}&username=root",
+        sandbox.upload_url("d/in/z"),
+    ):
+        assert httpx.get(forged).status_code == 401
+    assert httpx.post(
+        sandbox.upload_url("sent", use_signature_expiration=600), files={"file": b"up"}
+    ).is_success
+    files.remove("d")
+    assert (files.exists("d"), files.read("sent")) == (False, "up")
+
+    sandbox.git.init("repo", initial_branch="main")
+    files.write("repo/new", "x")
+    assert [it.name for it in sandbox.git.status("repo").file_status] == ["new"]
+
+
+def test_the_async_client():
+    async def work():
+        sandbox, changes = await AsyncSandbox.create(), asyncio.Queue()
+        watcher = await sandbox.files.watch_dir(".", changes.put_nowait)
+        await sandbox.create_snapshot("Async_1")  # The watch outlasts it.
+        while changes.empty():
+            await sandbox.commands.run("touch made")
+        await watcher.stop()
+        await sandbox.kill()
+        await AsyncSandbox.delete_snapshot("Async_1")
+        return (await changes.get()).name, await sandbox.is_running()
+
+    assert asyncio.run(asyncio.wait_for(work(), 300)) == ("made", False)
+
+
+def test_a_full_disk_is_an_error_and_the_old_file_stays(cluster):
+    sandbox = Sandbox.connect(cluster.create(limits={"disk": "64Mi"})["id"])
+    sandbox.files.write("kept", "old")
+    for data in (bytes(80 << 20), io.BytesIO(bytes(80 << 20))):
+        with pytest.raises(e2b.NotEnoughSpaceException):
+            sandbox.files.write("kept", data, request_timeout=300)
+    assert sandbox.files.read("kept") == "old"
+
+
+def test_a_background_command_outlasts_its_connection_and_a_pause():
+    sandbox = Sandbox.create()
+    handle = sandbox.commands.run(f"{WAIT_FOR_GO}; seq 1000000", background=True, timeout=0)
+    handle.disconnect()
+    assert (sandbox.pause(), sandbox.pause(), sandbox.is_running()) == (True, False, False)
+    with pytest.raises(e2b.SandboxException, match="it is paused"):
+        sandbox.commands.run("true")
+    again = Sandbox.connect(sandbox.sandbox_id).commands.connect(handle.pid, timeout=0)
+    sandbox.files.write("go", "")
+    assert again.wait().stdout == "".join(f"{it + 1}\n" for it in range(1000000))
+
+
+def test_a_reader_that_does_not_read_holds_the_command_up():
+    sandbox = Sandbox.create()
+    flood = sandbox.commands.run("exec yes", background=True, timeout=0)
+    written = []
+
+    def stands_still():
+        written.append(int(sandbox.commands.run(f"grep wchar /proc/{flood.pid}/io").stdout.split()[1]))
+        return len(written) > 3 and len(set(written[-4:])) == 1
+
+    until(stands_still, 200)
+    assert written[-1] < 50 << 20
+    flood.disconnect()
+    until(lambda: not stands_still())
+
+
+def test_a_command_streams_through_a_preemption_without_losing_a_byte(cluster):
+    cluster.api.post("priority-classes/", json={"name": "pressing", "value": 10})
+    metadata = {"cubeweb/node-selector": "kubernetes.io/hostname=node-1", "cubeweb/requests": "cpu=1"}
+    cluster.create(node_name="node-1", requests={"cpu": "500m"}, priority_class="pressing")
+    victim, lines = Sandbox.create(metadata=metadata), []
+    count = "until [ -e go ]; do seq $((n + 1)) $((n += 1000)); done"
+    with ThreadPoolExecutor() as pool:
+        counting = pool.submit(victim.commands.run, count, timeout=0, on_stdout=lines.append)
+        until(lambda: lines)
+        high = Sandbox.create(metadata=metadata | {"cubeweb/priority-class": "pressing"})
+        assert (victim.get_info().state.value, victim.is_running()) == ("paused", False)
+        with pytest.raises(e2b.SandboxException, match=r"paused until there is room.*Insufficient cpu"):
+            victim.commands.run("true", timeout=6)
+        waiting = pool.submit(victim.files.write, "go", "")
+        high.kill()
+        waiting.result()
+        numbers = counting.result().stdout.split()
+    assert numbers == [str(it + 1) for it in range(len(numbers))]
+
+
+def test_timeouts_pause_resume_and_metrics():
+    doomed = Sandbox.create(metadata={"a b&c=%": "é %41+"})
+    sleeper = Sandbox.create(lifecycle={"on_timeout": "pause", "auto_resume": True})
+    query = e2b.SandboxQuery(metadata={"a b&c=%": "é %41+"})
+    assert [it.sandbox_id for it in Sandbox.list(query).next_items()] == [doomed.sandbox_id]
+    assert 0 < (sample := until(doomed.get_metrics)[0]).mem_used < sample.mem_total <= 512 << 20
+    sleeper.files.write("/dev/shm/memory", "kept")
+    for sandbox in (doomed, sleeper):
+        sandbox.set_timeout(0)
+    with pytest.raises(e2b.SandboxNotFoundException):
+        doomed.get_info()
+    until(lambda: sleeper.get_info().paused_expires_at)
+    assert sleeper.files.read("/dev/shm/memory") == "kept"
+    assert sleeper.get_info().end_at.timestamp() > time.time() + 200
+
+
+def test_a_fork_and_a_snapshot_have_the_state_but_not_the_token(cluster):
+    parent = Sandbox.create(allow_internet_access=False)
+    parent.files.write("/dev/shm/state", "shared")
+    (fork,) = parent.fork()
+    heir = Sandbox.create(snapshot := parent.create_snapshot().snapshot_id)
+    assert [it.files.read("/dev/shm/state") for it in (fork, heir)] == ["shared"] * 2
+    assert cluster.get({"id": fork.sandbox_id})["network"] == {"deny": ["0.0.0.0/0"]}
+    tokens = {
+        "X-Access-Token": parent._envd_access_token,
+        "E2B-Traffic-Access-Token": parent.traffic_access_token,
+    }
+    for port in ("49983", "49999"):
+        headers = tokens | {"E2b-Sandbox-Id": fork.sandbox_id, "E2b-Sandbox-Port": port}
+        assert httpx.get(f"{fork.envd_api_url}/health", headers=headers).status_code == 401
+    fork.update_network({"allow_out": ["example.org"], "deny_out": [e2b.ALL_TRAFFIC]})
+    assert cluster.get({"id": fork.sandbox_id})["network"]["allow"] == ["example.org"]
+    assert Sandbox.delete_snapshot(snapshot)
+
+
+def test_a_host_name_needs_the_token_unless_traffic_is_public(cluster):
+    for public, status in ((False, 401), (True, 502)):
+        host = Sandbox.create(network={"allow_public_traffic": public}).get_host(8000)
+        assert host.endswith(f".localhost:{httpx.URL(cluster.url).port}")
+        assert httpx.get(cluster.url, headers={"Host": host}).status_code == status
+
+
+def test_what_is_not_offered_is_named():
+    for feature, attempt in (
+        ("volume API", lambda: e2b.Volume.create("v")),
+        ("template builds", lambda: e2b.Template.build(e2b.Template().from_template("base"), "t")),
+        ("an egress proxy", lambda: Sandbox.create(network={"egress_proxy": {"address": "proxy.invalid:1"}})),
+        ("did you mean cubeweb/profile", lambda: Sandbox.create(metadata={"cubeweb/profil": "x"})),
+        ("did you mean base", lambda: Sandbox.create("bsae")),
+        ("Unauthorized", lambda: Sandbox.create(api_key="wrong")),
+    ):
+        with pytest.raises(Exception, match=feature):
+            attempt()
+
+
+def test_a_create_that_fails_or_is_given_up_leaves_nothing(tmp_path, cluster):
+    nowhere = {"cubeweb/node-selector": "disk=ssd"}
+    with pytest.raises(Exception, match=r"(?i)time"):
+        Sandbox.create(metadata=nowhere, request_timeout=2)
+    (given_up,) = until(
+        lambda: [
+            it
+            for it in cluster.call("GET", "sandboxes/", state="Deleted", limit=1000)["results"]
+            if it["annotations"] == nowhere
+        ],
+        30,
+    )
+    assert (given_up["reason"], cluster.call("GET", "sandboxes/")["results"]) == ("Abandoned", [])
+
+    with Cluster(tmp_path / "home", CUBEWEB_CALL_WAIT_SECONDS=3) as impatient:
+        with pytest.raises(e2b.SandboxException, match=r"could not be placed.*didn't match.*Suggestion"):
+            Sandbox.create(metadata=nowhere, api_url=f"{impatient.url}/e2b", api_key=impatient.token)
+        states = impatient.call("GET", "sandboxes/", state=["Pending", "Deleted"])["results"]
+        assert [it["state"] for it in states] == ["Deleted"]
