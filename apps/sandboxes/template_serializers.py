@@ -25,7 +25,7 @@ class TemplateVersionSerializer(serializers.ModelSerializer[TemplateVersion]):
 
     class Meta:
         model = TemplateVersion
-        exclude = ["id", "template", "blobs"]
+        exclude = ["id", "template", "blobs", "key"]
 
 
 class TemplateSerializer(serializers.ModelSerializer[Template]):
@@ -54,7 +54,7 @@ class TemplateSerializer(serializers.ModelSerializer[Template]):
 
     @extend_schema_field(NodeSnapshotSerializer(many=True))
     def get_snapshots(self, template: Template) -> Any:
-        keys = {version.spec(template).key for version in template.versions.all() if version.image}
+        keys = {version.key for version in template.versions.all() if version.key}
         return NodeSnapshotSerializer(
             [it for it in self.context["snapshots"] if it["key"] in keys], many=True
         ).data

@@ -88,7 +88,11 @@ class ClusterView:
         nodes = {node.pk: node for node in Node.objects.filter(pk__in=node_ids).prefetch_related("taints")}
         workloads: dict[int, list[engine.Workload]] = {pk: [] for pk in nodes}
         held = Sandbox.objects.filter(node__in=list(nodes), state__in=HOLDING_ROOM).order_by("created_at")
-        for sandbox in held.prefetch_related("project", "template").defer("env", "command").iterator(5000):
+        for sandbox in (
+            held.prefetch_related("project", "template", "template_version")
+            .defer("env", "command")
+            .iterator(5000)
+        ):
             assert sandbox.node_id
             sandbox.node = nodes[sandbox.node_id]
             workloads[sandbox.node_id].append(as_workload(sandbox))

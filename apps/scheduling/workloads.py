@@ -50,12 +50,6 @@ def _siblings(sandbox: Sandbox) -> placement.LabelSelector | None:
     )
 
 
-def _snapshot_key(sandbox: Sandbox) -> str:
-    """Only for one that is to be placed, so that the others need not load their version."""
-    placeable = sandbox.state == State.PENDING and sandbox.template_version.image
-    return sandbox.template_version.spec(sandbox.template).key if placeable else ""
-
-
 def as_workload(sandbox: Sandbox) -> engine.Workload:
     rules = _placement(json.dumps(sandbox.placement))
     template = sandbox.template
@@ -83,7 +77,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         siblings=_siblings(sandbox),
         volumes=volumes,
         host_ports=rules.host_ports,
-        template=_snapshot_key(sandbox),
+        template=sandbox.template_version.key,
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
         platform=saved.get("platform", ""),

@@ -8,6 +8,7 @@ from django.test import Client
 from apps.accounts.actions import use_token
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import AuditEntry, Project
+from apps.e2b.models import SdkOptions
 from apps.nodes.models import Node
 from apps.sandboxes.actions.snapshots import take_snapshot
 from apps.sandboxes.models import Template
@@ -41,7 +42,12 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     caller("dev", role="member")
     DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
     volume("data")
+    api.post("/api/v1/templates/", {"name": "own"})
+    api.post(
+        "/api/v1/registry-logins/", {"registry": "a.invalid", "username": "u", "password": "gateway secret"}
+    )
     sandbox = submit(env={"X": "<script>"})
+    SdkOptions.objects.create(sandbox=sandbox)
     schedule()
     take_snapshot(CLUSTER, report(sandbox, "running"))
     save(sandbox)
@@ -86,10 +92,10 @@ def test_an_action_that_refuses_shows_why(browser):
 
 
 def test_a_template_is_edited_in_quantities(browser):
-    url = f"/admin/sandboxes/template/{Template.objects.get().pk}/change/"
+    url = f"/admin/sandboxes/template/{Template.objects.get(name='base').pk}/change/"
     assert "512Mi" in browser.get(url).text
     limits = '{"cpu": "2", "memory": "1Gi", "disk": "8Gi"}'
-    browser.post(url, {"architecture": "amd64", "user": "user", "limits": limits})
+    browser.post(url, {"limits": limits})
     assert submit().limits == {"cpu": 2000, "memory": 1 << 30, "ephemeral-storage": 8 << 30}
 
 

@@ -43,9 +43,10 @@ def test_an_object_may_come_before_what_it_names(api):
 
 
 def test_one_bad_object_stops_all_and_each_is_named(api):
-    message = refusal(api, claim(), pod("a"), pod("b", {"image": "bsae"}), pod("c", priorityClassName="none"))
+    message = refusal(api, claim(), pod("a"), pod("b", {"image": "Base"}), pod("c", priorityClassName="none"))
     assert message.splitlines() == [
-        "manifest:23: spec.containers[0].image: there is no template 'bsae'; did you mean base?",
+        "manifest:23: spec.containers[0].image: 'Base' is not an image reference, "
+        "such as registry.example.org/team/app:1.0",
         "manifest:32: spec.priorityClassName: there is no priority class 'none'; "
         "an operator has yet to make one",
     ]
@@ -155,7 +156,7 @@ def test_a_caller_applies_only_what_they_could_do_by_hand(api):
     for shared in (
         manifest("Node", "n1"),
         manifest("PriorityClass", "a", value=1),
-        manifest("Template", "t"),
+        manifest("Template", "t", {"shared": True}),
     ):
         assert "Only a cluster operator" in refusal(member, pod("other"), shared, status=403)
     assert "may only read" in refusal(viewer, pod(), status=403)

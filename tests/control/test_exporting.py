@@ -11,8 +11,10 @@ from apps.deployments.actions import replicas
 from apps.sandboxes.models import Sandbox
 from cubespec.export import as_manifest, as_yaml
 from cubespec.manifests import drafts, read_manifests
+from cubespec.manifests.drafts.cluster import TEMPLATE_FIELDS
 from cubespec.manifests.drafts.sandboxes import OWN_FIELDS
 from cubespec.requests import NewSandbox
+from cubespec.templates import NewTemplate
 from tests.support.fakes import fake_node, submit
 from tests.support.manifests import EXAMPLES, apply, send
 
@@ -38,6 +40,8 @@ requests = st.fixed_dictionaries(
         "limits": st.just({"cpu": 0.5, "disk": "2G", "example.com/a": 1}),
         "on_eviction": st.sampled_from(["Pause", "Terminate"]),
         "restart_policy": st.sampled_from(["Always", "Never"]),
+        "network": st.just({"allow": ["*.example.org"], "bandwidth": "1M"}),
+        "auto_resume": st.booleans(),
         "priority_class": st.just("high"),
         "tolerations": st.just([{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 0}]),
         "host_ports": st.just([{"hostPort": 1, "containerPort": 2, "protocol": "UDP"}]),
@@ -63,7 +67,11 @@ def exported(api):
 @given(requests, st.sampled_from([as_yaml, json.dumps]))
 def check_round_trip(fields, write):
     request = NewSandbox.model_validate(fields).stored()
-    item = {"labels": {}, "annotations": {}} | request | {"request": request, "state": "Running", "owner": ""}
+    item = (
+        {"labels": {}, "annotations": {}, "network": {}}
+        | request
+        | {"request": request, "state": "Running", "owner": ""}
+    )
     (manifest,) = read_manifests(write(as_manifest("sandboxes", item)).encode(), "out", warnings := [])
     draft = drafts.draft_pod(manifest) if manifest.kind == "Pod" else drafts.draft_sandbox(manifest)
     assert (draft.build(NewSandbox).stored(), warnings) == (request, [])
@@ -103,3 +111,7 @@ def test_it_also_makes_the_objects_anew_but_leaves_replicas_to_their_deployment(
     assert len(send(api, *saved).json()["warnings"]) == 2
     replicas.sweep()
     assert sorted(Sandbox.objects.values_list("command", "placement"), key=str) == before
+
+
+def test_our_own_kind_has_every_field_of_a_template():
+    assert set(map(to_snake, TEMPLATE_FIELDS)) | {"name", "project"} == NewTemplate.model_fields.keys()

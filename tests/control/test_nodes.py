@@ -3,7 +3,16 @@ from django.utils import timezone
 
 from apps.nodes.actions import mark_silent_nodes, register
 from apps.nodes.models import Node, Taint
-from tests.support.fakes import change_node, fake_node, fresh, heartbeat, registration, report, submit
+from tests.support.fakes import (
+    BASE_KEY,
+    change_node,
+    fake_node,
+    fresh,
+    heartbeat,
+    registration,
+    report,
+    submit,
+)
 
 
 def as_node(node):
@@ -13,7 +22,14 @@ def as_node(node):
 
 
 def test_a_node_is_shown_with_what_it_reported(api):
-    snapshot = {"template": "base", "cpus": 1, "memory": 512 << 20, "disk": 4 << 30, "state": "Ready"}
+    snapshot = {
+        "template": "base",
+        "key": BASE_KEY,
+        "cpus": 1,
+        "memory": 512 << 20,
+        "disk": 4 << 30,
+        "state": "Ready",
+    }
     heartbeat(fake_node("n1", labels={"disk": "ssd"}), usage={"cpu": 250}, snapshots=[snapshot])
     node = api.get("/api/v1/nodes/n1/").json()
     assert (node["state"], node["accelerator"], node["usage"]["cpu"]) == ("Ready", "tcg", "250m")

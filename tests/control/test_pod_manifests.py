@@ -75,9 +75,9 @@ def test_a_pod_becomes_a_sandbox(api):
 
 
 def test_an_image_names_a_template_or_what_one_is_built_from(api):
-    template = manifest("Template", "site", {"image": "site-root", "entrypoint": ["serve"]})
-    apply(api, template, pod("a", {"image": "site:latest"}), pod("b", {"image": "site-root"}))
-    assert [(it.template.name, it.command) for it in Sandbox.objects.all()] == [("site", ["serve"])] * 2
+    template = manifest("Template", "site", {"image": "registry.invalid/site:1"})
+    apply(api, template, pod("a", {"image": "site:latest"}), pod("b", {"image": "registry.invalid/site:1"}))
+    assert [str(it.template_version) for it in Sandbox.objects.all()] == ["site:1"] * 2
 
 
 @pytest.mark.parametrize(
@@ -150,7 +150,7 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (mounting(hostPath={"path": "/"}), "hostPath", "persistentVolumeClaim or an emptyDir"),
         (mounting(configMap={}), "configMap", "persistentVolumeClaim or an emptyDir"),
         (mounting(persistentVolumeClaim={"claimName": "x"}), "volumeMounts", "has no volume 'x'"),
-        (deployment(container={"image": "nope"}), "image", "there is no template 'nope'"),
+        (deployment(container={"image": "a b"}), "image", "is not an image reference"),
         (deployment(replicas=-1), "replicas", "greater than or equal to 0"),
         (deployment(strategy={"rollingUpdate": {"maxSurge": "x%"}}), "maxSurge", "a share such as"),
         (deployment(selector={"matchLabels": {"a": "b"}}), "spec", "must select the labels"),

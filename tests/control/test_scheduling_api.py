@@ -8,6 +8,7 @@ from apps.sandboxes.models import Event, Sandbox
 from apps.scheduling.engine import BUILT_IN_PROFILES
 from tests.control.conftest import caller
 from tests.support.fakes import (
+    BASE_KEY,
     change_node,
     fake_node,
     fresh,
@@ -49,6 +50,7 @@ def test_least_loaded_follows_the_heartbeats(schedule):
 def test_a_node_with_the_template_is_preferred(schedule):
     snapshot = {
         "template": "base",
+        "key": BASE_KEY,
         "cpus": 1,
         "memory": 1,
         "disk": 1,

@@ -11,9 +11,11 @@ from apps.nodes.models import Node
 from apps.sandboxes.actions import priority_classes, reports, requests, volumes
 from apps.sandboxes.actions.deadlines import enforce_deadlines
 from apps.sandboxes.models import Blob, PriorityClass, Sandbox, Volume
-from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report
+from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report, TemplateSpec
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
+
+BASE_KEY = TemplateSpec(name="base", image="base", limits={}).key
 
 
 def registration(name, *, cpu=4, memory="64Gi", pods=110, labels=None, extra=None, **facts):

@@ -1,4 +1,4 @@
-"""A little world of network namespaces: a machine for a cluster, and beyond it a router with every other host.
+"""A little world of network namespaces: a machine for a cluster, and beyond it every other host.
 
 It has no link to this machine's own network. Run as a module, this file is the servers in it.
 """
@@ -171,13 +171,14 @@ class _Site(BaseHTTPRequestHandler):
         self.do_GET()
 
     def do_GET(self):
-        listing = f"{CONTROL}Filename: greeter.deb\nSize: {len(deb := _deb())}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n"
+        deb = _deb()
+        facts = f"Filename: greeter.deb\nSize: {len(deb)}\nSHA256: {hashlib.sha256(deb).hexdigest()}\n"
         body = {
             "/": f"hello {self.client_address[0]}".encode(),
             "/large": bytes(1 << 20),
             "/simple/greeting/": b'<a href="/greeting-1-py3-none-any.whl">1</a>',
             "/greeting-1-py3-none-any.whl": _wheel(),
-            "/Packages": listing.encode(),
+            "/Packages": (CONTROL + facts).encode(),
             "/greeter.deb": deb,
         }.get(self.path.replace("/./", "/"))
         self.send_response(404 if body is None else 200)

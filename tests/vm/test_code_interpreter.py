@@ -14,7 +14,9 @@ from e2b_code_interpreter import Sandbox
 from tests.support.waiting import until
 
 ONE_NODE = {"cubeweb/node-selector": "kubernetes.io/hostname=node-1"}  # Each node would make a snapshot.
-DRAW = "import numpy, os, random, uuid; print(os.urandom(8).hex(), uuid.uuid4(), random.random(), numpy.random.rand())"
+DRAW = """
+import numpy, os, random, uuid
+print(os.urandom(8).hex(), uuid.uuid4(), random.random(), numpy.random.rand())"""
 
 
 @pytest.fixture
@@ -37,7 +39,8 @@ def create(sdk):
 def test_state_output_errors_and_rich_results(create):
     sandbox = create(envs={"OWN": "sandbox"})
     first = sandbox.run_code(
-        "import os, sys; x = 20; print('out'); print('err', file=sys.stderr); os.system('echo $OWN $ONCE'); x + 1",
+        "import os, sys; x = 20; print('out'); print('err', file=sys.stderr)\n"
+        "os.system('echo $OWN $ONCE'); x + 1",
         envs={"ONCE": "cell"},
     )
     assert ("".join(first.logs.stdout), first.logs.stderr, first.text) == (

@@ -16,7 +16,8 @@ NGINX = b"""
 daemon off; pid /tmp/nginx.pid; error_log stderr; user root root; events {}
 http {
     access_log off;
-    client_body_temp_path /tmp; proxy_temp_path /tmp; fastcgi_temp_path /tmp; uwsgi_temp_path /tmp; scgi_temp_path /tmp;
+    client_body_temp_path /tmp; proxy_temp_path /tmp; fastcgi_temp_path /tmp;
+    uwsgi_temp_path /tmp; scgi_temp_path /tmp;
     server { listen 80; root /srv; }
 }"""
 
@@ -92,7 +93,8 @@ def test_steps_run_in_a_vm_and_clones_begin_with_the_service_up(cluster, tmp_pat
     (tmp_path / "site/deep").mkdir(parents=True)
     (tmp_path / "site/deep/page é.txt").write_text("one")
     marker = tmp_path / "ran-here"
-    rearrange = "rm /usr/bin/git; mv /etc/apt /etc/moved; rm -r /usr/share/perl5; mkdir /usr/share/perl5; ln /etc/issue /twin"
+    rearrange = "rm /usr/bin/git; mv /etc/apt /etc/moved; rm -r /usr/share/perl5; mkdir /usr/share/perl5"
+    rearrange += "; ln /etc/issue /twin"
     start = "head -c8 /dev/urandom | md5sum > /dev/shm/born; exec python3 -m http.server -d /srv 8000"
     steps = [
         f"--copy={tmp_path}/site:/srv",
@@ -110,7 +112,8 @@ def test_steps_run_in_a_vm_and_clones_begin_with_the_service_up(cluster, tmp_pat
     ] * 2
     assert len({cluster.shell(it, "cat /dev/shm/born") for it in clones}) == 1
     assert len({cluster.shell(it, "cat /etc/machine-id") for it in clones}) == 2
-    check = "set -e; test ! -e /usr/bin/git -a ! -e /etc/apt -a -f /etc/moved/sources.list -a /twin -ef /etc/issue"
+    check = "set -e; test ! -e /usr/bin/git -a ! -e /etc/apt -a -d /etc/moved/apt.conf.d"
+    check += "; test /twin -ef /etc/issue"
     assert (
         cluster.shell(clones[0], f"{check}; ls /usr/share/perl5; echo $MODE $USER; sudo whoami")
         == "built user\nroot"

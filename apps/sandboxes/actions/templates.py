@@ -143,6 +143,7 @@ def configured(source: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
 def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:
     for name, value in {"image": image, **config}.items():
         setattr(version, name, value)
+    version.key = version.spec(version.template).key
     version.save()
     version.blobs.add(*Blob.objects.select_for_update().filter(pk=image))
 

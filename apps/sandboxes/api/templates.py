@@ -139,10 +139,11 @@ class TemplateViewSet(ActorViewSet[Template]):
 
     @extend_schema(responses=TemplateVersionSerializer)
     @action(["GET"], detail=True, url_path=VERSION)
-    def version(self, request: Request, name: str, number: str) -> Response:
+    def get_version(self, request: Request, name: str, number: str) -> Response:
         return Response(TemplateVersionSerializer(self._version()).data)
 
-    @version.mapping.delete
+    @extend_schema(responses={204: None})
+    @get_version.mapping.delete
     def delete_version(self, request: Request, name: str, number: str) -> Response:
         """One that is being built is called off, and stays as Failed. 409 names those who use it."""
         templates.delete_version(self.actor, self._version())

@@ -1,3 +1,4 @@
+import hashlib
 from typing import Any
 
 from django.db import migrations
@@ -21,7 +22,9 @@ def add_built_in_templates(apps: Any, schema_editor: Any) -> None:
         },
     )
     ready = {"state": "Ready", "image": "base", "user": "user", "created_by": "cubeweb"}
-    base.versions.get_or_create(number=1, defaults=ready)
+    base.versions.get_or_create(
+        number=1, defaults=ready | {"key": hashlib.sha256(b"base base None").hexdigest()[:16]}
+    )
     templates.get_or_create(
         name="code-interpreter-v1",
         project=None,

@@ -74,6 +74,7 @@ class TemplateVersion(models.Model):
     reason = models.CharField(max_length=40, blank=True, help_text="Why it failed.")
     message = models.TextField(blank=True)
     image = models.CharField(max_length=64, blank=True, help_text="The SHA-256 of its root, or `base`.")
+    key = models.CharField(max_length=16, blank=True, help_text="What nodes call its snapshots.")
     env = models.JSONField(default=dict)
     user = models.CharField(max_length=4096, default="root")
     workdir = models.CharField(max_length=4096, blank=True, help_text="Blank for the user's home.")
