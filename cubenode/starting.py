@@ -28,7 +28,7 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
     with images.pinned(saved.base.image):
         if order.from_disk:
             return await snapshots.boot_from(
-                template, limits, functools.partial(saving.fetch_disks, saved, store, images)
+                order.spec, functools.partial(saving.fetch_disks, saved, store, images)
             )
         fetch = functools.partial(saving.fetch_base, saved.base, sizes.vm_memory(limits), store, images)
         return await snapshots.get_base(saved.base, fetch)

@@ -35,13 +35,13 @@ def reseed(entropy: bytes) -> None:
 
 
 def _replace(path: str, text: str) -> None:
+    os.makedirs("/etc", exist_ok=True)
     Path(path).unlink(missing_ok=True)  # An image may have a dangling link here.
     Path(path).write_text(text)
 
 
 def set_names(hostname: str, machine_id: str) -> None:
     socket.sethostname(hostname)
-    os.makedirs("/etc", exist_ok=True)
     _replace("/etc/hostname", f"{hostname}\n")
     _replace("/etc/machine-id", f"{machine_id}\n")
     _replace("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")

@@ -133,7 +133,8 @@ class Network:
     async def _learn(self, address: str, name: str, answers: list[str]) -> None:
         if guest := self._guests.get(slot := Slot.at(address)):
             if guest.learn(name, answers):
-                self._on_change[slot]()
+                if on_change := self._on_change.get(slot):
+                    on_change()
                 await self._apply(rules.for_guest(slot, guest))
             else:  # The same answer to another lookup may still be on its way into the rules.
                 await finish(lambda: None, executor=self._thread)

@@ -17,14 +17,15 @@ from cubenode.errors import NodeError
 from cubenode.image_cache import ImageCache
 from cubenode.images.cache import fingerprint
 from cubenode.logs import Log
-from cubenode.network import Slot
+from cubenode.network import Guest, Slot
 from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import SHAPE, Domain
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.waking import run_start_command
 from cubespec import sizes
-from cubespec.messages import Base, SnapshotState, SnapshotStatus, TemplateSpec
+from cubespec.messages import Base, SandboxSpec, SnapshotState, SnapshotStatus, TemplateSpec
+from cubespec.network import NetworkPolicy
 from cubespec.resources import CPU, DISK, Resources
 
 FORMAT = 1
@@ -182,16 +183,19 @@ class Snapshots:
             return final
 
     async def boot_from(
-        self, template: TemplateSpec, limits: Resources, fetch: Callable[[Snapshot, Path], Awaitable[None]]
+        self, spec: SandboxSpec, fetch: Callable[[Snapshot, Path], Awaitable[None]]
     ) -> Snapshot:
         """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the layers."""
+        limits = spec.limits
         name = f"own-{os.urandom(8).hex()}"
         draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
         try:
             backing = layout.make_folder(draft.folder) / "backing.qcow2"
             await fetch(draft, backing)
             async with self._boots:
-                await self._boot_and_save(draft, template, vm_cpus(limits), sizes.vm_memory(limits), backing)
+                await self._boot_and_save(
+                    draft, spec.template, vm_cpus(limits), sizes.vm_memory(limits), backing, spec.network
+                )
             backing.unlink()
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, sizes.disk_size(limits))
             await finish(_publish, draft.folder, final.folder)
@@ -292,7 +296,9 @@ class Snapshots:
         cpus: int,
         memory_size: int,
         backing: Path | None = None,
+        policy: NetworkPolicy | None = None,
     ) -> float:
+        """A saved disk holds the sandbox's own programs, so its policy holds for the start command."""
         with draft.memory.open("wb") as memory:
             memory.truncate(memory_size)
         domain = Domain(
@@ -308,6 +314,7 @@ class Snapshots:
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:
             async with machine.starting(BOOT_SECONDS + (template.start.timeout if template.start else 0)):
+                await self._host.network.govern(domain.slot, Guest(policy=policy or NetworkPolicy()))
                 started = time.monotonic()
                 await machine.boot()
                 await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
