@@ -84,13 +84,20 @@ async def load_archive(workshop: Workshop, digest: str) -> tuple[Root, dict[str,
 
 
 def _open_archive(archive: Path) -> str:
-    """Returns skopeo's name for it. skopeo would unpack all of an OCI archive, so we pick its files."""
+    """Returns skopeo's name for it. skopeo would unpack all of an OCI archive, so we pick its files.
+
+    It cannot read every compressed `docker save`, so it gets a plain copy of one.
+    """
     with tarfile.open(archive) as tar:
         members = {it.name.removeprefix("./"): it for it in tar if it.isreg()}
         if sum(it.size for it in members.values()) > MAX_BYTES:
             raise BuildError(f"An archive may hold at most {MAX_BYTES >> 30} GiB.")
         if "manifest.json" in members:
-            return f"docker-archive:{archive.name}"
+            with tarfile.open(archive.with_name("plain.tar"), "w") as plain:
+                for member in tar.getmembers():
+                    if member.isreg() or member.issym():  # Docker links the layers that repeat.
+                        plain.addfile(member, tar.extractfile(member) if member.isreg() else None)
+            return "docker-archive:plain.tar"
         if "index.json" not in members:
             raise BuildError(
                 "The archive has no manifest.json or index.json. Use `docker save`, not `docker export`."

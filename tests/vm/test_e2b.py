@@ -232,7 +232,7 @@ def test_a_create_that_fails_or_is_given_up_leaves_nothing(tmp_path, cluster):
     assert (given_up["reason"], cluster.call("GET", "sandboxes/")["results"]) == ("Abandoned", [])
 
     with Cluster(tmp_path / "home", CUBEWEB_CALL_WAIT_SECONDS=3) as impatient:
-        with pytest.raises(e2b.SandboxException, match=r"could not be placed.*didn't match.*Suggestion"):
+        with pytest.raises(e2b.ServiceBusyException, match=r"could not be placed.*didn't match.*Suggestion"):
             Sandbox.create(metadata=nowhere, api_url=f"{impatient.url}/e2b", api_key=impatient.token)
         states = impatient.call("GET", "sandboxes/", state=["Pending", "Deleted"])["results"]
         assert [it["state"] for it in states] == ["Deleted"]
