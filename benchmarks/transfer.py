@@ -8,9 +8,9 @@ import hashlib
 import os
 import sys
 import tempfile
-import threading
 import time
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import psutil
@@ -29,11 +29,12 @@ FLOOD_SECONDS = 30
 def measure(processes: list[psutil.Process], work: Callable[[], object]) -> tuple[float, list[int]]:
     """The seconds that it took, and how far each process's memory rose above where it began."""
     before = [it.memory_info().rss for it in processes]
-    peaks, began, worker = list(before), time.monotonic(), threading.Thread(target=work)
-    worker.start()
-    while worker.is_alive():
-        peaks = [max(peak, it.memory_info().rss) for peak, it in zip(peaks, processes, strict=True)]
-        worker.join(0.05)
+    peaks, began = list(before), time.monotonic()
+    with ThreadPoolExecutor(1) as pool:
+        working = pool.submit(work)
+        while wait([working], 0.05).not_done:
+            peaks = [max(peak, it.memory_info().rss) for peak, it in zip(peaks, processes, strict=True)]
+    working.result()
     return time.monotonic() - began, [peak - start for peak, start in zip(peaks, before, strict=True)]
 
 
