@@ -15,6 +15,7 @@ PYTHON = (sys.executable, "-P", "-m")
 REDIS_ROUTINE = "Redis is (starting|now)|Redis version|Configuration loaded|initialized|overcommit|shutdown"
 SLIRP_ROUTINE = (
     r"^\* |^(sent|received) tapfd|^Starting slirp|^(Received|Exiting)|^seccomp: |Support for seccomp"
+    r"|^exitfd event|^do_slirp is exiting"
 )
 LEAN = ("--without-mingle", "--without-gossip", "--without-heartbeat")
 # The scheduler runs as whoever started `up`, and takes only JSON.
