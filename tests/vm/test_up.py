@@ -10,6 +10,7 @@ import psutil
 
 from cubeweb.home import cache_folder
 from tests.support.cluster import CHECKOUT, Cluster
+from tests.support.internet import MACHINE, World
 from tests.support.waiting import until
 
 ORDINARY_UID = 65534
@@ -99,7 +100,12 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
         for path in (tmp_path, *tmp_path.rglob("*")):
             os.lchown(path, ORDINARY_UID, ORDINARY_UID)
     variables = {"XDG_CACHE_HOME": tmp_path, "HOME": tmp_path, "PATH": "/usr/bin:/bin"}
-    with Cluster(tmp_path / "home", prefix=as_ordinary_user(tmp_path), **variables) as cluster:
+    with (
+        World(tmp_path) as world,
+        Cluster(
+            tmp_path / "home", inside=world.as_user, prefix=as_ordinary_user(tmp_path), **variables
+        ) as cluster,
+    ):
         sandbox = cluster.create()
         cluster.shell(sandbox, "sudo id -u > /dev/shm/note")
         for command in ("pause", "resume"):
@@ -107,7 +113,8 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
         assert cluster.shell(sandbox, "cat /dev/shm/note") == "0"
         assert all(0 not in process.uids() for process in cluster.processes())
         assert "CapEff:\t0000000000000000" in Path(f"/proc/{cluster.qemu(sandbox).pid}/status").read_text()
-        until(lambda: "uplink" in cluster.network_table("node-1", "route"))
+        assert cluster.shell(sandbox, "curl -s public.test") == f"hello {MACHINE}"
+        assert cluster.execute(sandbox, "curl", MACHINE)["exit_code"] == 7
         processes = cluster.processes()
         cluster.stop(signal.SIGKILL)
         until(lambda: not alive(processes))
