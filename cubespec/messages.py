@@ -51,6 +51,7 @@ class StartSpec(Message):
     workdir: str
     readiness: Probe | None
     timeout: float
+    project_id: int | None = None  # So that no two projects share what it leaves in memory.
 
 
 class TemplateSpec(Message):

@@ -37,7 +37,7 @@ def wake(**_: Any) -> None:
 
 
 def due() -> QuerySet[Build]:
-    """A failed pull is tried again only while a sandbox waits for it."""
+    """A failed pull, or a built-in template, is tried again only while a sandbox waits for it."""
     awaited = Exists(Sandbox.objects.filter(template_version=OuterRef("version"), state=State.PENDING))
     return Build.objects.filter(Q(version__state=Version.BUILDING) | Q(awaited), due_at__lte=timezone.now())
 
@@ -116,7 +116,8 @@ def fail(build: Build, error: BuildError) -> None:
     templates.fail_version(_locked_version(build), error.reason, str(error)[-4000:])
     append_log(build, f"==> Failed: {error}\n")
     backoff = timedelta(seconds=min(5 * 2 ** min(build.attempt, 10), LONGEST_BACKOFF_SECONDS))
-    _let_go(build, backoff if isinstance(error, PullError) else None)
+    may_pass = isinstance(error, PullError) or build.version.template.is_built_in
+    _let_go(build, backoff if may_pass else None)
 
 
 @transaction.atomic

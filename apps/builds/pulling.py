@@ -2,6 +2,7 @@
 
 import asyncio
 import base64
+import itertools
 import json
 import re
 import shutil
@@ -14,13 +15,14 @@ from django.conf import settings
 from pydantic import BaseModel, Field, ValidationError
 
 from apps.builds.errors import BuildError, PullError
-from apps.builds.root import MAX_BYTES, Root
+from apps.builds.root import MAX_BYTES, Member, Root
 from apps.builds.workshop import Workshop
 from apps.sandboxes.models import RegistryLogin
 from cubespec.requests import Text
 from cubespec.templates import registry_of
 
 MAX_JSON = 4 << 20
+MAX_PARTS = 4000  # Of an archive. Whatever follows them is no part of its image.
 _OCI_FILE = re.compile(r"oci-layout|index\.json|blobs/sha256/[0-9a-f]{64}")
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
 
@@ -88,13 +90,14 @@ def _open_archive(archive: Path) -> str:
 
     It cannot read every compressed `docker save`, so it gets a plain copy of one.
     """
-    with tarfile.open(archive) as tar:
-        members = {it.name.removeprefix("./"): it for it in tar if it.isreg()}
-        if sum(it.size for it in members.values()) > MAX_BYTES:
+    with tarfile.open(archive, tarinfo=Member) as tar:
+        parts = list(itertools.islice(tar, MAX_PARTS))
+        members = {it.name.removeprefix("./"): it for it in parts if it.isreg()}
+        if sum(it.size for it in parts if it.isreg()) > MAX_BYTES:
             raise BuildError(f"An archive may hold at most {MAX_BYTES >> 30} GiB.")
         if "manifest.json" in members:
             with tarfile.open(archive.with_name("plain.tar"), "w") as plain:
-                for member in tar.getmembers():
+                for member in parts:
                     if member.isreg() or member.issym():  # Docker links the layers that repeat.
                         plain.addfile(member, tar.extractfile(member) if member.isreg() else None)
             return "docker-archive:plain.tar"

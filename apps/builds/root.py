@@ -13,12 +13,30 @@ from apps.builds.errors import BuildError
 
 MAX_ENTRIES = 1_000_000
 MAX_BYTES = 64 << 30
+MAX_HEADER = 96 << 10
+MAX_HEADER_BYTES = 512 << 20
 MAX_LINKS = 40
 MAX_PATH = 4096
 MAX_NAME = 255
+HEADER_TYPES = (
+    tarfile.XHDTYPE,
+    tarfile.XGLTYPE,
+    tarfile.SOLARIS_XHDTYPE,
+    tarfile.GNUTYPE_LONGNAME,
+    tarfile.GNUTYPE_LONGLINK,
+)
 WHITEOUT, OPAQUE = ".wh.", ".wh..wh..opq"
 ATTRIBUTE = "SCHILY.xattr."
 KEPT_ATTRIBUTES = (f"{ATTRIBUTE}user.", f"{ATTRIBUTE}security.capability")
+
+
+class Member(tarfile.TarInfo):
+    """tarfile reads a long name or an extended header whole, whatever size it claims."""
+
+    def _proc_member(self, archive: tarfile.TarFile) -> tarfile.TarInfo:
+        if self.type in HEADER_TYPES and self.size > MAX_HEADER:
+            raise BuildError(f"A file's name and attributes may take at most {MAX_HEADER >> 10} KiB.")
+        return super()._proc_member(archive)  # type: ignore[misc,no-any-return]
 
 
 @dataclass(eq=False, slots=True)
@@ -40,12 +58,20 @@ class Entry:
 class Root:
     def __init__(self) -> None:
         self._top = Entry()
-        self._entries = self._bytes = 0
+        self._entries = self._bytes = self._header_bytes = 0
 
     def _count(self, size: int = 0) -> None:
         self._entries, self._bytes = self._entries + 1, self._bytes + size
         if self._entries > MAX_ENTRIES or self._bytes > MAX_BYTES:
             raise BuildError(f"An image may hold at most {MAX_ENTRIES:,} files and {MAX_BYTES >> 30} GiB.")
+
+    def _count_header(self, member: tarfile.TarInfo) -> None:
+        texts = (member.name, member.linkname, *member.pax_headers, *member.pax_headers.values())
+        self._header_bytes += sum(map(len, texts))
+        if self._header_bytes > MAX_HEADER_BYTES:
+            raise BuildError(
+                f"An image's names and attributes may take at most {MAX_HEADER_BYTES >> 20} MiB."
+            )
 
     def _locate(self, path: str, *, make: bool = False) -> tuple[dict[str, Entry], str]:
         """The folder that holds a path, and its name there. Links and `..` lead as they would in a chroot."""
@@ -93,10 +119,18 @@ class Root:
         folder, name = self._locate(path)
         folder.pop(name, None)
 
+    def _remove_link(self, path: str) -> None:
+        folder, name = self._locate(path)
+        if name in folder and folder[name].type == tarfile.SYMTYPE:
+            del folder[name]
+
     def add_layer(self, layer: tarfile.TarFile) -> None:
         """Keep it open until the root is written. Its whiteouts hide only what earlier layers hold."""
         members = []
         for member in layer:
+            self._count_header(member)
+            if member.isdir():  # At once, or the whiteouts in it would follow the link that it replaces.
+                self._remove_link(member.name)
             above, _, name = member.name.rpartition("/")
             if name == OPAQUE:
                 self._locate(member.name)[0].clear()

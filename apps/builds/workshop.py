@@ -13,7 +13,7 @@ from pathlib import Path
 from django.core.files import File
 
 from apps.builds.errors import BuildError
-from apps.builds.root import MAX_BYTES, Root
+from apps.builds.root import MAX_BYTES, Member, Root
 from apps.common.database import in_database
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Blob
@@ -64,7 +64,8 @@ class Workshop:
         if not layer.stat().st_size:
             return
         try:
-            await asyncio.to_thread(root.add_layer, self.held.enter_context(tarfile.TarFile(layer)))
+            archive = self.held.enter_context(tarfile.TarFile(layer, tarinfo=Member))
+            await asyncio.to_thread(root.add_layer, archive)
         except tarfile.TarError as error:
             raise BuildError(f"A layer is not a sound tar archive: {error}") from None
 

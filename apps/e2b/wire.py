@@ -14,7 +14,6 @@ from cubespec.requests import MAX_SECONDS
 
 ENVD_VERSION = "0.6.4"  # The SDK turns features on by this.
 ENVD_PORT = 49983
-INTERPRETER_PORT = 49999
 
 Timeout = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
 

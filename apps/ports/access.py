@@ -5,6 +5,7 @@ import re
 from django.conf import settings
 from django.utils.crypto import constant_time_compare, salted_hmac
 
+INTERPRETER_PORT = 49999  # It runs code, which a link to a port must not allow.
 QUERY_KEY = "cubeweb-token"
 COOKIE = "cubeweb-token"
 HEADERS = ("cubeweb-token", "e2b-traffic-access-token")

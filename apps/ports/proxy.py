@@ -1,7 +1,6 @@
 """Serves `PORT-ID.DOMAIN`. Django never sees those names, so a guest's pages share no origin with ours."""
 
 import random
-from urllib.parse import urlsplit
 
 from django.conf import settings
 from starlette.datastructures import Headers
@@ -44,6 +43,8 @@ class PortProxy:
             if not _has_token(caller, target_id) and not await in_database(_is_public, target_id):
                 message = "Give its token in the header CubeWeb-Token, or use the link from `cubeweb url`."
                 raise Refusal(message, code="not_authenticated", status=401)
+            if port == access.INTERPRETER_PORT:
+                raise Refusal(f"Port {port} is the code interpreter's, and has no host name.", status=403)
             stream = await open_port(target_id, port)
             if isinstance(caller, Request):
                 return await http.forward(caller, http.target_of(caller), stream, send)
@@ -54,7 +55,7 @@ class PortProxy:
 def _has_token(caller: HTTPConnection, target_id: str) -> bool:
     """A browser also sends the cookie for another sandbox's page, so then the origin counts."""
     origin, site = caller.headers.get("origin"), caller.headers.get("sec-fetch-site")
-    is_own_page = urlsplit(origin).netloc == caller.headers["host"] if origin else site != "same-site"
+    is_own_page = origin.partition("://")[2] == caller.headers["host"] if origin else site != "same-site"
     tokens = [*map(caller.headers.get, access.HEADERS), caller.query_params.get(access.QUERY_KEY)]
     tokens += [caller.cookies.get(access.COOKIE)] if is_own_page else []
     return any(access.opens(token, target_id) for token in tokens if token)

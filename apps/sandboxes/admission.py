@@ -87,7 +87,7 @@ def _version(project: Project, request: NewSandbox) -> TemplateVersion:
         version = sources.version_for_image(project, request.image)
     else:
         version = sources.find_version(project, request.template)
-    if version.state == TemplateVersion.State.FAILED and version.reason != sources.PULL_FAILED:
+    if version.state == TemplateVersion.State.FAILED and version.build.due_at is None:
         raise Invalid(
             {"image" if request.image else "template": f"{version} could not be built. {version.message}"}
         )

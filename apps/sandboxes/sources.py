@@ -51,9 +51,14 @@ def version_for_image(project: Project, reference: str) -> TemplateVersion:
         spellings = {validate_image(reference), reference.removesuffix(":latest"), f"{reference}:latest"}
     except ValueError as error:
         raise Invalid({"image": str(error)}) from None
-    built = usable.filter(recipe__image__in=spellings)
-    template = min(built, key=lambda it: len(it.recipe), default=None) or _template_of(project, reference)
-    return template.current or TemplateVersion(template=template)
+    built = TemplateVersion.objects.filter(template__in=usable, build__recipe__image__in=spellings)
+    fitting = [
+        it
+        for it in built.select_related("build", "template")
+        if len(it.build.recipe) == 1 or it.state != it.State.FAILED  # Its own steps may be to blame.
+    ]
+    plainest = min(fitting, key=lambda it: (not it.is_ready, len(it.build.recipe), -it.pk), default=None)
+    return plainest or TemplateVersion(template=_template_of(project, reference))
 
 
 def _template_of(project: Project, reference: str) -> Template:

@@ -69,3 +69,9 @@ def test_every_way_out_leads_back_inside(tmp_path):
 def test_a_layer_that_makes_no_sense_is_refused(entries, words):
     with pytest.raises(BuildError, match=words):
         flattened(entries)
+
+
+def test_a_whiteout_does_not_follow_a_link_that_its_layer_replaces():
+    first = [entry("v1/app", b"1"), link("current", "v1")]
+    second = [entry("current"), entry("current/.wh..wh..opq", b""), entry("current/.wh.app", b"")]
+    assert flattened(first, second) == {"v1": None, "v1/app": b"1", "current": None}

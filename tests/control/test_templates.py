@@ -18,6 +18,7 @@ from tests.support.fakes import delete, fake_node, fresh, report, submit, where
 
 URL = "/api/v1/templates/"
 IMAGE = "registry.invalid/team/app:1"
+LONG_NAME = images.layer(images.entry("a" * 100_000, b""))
 BUILT = (
     "0" * 64,
     {"entrypoint": ["serve"], "arguments": ["-v"], "env": {"A": "image", "B": "image"}, "user": "7"},
@@ -52,6 +53,37 @@ def test_a_failed_pull_is_the_waiting_reason_and_is_tried_again_while_someone_wa
     delete(sandbox)
     time_passes()
     assert actions.claim() is None
+
+
+def test_a_built_in_template_that_failed_is_tried_again_for_the_next_sandbox():
+    delete(submit(template="code-interpreter-v1"))
+    actions.fail(actions.claim(), BuildError("the mirror is down"))
+    sandbox = submit(template="code-interpreter-v1")
+    time_passes()
+    actions.succeed(actions.claim(), *BUILT)
+    assert not fresh(sandbox).awaits_template
+
+
+def test_a_sandbox_gets_the_image_that_it_names_whatever_its_template_becomes(api):
+    first, second, third = (f"{IMAGE}.{it}" for it in range(3))
+    api.post(URL, {"name": "app", "image": first})
+    actions.succeed(actions.claim(), *BUILT)
+    api.put(f"{URL}app/", {"image": second})
+    sandboxes, slow = [submit(image=first), submit(image=second)], actions.claim()
+    api.put(f"{URL}app/", {"image": third})
+    actions.succeed(actions.claim(), *BUILT)
+    actions.succeed(slow, *BUILT)
+    assert [str(fresh(it).template_version) for it in sandboxes] == ["app:1", "app:2"]
+
+
+def test_projects_share_no_snapshot_of_a_start_command():
+    for member in (caller("dev", role="member"), caller("other", "lab", role="member")):
+        assert "name of a built-in" in member.post(URL, {"name": "base"}).json()["message"]
+        member.post(URL, {"name": "app", "start": ["serve"]})
+        actions.succeed(
+            actions.claim(), "base", {"start": {"command": ["serve"], "readiness": None, "timeout": 9}}
+        )
+    assert len({it.key for it in TemplateVersion.objects.filter(template__name="app")}) == 2
 
 
 def test_a_builder_that_lost_its_lease_writes_nothing_and_three_losses_fail_the_build(api):
@@ -150,6 +182,8 @@ def test_references_are_completed(settings):
         (lambda path: path.write_bytes(b"not a tar"), "no sound tar file"),
         (lambda path: path.write_bytes(images.busybox_layer()), "not `docker export`"),
         (lambda path: images.oci_archive(path, [images.layer()], "arm64"), "is for linux/arm64"),
+        (lambda path: path.write_bytes(LONG_NAME), "at most 96 KiB"),
+        (lambda path: images.oci_archive(path, [LONG_NAME]), "at most 96 KiB"),
         (lambda path: images.oci_archive(path, [b"garbage" * 100]), "not a sound tar archive"),
     ],
 )

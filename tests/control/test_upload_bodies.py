@@ -45,3 +45,8 @@ def test_a_body_that_is_cut_short_raises():
         asyncio.run(files_of(pieces(REQUEST.read()[:-20], 7)))
     with pytest.raises(Refusal, match="cut short"):
         asyncio.run(sizes(gunzipped(pieces(gzip.compress(b"data")[:-1], 7))))
+
+
+def test_a_boundary_that_is_too_long_is_refused():
+    with pytest.raises(Refusal, match="at most 200"):
+        Form(f"multipart/form-data; boundary={'b' * 300}", pieces(b"", 1))

@@ -204,6 +204,26 @@ def test_a_host_name_needs_the_token_unless_traffic_is_public(cluster):
         assert httpx.get(cluster.url, headers={"Host": host}).status_code == status
 
 
+def test_neither_a_public_port_nor_a_link_lets_code_run(cluster):
+    sandbox = Sandbox.create(network={"allow_public_traffic": True})
+    assert httpx.post(f"{cluster.url}/execute", headers={"Host": sandbox.get_host(49999)}).status_code == 403
+    headers = {
+        "E2B-Traffic-Access-Token": sandbox.traffic_access_token,
+        "E2b-Sandbox-Id": sandbox.sandbox_id,
+        "E2b-Sandbox-Port": "49999",
+    }
+    assert httpx.post(f"{sandbox.envd_api_url}/execute", headers=headers, json={}).status_code == 401
+
+
+def test_a_create_that_is_sent_again_gives_the_same_sandbox(cluster):
+    headers = {"X-API-Key": cluster.token, "Idempotency-Key": "once"}
+    first, second = (
+        httpx.post(f"{cluster.url}/e2b/sandboxes", headers=headers, json={"templateID": "base"}, timeout=90)
+        for _ in range(2)
+    )
+    assert (first.status_code, second.status_code, second.json()) == (201, 201, first.json())
+
+
 def test_what_is_not_offered_is_named():
     for feature, attempt in (
         ("volume API", lambda: e2b.Volume.create("v")),

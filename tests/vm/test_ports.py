@@ -36,9 +36,8 @@ def test_only_the_token_opens_a_port_and_the_guest_never_sees_it(cluster):
         answer = browser.get("/page", headers=cookie)
         assert opening["token"] not in answer.text
         assert (answer.json()["headers"]["cookie"], answer.headers["set-cookie"]) == ("mine=1", "a=b; Path=/")
-        assert (
-            browser.post("/", headers=cookie | {"Origin": "http://8000-other.localhost"}).status_code == 401
-        )
+        for origin in ("http://8000-other.localhost", "http://[", "null"):
+            assert browser.post("/", headers=cookie | {"Origin": origin}).status_code == 401
 
 
 def test_http_passes_whole_or_fails(cluster):

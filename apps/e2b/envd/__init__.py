@@ -9,7 +9,7 @@ from apps.e2b.describing import ACCESS
 from apps.e2b.envd import filesystem, interpreter, processes, transfers
 from apps.e2b.envd.call import Call
 from apps.e2b.envd.connect import Method
-from apps.e2b.wire import ENVD_PORT, INTERPRETER_PORT, NotOffered
+from apps.e2b.wire import ENVD_PORT, NotOffered
 from apps.ports import access, http
 from apps.ports.proxy import open_port
 from apps.sandboxes import reaching
@@ -35,6 +35,11 @@ METHODS: dict[tuple[str, str], Method] = {
 }
 
 
+def _require_access(request: Request, sandbox_id: str) -> None:
+    if not access.opens(request.headers.get("x-access-token"), sandbox_id, ACCESS):
+        raise Refusal("The access token is missing, or is not this sandbox's.", status=401)
+
+
 async def serve(request: Request, prefix: str, send: Send) -> None:
     sandbox_id, port = (
         request.headers.get("e2b-sandbox-id", ""),
@@ -47,10 +52,9 @@ async def serve(request: Request, prefix: str, send: Send) -> None:
     path: str = request.scope["path"].removeprefix(prefix)
     if path == "/files" and "x-access-token" not in request.headers:
         call = await transfers.signed_call(request)
-    elif access.opens(request.headers.get("x-access-token"), sandbox_id, ACCESS):
-        call = Call(request, sandbox_id)
     else:
-        raise Refusal("The access token is missing, or is not this sandbox's.", status=401)
+        _require_access(request, sandbox_id)
+        call = Call(request, sandbox_id)
     if not (method := METHODS.get((request.method, path))):
         raise NotOffered(f"the sandbox route {request.method} {path[:200]}")
     return await (await method(call))(request.scope, request.receive, send)
@@ -62,7 +66,9 @@ async def _forward(call: Call, port: str, target: bytes, send: Send) -> None:
     if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
         raise Refusal("E2b-Sandbox-Port must be from 1 to 65535.")
     try:
-        if int(port) == INTERPRETER_PORT:
+        if int(port) == access.INTERPRETER_PORT:
+            if not target.startswith(b"/contexts"):  # For those the SDK sends only the other token.
+                _require_access(call.request, call.sandbox_id)
             await interpreter.forward(call, target, send)
         else:
             await http.forward(

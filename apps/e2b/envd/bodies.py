@@ -10,6 +10,7 @@ from python_multipart.multipart import MultipartParser, parse_options_header
 from apps.common.errors import Refusal
 
 PIECE = 1 << 20
+MAX_BOUNDARY = 200
 MAX_HEADERS = 16 << 10
 
 
@@ -34,6 +35,8 @@ class Form:
     def __init__(self, content_type: str, chunks: AsyncIterator[bytes]) -> None:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
             raise Refusal("The form has no boundary.")
+        if len(boundary) > MAX_BOUNDARY:
+            raise Refusal(f"A form's boundary may have at most {MAX_BOUNDARY} characters.")
         self._chunks, self._headers = chunks, bytearray()
         self._parsed: deque[tuple[str, bytes]] = deque()
         self._parser = MultipartParser(

@@ -8,8 +8,9 @@ from starlette.types import Send
 from apps.common.rest import read_json
 from apps.e2b.envd.call import Call
 from apps.e2b.envd.connect import MAX_MESSAGE
-from apps.e2b.wire import INTERPRETER_PORT, read_bytes
+from apps.e2b.wire import read_bytes
 from apps.ports import headers
+from apps.ports.access import INTERPRETER_PORT
 from apps.ports.http import Exchange, until_caller_leaves
 from apps.sandboxes import guest, reaching
 from apps.sandboxes.models import Sandbox

@@ -95,7 +95,9 @@ def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
 
 
 def _made_earlier(project: Project, key: str, digest: str) -> Sandbox | None:
-    earlier = project.sandboxes.filter(idempotency_key=key).first() if key else None
+    earlier = (
+        project.sandboxes.select_related("template").filter(idempotency_key=key).first() if key else None
+    )
     if earlier and earlier.request_digest != digest:
         message = f"This Idempotency-Key was used for another request, which made sandbox {earlier}."
         raise Conflict(message, code="idempotency_key_reused")

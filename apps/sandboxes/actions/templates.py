@@ -16,7 +16,7 @@ from apps.sandboxes.models import Blob, Build, RegistryLogin, Template, Template
 from apps.sandboxes.signals import build_wanted, schedule_changed, template_users
 from apps.sandboxes.states import State
 from cubespec.requests import NewSandbox
-from cubespec.templates import BASE, NewRegistryLogin, NewTemplate, Recipe
+from cubespec.templates import BASE, BUILT_IN, NewRegistryLogin, NewTemplate, Recipe
 
 CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "start")
 BUILT_IN_CONFIG = {"user": "user"}
@@ -51,6 +51,8 @@ def save_template(actor: Actor, template: Template) -> None:
     require_control(actor, template.project)
     recipe = parse(Recipe, template.recipe or {})
     template.recipe = recipe.stored_recipe()
+    if template.project and template.name in BUILT_IN:
+        raise Invalid({"name": f"{template} is the name of a built-in template"})
     if template.is_built_in and (recipe.image or recipe.archive or recipe.parent):
         raise Invalid({"name": f"{template} is built in, and keeps its source"})
     if template.is_built_in and template.name == BASE and (recipe.has_steps or recipe.start):
@@ -149,13 +151,16 @@ def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]
 
 
 def finish_version(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:
-    """Those who wait for its template get it, unless they asked for another version by its number."""
+    """Those who wait for its template get it, unless they asked for another by its number or image."""
     set_contents(
         version, image, {**config, "state": TemplateVersion.State.READY, "reason": "", "message": ""}
     )
     for sandbox in changes.locking().filter(template=version.template_id, state=State.PENDING):
         request = NewSandbox.model_validate(sandbox.request)
-        if sandbox.template_version == version or (sandbox.awaits_template and not request.pins_a_version):
+        moves_on = sandbox.awaits_template and not request.pins_a_version
+        if moves_on and request.image:
+            moves_on = sources.version_for_image(sandbox.project, request.image) == version
+        if moves_on or sandbox.template_version == version:
             program = {} if sandbox.saved_state else admission.program_of(request, version)
             changes.write([sandbox], [{"template_version": version, **program}])
     schedule_changed.send(Template)

@@ -99,9 +99,8 @@ class TemplateVersion(models.Model):
         return self.state == self.State.READY
 
     def spec(self, template: Template) -> TemplateSpec:
-        start = (
-            self.start | {"env": self.env, "user": self.user, "workdir": self.workdir} if self.start else None
-        )
+        setting = {"env": self.env, "user": self.user, "workdir": self.workdir}
+        start = self.start | setting | {"project_id": template.project_id} if self.start else None
         return TemplateSpec.model_validate(
             {"name": template.name, "image": self.image, "limits": template.limits, "start": start}
         )
