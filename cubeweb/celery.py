@@ -22,6 +22,12 @@ app.conf.update(
         "builds": {"task": "builds.sweep", "schedule": 2 * SWEEP_SECONDS, "options": {"expires": 10}},
         "versions": {"task": "builds.prune", "schedule": 600 * SWEEP_SECONDS},
         "prune": {"task": "scheduling.prune", "schedule": 60 * SWEEP_SECONDS},
+        # Beside the builds, where a store that hangs does not hold up the scheduler.
+        "store": {
+            "task": "scheduling.prune_store",
+            "schedule": 60 * SWEEP_SECONDS,
+            "options": {"queue": "builds", "expires": 60},
+        },
     },
 )
 app.set_default()

@@ -28,7 +28,7 @@ def standings(budgets: Iterable[DisruptionBudget]) -> dict[int, Standing]:
         state=State.FAILED, state_after_teardown=State.FAILED
     )
     alive = Sandbox.objects.filter(counted, project__in={budget.project_id for budget in budgets})
-    alive = alive.annotate(healthy=Q(state=State.RUNNING, ready_at__isnull=False))
+    alive = alive.annotate(healthy=Q(state=State.RUNNING, ready_at__isnull=False, node__ready=True))
     groups = defaultdict(list)
     for project, *group in alive.order_by().values_list("project", "labels", "healthy").annotate(Count("pk")):
         groups[project].append(group)

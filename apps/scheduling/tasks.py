@@ -32,5 +32,9 @@ def sweep() -> None:
 def prune() -> None:
     prune_sandboxes()
     prune_snapshots()
-    prune_blobs()
     prune_audit_log()
+
+
+@shared_task(name="scheduling.prune_store")
+def prune_store() -> None:
+    prune_blobs()

@@ -5,6 +5,8 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
+from django.utils import timezone
+
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
@@ -16,7 +18,7 @@ from cubespec.requests import Placement
 from cubespec.resources import DISK
 
 # With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
-# with volumes.
+# with volumes or with tolerations that end.
 RELATED = ("project", "template", "template_version", "node")
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
@@ -50,12 +52,24 @@ def _siblings(sandbox: Sandbox) -> placement.LabelSelector | None:
     )
 
 
+def _unspent(tolerations: tuple[placement.Toleration, ...]) -> tuple[placement.Toleration, ...]:
+    """One whose time has run out for some taint would only let a sandbox in to be evicted."""
+    if all(it.toleration_seconds is None for it in tolerations):
+        return tolerations
+    now, taints = timezone.now(), Taint.objects.filter(effect=Taint.Effect.NO_EXECUTE)
+    ages = [(as_engine_taint(it), (now - it.added_at).total_seconds()) for it in taints]
+    return tuple(
+        it
+        for it in tolerations
+        if (seconds := it.toleration_seconds) is None
+        or not any(it.tolerates(taint) and age >= seconds for taint, age in ages)
+    )
+
+
 def as_workload(sandbox: Sandbox) -> engine.Workload:
     rules = _placement(json.dumps(sandbox.placement))
     template = sandbox.template
-    tolerations = rules.tolerations
-    if sandbox.outstayed_taint and sandbox.state != State.RUNNING:
-        tolerations = tuple(it for it in tolerations if it.toleration_seconds is None)
+    tolerations = _unspent(rules.tolerations) if sandbox.state == State.PENDING else rules.tolerations
     in_respite = sandbox.state == State.RUNNING and sandbox.deadline is not None
     volumes, new_disk = _volumes(sandbox)
     saved = {} if sandbox.saved_state.get("from_disk") else sandbox.saved_state

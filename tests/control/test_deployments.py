@@ -155,6 +155,15 @@ def test_an_evicted_replica_is_replaced_and_not_resumed(web, settle):
     assert (living().get().state, living().get().node != victim.node) == ("Running", True)
 
 
+def test_an_outdated_replica_that_is_relabelled_is_spared_by_the_rollout(api, web, settle):
+    web()
+    stray = living().get()
+    api.put(f"{URL}web/", wish("2"))
+    api.patch(f"/api/v1/sandboxes/{stray.pk}/", {"labels": {"app": "debug"}})
+    settle()
+    assert (fresh(stray).owner, fresh(stray).state, versions()) == ("", "Running", ["2"])
+
+
 def test_a_relabelled_replica_goes_on_by_itself(api, web, settle):
     web()
     stray = living().get()

@@ -5,10 +5,13 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from apps.accounts.models import Project
 from apps.nodes.models import Node, Taint
 from apps.scheduling.actions.evictions import advance_drains, enforce_taints
+from apps.scheduling.budgets import standings
+from apps.scheduling.models import DisruptionBudget
 from apps.scheduling.view import ClusterView
-from tests.support.fakes import change_node, fake_node, fresh, start_all, vacate, where
+from tests.support.fakes import change_node, fake_node, fresh, start_all, submit, vacate, where
 
 TAINT = {"key": "maintenance", "effect": "NoExecute"}
 
@@ -42,8 +45,9 @@ def test_a_toleration_that_has_ended_does_not_let_a_sandbox_back(running, schedu
     Taint.objects.update(added_at=timezone.now() - timedelta(seconds=301))
     enforce_taints()
     vacate(sandbox)
+    newcomer = submit(tolerations=tolerating(300))
     schedule()
-    assert where(sandbox) == ("Pending", None)
+    assert where(sandbox) == where(newcomer) == ("Pending", None)
     change_node(node, taints=[])
     schedule()
     assert where(sandbox) == ("Starting", "n1")
@@ -110,3 +114,15 @@ def test_terminated_sandboxes_do_not_refill_a_budget(api, running, drain):
     vacate(replicas[0])
     advance()
     assert states(*replicas) == ["Failed", "Running", "Running"]
+
+
+def test_a_sandbox_on_a_silent_node_is_not_healthy_for_its_budget(api, running):
+    fake_node("n1"), fake_node("n2")
+    for node in ("n1", "n2"):
+        running(node_name=node, labels={"app": "web"})
+    budget = DisruptionBudget.objects.create(
+        project=Project.objects.get(name="default"), name="web", selector={}, min_available=1
+    )
+    assert standings([budget])[budget.pk].budget.allowed == 1
+    Node.objects.filter(name="n1").update(ready=False)
+    assert standings([budget])[budget.pk].budget.allowed == 0

@@ -153,6 +153,16 @@ def test_a_resume_that_was_lost_before_it_was_acknowledged_keeps_the_state(pausi
     assert (again.state, again.saved_state, again.blobs.count()) == ("Pending", state, 7)
 
 
+def test_a_failed_resume_does_not_spoil_a_pause_that_shares_its_files(pausing, schedule):
+    vacate(pausing)
+    resume_sandbox(CLUSTER, pausing)
+    schedule()
+    report(pausing, "start-failed")
+    times = [it.verified_at for it in pausing.blobs.all()]
+    assert len(times) == 7
+    assert all(it and timezone.now() - it >= blobs.TRUSTED_FOR for it in times)
+
+
 def test_a_file_that_has_gone_bad_is_not_relied_on():
     digest = hashlib.sha256(b"sound").hexdigest()
     blobs.store(digest, SimpleUploadedFile("blob", b"sound"))

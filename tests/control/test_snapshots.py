@@ -120,3 +120,23 @@ def test_refusals(api, box, snapshot, running):
     stranger = caller("stranger", "other", role="member")
     assert stranger.get("/api/v1/snapshots/").json()["results"] == []
     assert stranger.post("/api/v1/sandboxes/", {"snapshot": "good"}).status_code == 400
+
+
+def one_fork(parent):
+    snapshot = take_snapshot(CLUSTER, parent, passing=True)
+    save(parent)
+    return make_forks(CLUSTER, fresh(parent), Snapshot.objects.get(pk=snapshot.pk), Fork(count=1))[0]
+
+
+def test_a_fork_of_a_pod_has_its_requests_and_its_class(running):
+    fake_node("n1")
+    parent = running(default_requests=False, limits={"cpu": 1, "memory": "2Gi"})
+    fork = fresh(one_fork(parent))
+    assert (fork.qos, fork.requests, fork.limits) == ("Guaranteed", parent.requests, parent.limits)
+
+
+def test_the_queue_timeout_does_not_hold_for_a_fork_that_is_paused(running):
+    fake_node("n1")
+    fork = one_fork(running(queue_timeout=60))
+    assert fork.start_by
+    assert (pause_sandbox(CLUSTER, fork).state, fresh(fork).start_by) == ("Paused", None)

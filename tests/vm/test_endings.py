@@ -73,7 +73,8 @@ def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster):
     cluster.call("POST", "templates/", {"name": "broken"})
     cluster.manage(
         "from apps.sandboxes.models import Template;"
-        "Template.objects.get(name='broken').versions.update(image='garbage')"
+        "from apps.sandboxes.actions.templates import set_contents;"
+        "set_contents(Template.objects.get(name='broken').current, 'garbage', {})"
     )
     sandbox = cluster.submit(template="broken", node_name="node-1")
     failure, *_ = until(lambda: [it for it in cluster.events(sandbox) if it["reason"] == "StartFailed"])
@@ -118,11 +119,12 @@ def test_a_frozen_guest_does_not_hold_a_caller_past_its_timeout(cluster):
 
 def test_a_damaged_snapshot_is_made_anew(cluster):
     bystander = cluster.create(node_name="node-1")
-    for state in cluster.home.glob("nodes/node-1/snapshots/*/devices"):
-        state.unlink()
-        state.write_bytes(b"damaged")
+    before = list(cluster.home.glob("nodes/node-1/snapshots/*"))
+    (damaged,) = [it for it in before if it.name in " ".join(cluster.qemu(bystander).cmdline())]
+    (damaged / "devices").unlink()
+    (damaged / "devices").write_bytes(b"damaged")
     sandbox = cluster.create(node_name="node-1")
     assert [it["reason"] for it in cluster.events(sandbox)].count("StartFailed") == 1
     assert cluster.shell(bystander, "git --version").startswith("git version")
     cluster.delete(bystander)
-    assert len(list(cluster.home.glob("nodes/node-1/snapshots/*"))) == 1
+    assert (damaged.exists(), len(list(damaged.parent.iterdir()))) == (False, len(before))

@@ -83,7 +83,7 @@ def take_stock(deployment: Deployment) -> None:
 def reconcile(deployment: Deployment) -> None:
     """Take a locked deployment's next step, and record where it stands."""
     now, revision = timezone.now(), deployment.revisions.get(number=deployment.revision)
-    sandboxes = _release_strangers(deployment, revision, _load(deployment))
+    sandboxes = _release_strangers(deployment, _load(deployment))
     ended = [it for it in sandboxes if it.state in status.ENDED]
     step = _plan(deployment, revision, sandboxes, now)
     if faulty := next((it for it in ended if _is_faulty(it, revision)), None):
@@ -115,17 +115,15 @@ def _is_faulty(sandbox: Sandbox, revision: Revision) -> bool:
     return sandbox.reason == "StartFailed" and status.is_updated(sandbox, revision)
 
 
-def _release_strangers(deployment: Deployment, revision: Revision, sandboxes: list[Sandbox]) -> list[Sandbox]:
+def _release_strangers(deployment: Deployment, sandboxes: list[Sandbox]) -> list[Sandbox]:
     """One whose labels were changed so that it is no longer selected goes on by itself, as in Kubernetes."""
     selector = LabelSelector.model_validate(deployment.selector)
-    if not selector.matches(revision.sandbox.get("labels", {})):  # It changed while the rollout is paused.
-        return sandboxes
     wanted = selector.requirements()
-    strangers = {
-        it.pk
-        for it in sandboxes
-        if status.is_updated(it, revision) and not all(each.matches(it.labels) for each in wanted)
-    }
+    unselected = [it for it in sandboxes if not all(each.matches(it.labels) for each in wanted)]
+    # If its whole revision is not selected, it is the selector that changed, and the rollout replaces it.
+    revisions = deployment.revisions.all() if unselected else ()
+    selected = {it.hash for it in revisions if selector.matches(it.sandbox.get("labels", {}))}
+    strangers = {it.pk for it in unselected if it.labels.get(TEMPLATE_HASH) in selected}
     for sandbox in sandbox_changes.locking().filter(pk__in=strangers):
         sandbox_changes.write([sandbox], [{"owner": ""}])
         sandbox_changes.note(sandbox, "Released", f"{deployment.owner} no longer selects it.")

@@ -10,6 +10,7 @@ from django.core.files import File
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
+from django.db.models import QuerySet
 from django.utils import timezone
 
 from apps.common.errors import Missing, Refusal
@@ -78,9 +79,15 @@ async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, mos
 
 def store(digest: str, file: File[Any]) -> None:
     blob = Blob(pk=digest, size=file.size or 0)
-    blob.save()  # First, so that pruning finds the file whatever happens next.
+    # First, so that pruning finds the file whatever happens next. Another pause may be relying on the row.
+    Blob.objects.update_or_create(pk=digest, defaults={"size": blob.size, "used_at": blob.used_at})
     storages["states"].save(blob.path, file)
     Blob.objects.filter(pk=digest).update(verified_at=timezone.now())
+
+
+def doubt(blobs: QuerySet[Blob]) -> None:
+    """Whoever asks for one next has it read again. A pause that has been told it is whole goes on."""
+    blobs.exclude(verified_at=None).update(verified_at=timezone.now() - TRUSTED_FOR)
 
 
 def prune_blobs() -> None:
@@ -88,6 +95,7 @@ def prune_blobs() -> None:
         sandboxes=None, snapshots=None, template_versions=None, used_at__lt=timezone.now() - UNUSED_FOR
     )
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
+        storages["states"].exists(Blob(pk=digest).path)  # A store that hangs does so here, with no lock held.
         with transaction.atomic():
             if blob := unused.select_for_update(of=["self"]).filter(pk=digest).first():
                 storages["states"].delete(blob.path)

@@ -92,7 +92,7 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common["ready_at"] = None
     if state in (*FINISHED, State.DELETED):
         common |= {"ended_at": now, "address": ""}
-    if state in (State.RUNNING, State.RESTARTING, *FINISHED, State.DELETED):
+    if state in (State.RUNNING, State.RESTARTING, State.PAUSED, *FINISHED, State.DELETED):
         common["start_by"] = None
     if previous == State.PAUSING:
         unsaved = Snapshot.objects.filter(source__in=sandboxes, state=Snapshot.State.SAVING)

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes, pausing, restarts
+from apps.sandboxes.actions import blobs, changes, pausing, restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
@@ -114,9 +114,7 @@ def _started(sandbox: Sandbox, report: Report) -> None:
         sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
     fields |= {"ready_at": now if report.ready else None, "exit_code": None}
-    changes.move(
-        sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], outstayed_taint=False, **fields
-    )
+    changes.move(sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], **fields)
 
 
 def _finish(
@@ -141,7 +139,7 @@ def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
 
 def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
     if failed := report.outcome is not Outcome.REFUSED:
-        sandbox.blobs.update(verified_at=None)  # One may be damaged, which the next pause can then mend.
+        blobs.doubt(sandbox.blobs.all())  # One may be damaged, which the next pause can then mend.
     reason, message = "StartFailed" if failed else "Refused", f"On {node}: {report.message}"
     if failed and sandbox.start_failures + 1 >= START_ATTEMPTS:
         if sandbox.saved_state:

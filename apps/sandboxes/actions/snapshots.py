@@ -15,6 +15,7 @@ from apps.sandboxes.models import Sandbox, Snapshot, random_word
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.requests import Fork, NewSandbox
+from cubespec.resources import format_resources
 
 PASSING_FOR = timedelta(minutes=15)
 # A fork gets these from its snapshot, or cannot share them with its parent.
@@ -131,12 +132,13 @@ def make_forks(actor: Actor, parent: Sandbox, snapshot: Snapshot, fork: Fork) ->
     """All of them or none, from a passing snapshot of their parent, which is then deleted."""
     wish = {name: value for name, value in parent.request.items() if name not in NOT_COPIED}
     wish |= {"snapshot": snapshot.name, "project": parent.project.name, "annotations": parent.annotations}
-    wish |= {"network": parent.network}
+    wish |= {"network": parent.network, "requests": format_resources(parent.requests)}
     wish |= {"lifetime": fork.lifetime} if fork.lifetime else {}
     wish["labels"] = {} if parent.owner else parent.labels  # A replica's would count it into budgets.
     forks = []
     for _ in range(fork.count):
         name = f"{parent.name[:40].rstrip('.-')}-{random_word(8)}"
         forks.append(requests.create_sandbox(actor, NewSandbox.model_validate(wish | {"name": name}))[0])
+    changes.write(forks, [{"qos": parent.qos}] * len(forks))  # It depends on the limits that were stated.
     snapshot.delete()
     return forks

@@ -230,7 +230,6 @@ class Migration(migrations.Migration):
                 ("avoided_nodes", models.JSONField(default=list)),
                 ("pauses", models.PositiveIntegerField(default=0)),
                 ("pause_failures", models.PositiveSmallIntegerField(default=0, help_text="In a row.")),
-                ("outstayed_taint", models.BooleanField(default=False)),
                 ("terminate_unless_paused", models.BooleanField(default=False)),
                 ("saved_state", models.JSONField(default=dict)),
                 ("created_at", models.DateTimeField(default=django.utils.timezone.now)),

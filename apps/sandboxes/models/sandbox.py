@@ -109,7 +109,6 @@ class Sandbox(models.Model):
     pauses = models.PositiveIntegerField(default=0)
     pause_failures = models.PositiveSmallIntegerField(default=0, help_text="In a row.")
     # A taint evicted it. Until it runs again, tolerations with a time limit must not let it back.
-    outstayed_taint = models.BooleanField(default=False)
     terminate_unless_paused = models.BooleanField(default=False)
     # Empty, or what it resumes from: `state`, `platform`, `node`, `generation`, `bytes`, and perhaps
     # `from_disk`.

@@ -29,10 +29,9 @@ def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
     return Sandbox.objects.filter(EVICTABLE, node__in=nodes, node__ready=True).select_related(*RELATED)
 
 
-def _evict(sandbox: Sandbox, reason: str, message: str, *, by_taint: bool = False) -> None:
+def _evict(sandbox: Sandbox, reason: str, message: str) -> None:
     with transaction.atomic():
         if current := changes.locking().filter(pk=sandbox.pk, version=sandbox.version).first():
-            changes.write([current], [{"outstayed_taint": by_taint}])
             pausing.evict(current, reason, message)
 
 
@@ -70,7 +69,7 @@ def enforce_taints() -> None:
 
     for sandbox in _evictable_on(list(taints)):
         if reason := intolerable(sandbox, taints[sandbox.node_id]):
-            _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {reason}.", by_taint=True)
+            _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {reason}.")
     if not taints or health.most_nodes_are_silent():
         return
     cut_off = Sandbox.objects.filter(node__in=list(taints), node__ready=False, state__in=HOLDING_ROOM)
