@@ -99,7 +99,8 @@ def test_a_sandbox_that_stays_is_managed_as_with_kubectl(cluster):
         out("run", "web", "--image=base", "-l", "app=web", "--", "sleep", "1000") == "sandbox/web created\n"
     )
     assert out("exec", "web", "--", "hostname") == "web\n"
-    assert out("get", "po", "-l", "app=web", "-o", "wide").splitlines()[1].split()[:2] == ["web", "Running"]
+    row = out("get", "po", "-l", "app=web", "-o", "wide").splitlines()[1]
+    assert row.split()[:3] == ["web", "1/1", "Running"]
     assert json.loads(out("get", "sandbox/web", "-o", "json"))["spec"]["command"] == ["sleep", "1000"]
     assert yaml.safe_load(out("get", "sandboxes", "-l", "app=db", "-o", "yaml"))["items"] == []
     assert out("label", "po", "web", "tier=front", "app-") == "sandbox/web labeled\n"
