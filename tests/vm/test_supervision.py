@@ -8,7 +8,8 @@ from tests.support.waiting import until
 
 CHILDREN = {
     "web": ["cubeweb.serve"],
-    "scheduler": ["celery worker"],
+    "scheduler": ["celery worker --pool=solo"],
+    "builder": ["celery worker --queues=builds"],
     "clock": ["celery beat"],
     "redis": ["redis-server"],
 }
@@ -36,7 +37,7 @@ def test_a_child_that_dies_is_restarted_and_nothing_is_lost(cluster, name):
 
 def test_a_message_that_is_lost_is_made_up_for(cluster):
     (scheduler,) = cluster.processes(*CHILDREN["scheduler"])
-    paused = [scheduler, cluster.worker("node-1")]
+    paused = [scheduler, cluster.worker("node-1"), *cluster.processes(*CHILDREN["builder"])]
     with redis.Redis(unix_socket_path=str(cluster.sockets / "redis.sock")) as queues:
         for process in paused:
             process.suspend()
