@@ -2,6 +2,8 @@
 
 Usage: python -m benchmarks.pause [--cycles 10]
 
+libvirt's save needs the package libvirt-daemon, which CubeWeb does not.
+
 Both resumes end when the guest's agent has set its clock. Only ours includes the API, the scheduler, the
 checksums and the store.
 """
