@@ -131,6 +131,14 @@ def test_a_node_keeps_what_its_manifest_never_stated(api):
     assert (node.cordoned, node.allocatable["cpu"]) == (True, 4000)
 
 
+def test_a_node_keeps_its_own_labels_when_a_manifest_stops_stating_them(api):
+    own = fake_node("n1", labels={"rack": "1"}).labels
+    apply(api, manifest("Node", "n1", labels=own | {"rack": "2", "disk": "ssd"}))
+    assert [apply(api, manifest("Node", "n1")) for _ in range(2)] == [["configured"], ["unchanged"]]
+    assert Node.objects.get().labels == own
+    assert len(own) == 4
+
+
 def test_the_default_priority_class_changes_hands_in_any_order(api):
     def classes(default):
         return [manifest("PriorityClass", it, value=1, globalDefault=it == default) for it in "ab"]

@@ -60,7 +60,11 @@ def apply_node(actor: Actor, wish: NamedNodeChange) -> Result:
         name: merge.value(name, present=getattr(node, name), cleared=cleared)
         for name, cleared in (("cordoned", False), ("allocatable_cap", {}))
     }
-    labels = merge.label_changes()
+    # A label that the node reports itself goes back to that value when the manifest drops it.
+    wanted = {
+        key: node.own_labels.get(key) if it is None else it for key, it in merge.label_changes().items()
+    }
+    labels = {key: it for key, it in wanted.items() if it != node.labels.get(key)}
     if changed := bool(labels) or set(taints) != present or differs(node, fields):
         fields["allocatable_cap"] = format_resources(fields["allocatable_cap"])
         change_node(actor, node, parse(NodeChange, {"labels": labels, "taints": taints, **fields}))
