@@ -1,5 +1,6 @@
 """The API's objects as manifests that apply again. Plain dictionaries, so that clients start quickly."""
 
+import json
 import re
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -214,6 +215,19 @@ _BY_COLLECTION: dict[str, Callable[[Object], Object]] = {
 def as_manifest(collection: str, item: Object) -> Object:
     """An object that no manifest can make, such as an event, stays as it is."""
     return _BY_COLLECTION[collection](item) if collection in _BY_COLLECTION else item
+
+
+def without_status(collection: str, item: Object) -> Object:
+    """For people to edit, and apply again."""
+    manifest = as_manifest(collection, item)
+    del manifest["status"]
+    manifest["metadata"].pop("creationTimestamp", None)
+    return dict(json.loads(json.dumps(manifest)))
+
+
+def request_as_manifest(request: Object) -> Object:
+    """Of a sandbox that has a name, and is not made yet."""
+    return _manifest(OWN_VERSION, "Sandbox", request, spec=_own_spec(request))
 
 
 class _Dumper(yaml.SafeDumper):

@@ -1,7 +1,6 @@
 import os
 from typing import cast
 
-from channels.auth import AuthMiddlewareStack
 from channels.routing import ProtocolTypeRouter, URLRouter
 from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
@@ -19,7 +18,9 @@ from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
 from cubespec import manifests  # noqa: E402
 
 UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/api/v1/uploads/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
-BODY_LIMITS = {"/api/v1/apply/": manifests.MAX_BYTES + (256 << 10)}  # With room for the headers of a form.
+BODY_LIMITS = dict.fromkeys(
+    ("/api/v1/apply/", "/apply/"), manifests.MAX_BYTES + (256 << 10)
+)  # With a form's headers.
 
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),
@@ -32,7 +33,7 @@ application = PortProxy(
             "http": E2BRoutes(
                 cast(ASGIApp, BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS))
             ),
-            "websocket": AuthMiddlewareStack(URLRouter(websocket_routes)),
+            "websocket": URLRouter(websocket_routes),
         }
     )
 )

@@ -5,6 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
+from cubespec.environment import client_variables
 from cubeweb.home import Home, write_private
 
 
@@ -27,17 +28,7 @@ def set_aside(home: Home) -> None:
 
 
 def write(home: Home, url: str, token: str) -> None:
-    variables = {
-        "CUBEWEB_HOME": str(home.path),
-        "CUBEWEB_URL": url,
-        "CUBEWEB_TOKEN": token,
-        # All of these, so that the E2B SDK never falls back on E2B's own hosts.
-        "E2B_API_KEY": token,
-        "E2B_API_URL": f"{url}/e2b",
-        "E2B_SANDBOX_URL": f"{url}/e2b/sandbox",
-        "E2B_VOLUME_API_URL": f"{url}/e2b/volume",
-        "E2B_DOMAIN": "cubeweb.invalid",
-    }
+    variables = {"CUBEWEB_HOME": str(home.path), **client_variables(url, token)}
     lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
     lines.append(f'export PATH={shlex.quote(str(_link_program(home)))}:"$PATH"')
     write_private(home.env, "\n".join(lines) + "\n")

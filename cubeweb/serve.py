@@ -9,8 +9,8 @@ from django.conf import settings
 from cubeweb.asgi import application
 
 
-def main() -> None:
-    config = uvicorn.Config(
+def configuration() -> uvicorn.Config:
+    return uvicorn.Config(
         application,
         lifespan="off",
         ws="websockets-sansio",
@@ -23,7 +23,12 @@ def main() -> None:
         timeout_keep_alive=30,
         timeout_graceful_shutdown=1,
     )
-    uvicorn.Server(config).run([socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]])
+
+
+def main() -> None:
+    uvicorn.Server(configuration()).run(
+        [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
+    )
 
 
 if __name__ == "__main__":

@@ -1,12 +1,15 @@
 from django.contrib import admin
 from django.contrib.auth.decorators import login_required
 from django.urls import include, path, re_path
-from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerView
+from django.views.generic import RedirectView
+from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
 from rest_framework.routers import DefaultRouter
 
 from apps.accounts.api import ProjectViewSet, TokenViewSet, WhoAmI
+from apps.accounts.members_api import AuditViewSet, MemberViewSet
 from apps.common.views import NoSuchRoute
+from apps.console.policy import OWN_STYLES, with_policy
 from apps.deployments.api import AutoscalerViewSet, DeploymentViewSet
 from apps.manifests.api import ApplyView
 from apps.nodes.api import NodeViewSet
@@ -14,6 +17,7 @@ from apps.ports.api import DeploymentPortView, SandboxPortView
 from apps.sandboxes.api import (
     EventViewSet,
     PriorityClassViewSet,
+    QuotaView,
     RegistryLoginViewSet,
     SandboxInsideViewSet,
     SandboxSnapshotViewSet,
@@ -53,18 +57,22 @@ router.register("deployments", DeploymentViewSet, "deployment")
 router.register("autoscalers", AutoscalerViewSet, "autoscaler")
 router.register("projects", ProjectViewSet, "project")
 router.register("tokens", TokenViewSet, "token")
+router.register("members", MemberViewSet, "member")
+router.register("audit", AuditViewSet, "audit")
 
 admin.site.site_header = admin.site.site_title = "CubeWeb admin"
 
 urlpatterns = [
     path("", include("apps.console.urls")),
+    path("admin/password_change/", login_required(RedirectView.as_view(pattern_name="password"))),
     path("admin/", admin.site.urls),
     path("healthz", health.alive),
     path("readyz", health.ready),
-    path("api/v1/", include(router.urls)),
+    path("api/v1/", include((router.urls, "api"))),
     path("api/v1/apply/", ApplyView.as_view()),
     path("api/v1/sandboxes/<str:id>/ports/<int:port>/", SandboxPortView.as_view()),
     path("api/v1/deployments/<str:name>/ports/<int:port>/", DeploymentPortView.as_view()),
+    path("api/v1/projects/<str:name>/quota/", QuotaView.as_view()),
     path("api/v1/uploads/", UploadView.as_view()),
     path("api/v1/whoami/", WhoAmI.as_view()),
     re_path(r"^api/v1/", NoSuchRoute.as_view()),
@@ -73,7 +81,11 @@ urlpatterns = [
         SpectacularAPIView.as_view(content_negotiation_class=DefaultContentNegotiation),
         name="schema",
     ),
-    path("api/docs/", login_required(SpectacularSwaggerView.as_view(url_name="schema")), name="api-docs"),
+    path(
+        "api/docs/",
+        with_policy(OWN_STYLES, login_required(SpectacularSwaggerSplitView.as_view(url_name="schema"))),
+        name="api-docs",
+    ),
     path("node/v1/registration/", RegistrationView.as_view()),
     path("node/v1/heartbeat/", HeartbeatView.as_view()),
     path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),

@@ -1,7 +1,10 @@
 from datetime import timedelta
+from ipaddress import ip_network
 from typing import Any
 
 from django.contrib.auth.models import User
+from django.contrib.auth.password_validation import validate_password
+from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
 from django.db import models, transaction
 from django.db.models import ProtectedError
@@ -9,22 +12,33 @@ from django.utils import timezone
 
 from apps.accounts import secrets
 from apps.accounts.actors import Actor
-from apps.accounts.models import AuditEntry, Membership, Project, Role, Scope, Token
+from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Role, Scope, Token
+from apps.common import live
 from apps.common.errors import Conflict, Forbidden, Invalid
 
 LAST_USE_PRECISION = timedelta(minutes=1)
 AUDIT_RETENTION = timedelta(days=365)
+LOGIN_WINDOW = timedelta(minutes=15)
+TRIES_FOR_A_USER = 5  # From one address, so that a stranger cannot lock anyone out.
+TRIES_FROM_AN_ADDRESS = 50
 
 
 def audit(actor: Actor, verb: str, target: models.Model, /, **details: Any) -> None:
+    """Record a change, and tell the pages that show its kind."""
+    audit_use(actor, verb, target, **details)
+    live.touch(str(target._meta.model_name))
+
+
+def audit_use(actor: Actor, verb: str, target: models.Model, /, **details: Any) -> None:
     project = target if isinstance(target, Project) else getattr(target, "project", None)
     action = f"{target._meta.model_name}.{verb}"
     AuditEntry.objects.create(
         actor=actor.name, project=project, action=action, target=str(target)[:400], details=details
     )
+    live.touch("auditentry")
 
 
-def store(actor: Actor, row: models.Model) -> None:
+def store(actor: Actor, row: models.Model, /, **details: Any) -> None:
     """Validate, save and audit a row. The calling action has checked the permission."""
     verb = "create" if row._state.adding else "change"
     try:
@@ -37,7 +51,7 @@ def store(actor: Actor, row: models.Model) -> None:
     except ValidationError as error:
         raise Conflict(" ".join(error.messages)) from None
     row.save()
-    audit(actor, verb, row)
+    audit(actor, verb, row, **details)
 
 
 def discard(actor: Actor, row: models.Model) -> None:
@@ -66,7 +80,15 @@ def delete_project(actor: Actor, project: Project) -> None:
 @transaction.atomic
 def save_membership(actor: Actor, membership: Membership) -> None:
     actor.require(membership.project, Role.ADMIN)
-    store(actor, membership)
+    store(actor, membership, role=membership.role)
+
+
+def add_member(actor: Actor, project: Project, username: str, role: Role) -> Membership:
+    actor.require(project, Role.ADMIN)
+    if not (user := User.objects.filter(username=username).first()):
+        raise Invalid({"user": f"there is no user {username!r}; an operator can add one"})
+    save_membership(actor, membership := Membership(project=project, user=user, role=role))
+    return membership
 
 
 @transaction.atomic
@@ -87,7 +109,7 @@ def issue_token(actor: Actor, token: Token) -> str:
         raise Invalid({"scope": f"{token.user} is not an operator"})
     secret = secrets.generate("cw")
     token.digest, token.prefix = secrets.digest(secret), secret[:9]
-    store(actor, token)
+    store(actor, token, scope=token.scope, user=token.user.username)
     return secret
 
 
@@ -103,8 +125,7 @@ def revoke_token(actor: Actor, token: Token) -> None:
 def use_token(secret: str) -> Token | None:
     """The valid token with this secret."""
     now = timezone.now()
-    valid = Token.objects.filter(user__is_active=True).exclude(expires_at__lte=now)
-    token = valid.select_related("user", "project").filter(digest=secrets.digest(secret)).first()
+    token = Token.valid().filter(digest=secrets.digest(secret)).first()
     if token and (token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION):
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token
@@ -118,5 +139,79 @@ def create_operator(actor: Actor, username: str, password: str) -> User:
     return user
 
 
-def prune_audit_log() -> None:
-    AuditEntry.objects.filter(at__lt=timezone.now() - AUDIT_RETENTION).delete()
+@transaction.atomic
+def save_user(actor: Actor, user: User, password: str | None = None) -> None:
+    """Operators, and only they, may use Django admin."""
+    actor.require_operator()
+    if not (user.is_superuser and user.is_active):
+        _keep_an_operator(user)
+    user.is_staff = user.is_superuser
+    if password is not None:
+        _set_password(user, password)
+    elif not user.password:
+        user.set_unusable_password()
+    store(actor, user, operator=user.is_superuser, active=user.is_active, new_password=password is not None)
+
+
+@transaction.atomic
+def change_own_password(actor: Actor, password: str) -> None:
+    assert actor.user
+    _set_password(actor.user, password)
+    actor.user.save(update_fields=["password"])
+    audit(actor, "change_password", actor.user)
+
+
+@transaction.atomic
+def delete_user(actor: Actor, user: User) -> None:
+    actor.require_operator()
+    _keep_an_operator(user)
+    discard(actor, user)
+
+
+def _set_password(user: User, password: str) -> None:
+    try:
+        validate_password(password, user)
+    except ValidationError as error:
+        raise Invalid({"password": " ".join(error.messages)}) from None
+    user.set_password(password)
+
+
+def _keep_an_operator(leaving: User) -> None:
+    operators = User.objects.select_for_update().filter(is_superuser=True, is_active=True).order_by("pk")
+    if list(operators) == [leaving]:
+        raise Conflict(f"{leaving} is the only operator. Make another first.")
+
+
+def _origin(address: str) -> str:
+    """Whoever has an IPv6 address has its whole /64."""
+    return str(ip_network((address, 64), strict=False)) if ":" in address and "." not in address else address
+
+
+def begin_login(username: str, address: str) -> timedelta | None:
+    """Count an attempt, or say how long it must wait."""
+    attempt = LoginAttempt.objects.create(username=username[:150], address=_origin(address))
+    earlier = LoginAttempt.objects.filter(address=attempt.address, at__gt=attempt.at - LOGIN_WINDOW)
+    earlier = earlier.exclude(pk=attempt.pk)
+    limits = (earlier.filter(username=attempt.username), TRIES_FOR_A_USER), (earlier, TRIES_FROM_AN_ADDRESS)
+    if blocking := [it.at for rows, most in limits for it in rows[most - 1 : most]]:
+        attempt.delete()
+        return max(blocking) + LOGIN_WINDOW - attempt.at
+    return None
+
+
+def finish_login(user: User, address: str) -> None:
+    LoginAttempt.objects.filter(username=user.username, address=_origin(address)).delete()
+    audit_use(Actor(user), "login", user, address=address)
+
+
+@transaction.atomic
+def forgive_login(actor: Actor, attempt: LoginAttempt) -> None:
+    actor.require_operator()
+    discard(actor, attempt)
+
+
+def prune_accounts() -> None:
+    now = timezone.now()
+    AuditEntry.objects.filter(at__lt=now - AUDIT_RETENTION).delete()
+    LoginAttempt.objects.filter(at__lt=now - LOGIN_WINDOW).delete()
+    Session.objects.filter(expire_date__lt=now).delete()

@@ -1,13 +1,16 @@
 """Who is acting, and what they may see and do."""
 
 from dataclasses import dataclass
-from typing import Any
+from functools import cached_property
+from typing import Any, TypeVar
 
 from django.contrib.auth.models import User
-from django.db.models import QuerySet
+from django.db.models import Model, QuerySet
 
 from apps.accounts.models import DEFAULT_PROJECT, Project, Role, Scope, Token
 from apps.common.errors import Forbidden, Invalid
+
+Row = TypeVar("Row", bound=Model)
 
 
 @dataclass(frozen=True)
@@ -15,10 +18,11 @@ class Actor:
     user: User | None  # None is the cluster itself.
     token: Token | None = None
     label: str = "cubeweb"  # The name of one that is no user.
+    session_key: str | None = None
 
     @classmethod
     def of(cls, request: Any) -> "Actor":
-        return cls(request.user, getattr(request, "auth", None))
+        return cls(request.user, getattr(request, "auth", None), session_key=request.session.session_key)
 
     @property
     def name(self) -> str:
@@ -32,13 +36,26 @@ class Actor:
             return True
         return self.user.is_superuser and (self.token is None or self.token.scope == Scope.OPERATOR)
 
-    def projects(self) -> QuerySet[Project]:
+    def projects(self, role: Role = Role.VIEWER) -> QuerySet[Project]:
+        """Those in which it has at least this role."""
         visible = Project.objects.all()
         if self.user and not self.user.is_superuser:
-            visible = visible.filter(memberships__user=self.user)
+            enough = Role.values[Role.values.index(role) :]
+            visible = visible.filter(memberships__user=self.user, memberships__role__in=enough)
         if self.token and not self.is_operator:
             visible = visible.filter(pk=self.token.project_id)
+            if self.token.scope == Scope.READ and role != Role.VIEWER:
+                return visible.none()
         return visible
+
+    def narrow(self, rows: QuerySet[Row], path: str = "project", role: Role = Role.VIEWER) -> QuerySet[Row]:
+        """The rows of its own projects. `path` leads from a row to its project."""
+        return rows if self.is_operator else rows.filter(**{f"{path}__in": self.projects(role)})
+
+    @cached_property
+    def writable(self) -> frozenset[int]:
+        """The projects that it may change, as they were when this was first asked. For showing only."""
+        return frozenset(self.projects(Role.MEMBER).values_list("pk", flat=True))
 
     def project(self, name: str | None = None) -> Project:
         """The named project, or else the actor's own."""
@@ -53,15 +70,11 @@ class Actor:
     def require(self, project: Project, role: Role) -> None:
         if self.is_operator:
             return
-        assert self.user
         if self.token and self.token.project_id != project.pk:
             raise Forbidden(f"This token is not for project {project}.")
         if self.token and self.token.scope == Scope.READ and role != Role.VIEWER:
             raise Forbidden("This token may only read.")
-        enough = Role.values[Role.values.index(role) :]
-        if not (
-            self.user.is_superuser or project.memberships.filter(user=self.user, role__in=enough).exists()
-        ):
+        if not self.projects(role).filter(pk=project.pk).exists():
             raise Forbidden(f"This needs the role {role} in project {project}.")
 
     def require_operator(self) -> None:

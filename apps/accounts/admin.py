@@ -1,13 +1,59 @@
 from typing import Any
 
+from django import forms
 from django.contrib import admin
+from django.contrib.auth import admin as _registers_users  # noqa: F401
+from django.contrib.auth.models import Group, User
+from django.contrib.auth.password_validation import validate_password
 from django.http import HttpRequest, HttpResponse
 from django.template.response import TemplateResponse
 
 from apps.accounts import actions
 from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin
-from apps.accounts.models import AuditEntry, Membership, Project, Token
+from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Token
+
+admin.site.unregister(Group)  # Roles belong to projects.
+admin.site.unregister(User)
+
+
+class UserForm(forms.ModelForm[User]):
+    new_password = forms.CharField(
+        required=False,
+        strip=False,
+        widget=forms.PasswordInput({"autocomplete": "new-password"}),
+        help_text="Blank keeps the present one.",
+    )
+
+    class Meta:
+        model = User
+        fields = ["username", "email", "is_active", "is_superuser"]
+        labels = {"is_superuser": "Operator"}
+
+    def clean_new_password(self) -> str:
+        if (password := self.cleaned_data["new_password"]) or not self.instance.pk:
+            validate_password(password, self.instance)
+        return str(password)
+
+
+@admin.register(User)
+class UserAdmin(ActionAdmin):
+    form = UserForm
+    save_with = actions.save_user
+    delete_with = actions.delete_user
+    list_display = ["username", "email", "is_superuser", "is_active", "last_login"]
+    list_filter = ["is_superuser", "is_active"]
+    search_fields = ["username", "email"]
+
+    def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
+        actions.save_user(Actor.of(request), obj, form.cleaned_data["new_password"] or None)
+
+
+@admin.register(LoginAttempt)
+class LoginAttemptAdmin(ActionAdmin):
+    delete_with = actions.forgive_login
+    list_display = ["at", "username", "address"]
+    search_fields = ["username", "address"]
 
 
 @admin.register(Project)
@@ -26,6 +72,7 @@ class MembershipAdmin(ActionAdmin):
     fixed_fields = ["project", "user"]
     list_display = ["user", "project", "role"]
     list_filter = ["role", "project"]
+    list_select_related = ["user", "project"]
     search_fields = ["user__username"]
 
 

@@ -1,7 +1,7 @@
 from datetime import UTC, datetime
 from typing import Annotated, Any, TypeVar
 
-from django.db.models import Model, QuerySet
+from django.db.models import Model, Q, QuerySet
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.utils import extend_schema
 from pydantic import AwareDatetime, BaseModel, Field
@@ -12,7 +12,7 @@ from rest_framework.views import APIView
 
 from apps.accounts import actions
 from apps.accounts.actors import Actor
-from apps.accounts.models import Project, Scope, Token
+from apps.accounts.models import Project, Role, Scope, Token
 from apps.common.errors import Missing, parse
 from apps.common.rest import body, query
 from cubespec.requests import Input, Line, NewProject
@@ -41,6 +41,7 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
     lookup_field = "name"
     lookup_value_regex = r"[^/\x00]+"
     project_path: str | None = None  # From a row to its project; None for what the whole cluster shares.
+    seen_by = Role.VIEWER
 
     @property
     def actor(self) -> Actor:
@@ -48,9 +49,7 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
 
     def get_queryset(self) -> QuerySet[Row]:
         rows = super().get_queryset()
-        if self.project_path is None or self.actor.is_operator:
-            return rows
-        return rows.filter(**{f"{self.project_path}__in": self.actor.projects()})
+        return rows if self.project_path is None else self.actor.narrow(rows, self.project_path, self.seen_by)
 
     def get_object(self) -> Row:
         rows, key = self.get_queryset(), self.kwargs[self.lookup_field]
@@ -139,16 +138,22 @@ class IssuedTokenSerializer(TokenSerializer):
         fields = [*TokenSerializer.Meta.fields, "token"]
 
 
+def visible_tokens(actor: Actor) -> QuerySet[Token]:
+    """One's own, and all of a project's for its admins."""
+    tokens = actor.narrow(Token.objects.select_related("user", "project"))
+    if actor.is_operator:
+        return tokens
+    return tokens.filter(Q(user=actor.user) | Q(project__in=actor.projects(Role.ADMIN)))
+
+
 class TokenViewSet(ActorViewSet[Token]):
-    queryset = Token.objects.select_related("user", "project")
+    queryset = Token.objects.none()
     serializer_class = TokenSerializer
-    project_path = "project"
     lookup_field = "id"
     lookup_value_regex = "[0-9]{1,18}"
 
     def get_queryset(self) -> QuerySet[Token]:
-        tokens = super().get_queryset()
-        return tokens if self.actor.is_operator else tokens.filter(user=self.actor.user)
+        return visible_tokens(self.actor)
 
     @extend_schema(request=NewToken, responses={201: IssuedTokenSerializer})
     def create(self, request: Request) -> Response:

@@ -39,7 +39,14 @@ class Membership(models.Model):
     role = models.CharField(max_length=16, choices=Role, default=Role.MEMBER)
 
     class Meta:
-        constraints = [models.UniqueConstraint(fields=["project", "user"], name="one_role_in_a_project")]
+        ordering = ["id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "user"],
+                name="one_role_in_a_project",
+                violation_error_message="They are already in the project.",
+            )
+        ]
 
     def __str__(self) -> str:
         return f"{self.user} in {self.project}"
@@ -69,6 +76,25 @@ class Token(models.Model):
 
     def __str__(self) -> str:
         return f"{self.name} ({self.prefix}…)"
+
+    @classmethod
+    def valid(cls) -> "models.QuerySet[Token]":
+        usable = cls.objects.filter(user__is_active=True).exclude(expires_at__lte=timezone.now())
+        return usable.select_related("user", "project")
+
+
+class LoginAttempt(models.Model):
+    """Recorded before the password is checked, so that guesses made at once all count."""
+
+    username = models.CharField(max_length=150)
+    address = models.CharField(max_length=45, db_index=True)
+    at = models.DateTimeField(default=timezone.now)
+
+    class Meta:
+        ordering = ["-id"]
+
+    def __str__(self) -> str:
+        return f"{self.username} from {self.address}"
 
 
 class AuditEntry(models.Model):

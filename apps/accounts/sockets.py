@@ -2,19 +2,25 @@
 
 from typing import Any
 
-from channels.db import database_sync_to_async
 from channels.generic.websocket import AsyncWebsocketConsumer
 from django.conf import settings
-from django.contrib import auth
-from django.http import HttpRequest
+from django.http import parse_cookie
 from django.http.request import split_domain_port, validate_host
 
 from apps.accounts import actions, secrets
 from apps.accounts.actors import Actor
+from apps.accounts.revocation import actor_of_session
+from apps.common.database import in_database
+
+REVOKED = 4401  # The close code.
+
+
+def headers_of(scope: Any) -> dict[str, str]:
+    return {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
 
 
 def _identify(scope: Any) -> Actor | None:
-    headers = {name.decode("latin-1"): value.decode("latin-1") for name, value in scope["headers"]}
+    headers = headers_of(scope)
     if (secret := secrets.from_header(headers.get("authorization", ""))) is not None:
         token = actions.use_token(secret)
         return Actor(token.user, token) if token else None
@@ -24,17 +30,12 @@ def _identify(scope: Any) -> Actor | None:
         return None
     if headers.get("origin") not in (f"http://{host}", f"https://{host}"):
         return None
-    request = HttpRequest()
-    # Read afresh, so that a later check sees a logout.
-    request.session = scope["session"].__class__(scope["session"].session_key)
-    user = auth.get_user(request)
-    return Actor(user) if user.is_authenticated else None
+    return actor_of_session(parse_cookie(headers.get("cookie", "")).get(settings.SESSION_COOKIE_NAME))
 
 
 async def identify(scope: Any) -> Actor | None:
     """The caller, if their credentials are good at this moment."""
-    actor: Actor | None = await database_sync_to_async(_identify)(scope)
-    return actor
+    return await in_database(_identify, scope)
 
 
 class Refuse(AsyncWebsocketConsumer):  # type: ignore[misc]

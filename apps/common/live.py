@@ -1,4 +1,4 @@
-"""Tells listeners of changed objects, once the change is committed. Any message may be lost."""
+"""Tells listeners of changes, once those are committed. Any message may be lost, so listeners also poll."""
 
 import asyncio
 import contextlib
@@ -6,14 +6,16 @@ import functools
 import logging
 import queue
 import threading
-from collections.abc import AsyncIterator, Iterable
+import time
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
 from typing import Any
 
 from channels.layers import get_channel_layer
 from django.db import transaction
 
-NODES = "nodes"
+KINDS = "kinds"
 BACKLOG = 10_000
+BETWEEN_NOTICES_SECONDS = 0.05
 
 log = logging.getLogger(__name__)
 
@@ -28,6 +30,12 @@ def publish(group: str, kind: str, objects: Iterable[Any]) -> None:
     """Send whole objects. Each has a `version`, by which a listener drops what is stale."""
     change = {"type": "objects.changed", "kind": kind, "objects": list(objects)}
     transaction.on_commit(lambda: _outbox().put_nowait((group, change)), robust=True)
+    touch(kind)
+
+
+def touch(kind: str) -> None:
+    """Say only that something of this kind has changed. A burst of these becomes a few messages."""
+    transaction.on_commit(lambda: _touched().put(kind), robust=True)
 
 
 @functools.cache
@@ -48,10 +56,23 @@ def _outbox() -> "queue.Queue[tuple[str, Change]]":
     return outbox
 
 
+@functools.cache
+def _touched() -> "queue.SimpleQueue[str]":
+    touched: queue.SimpleQueue[str] = queue.SimpleQueue()
+
+    def gather() -> None:
+        while True:
+            kinds = {touched.get(), *(touched.get() for _ in range(touched.qsize()))}
+            with contextlib.suppress(queue.Full):
+                _outbox().put_nowait((KINDS, {"type": "kinds.changed", "kinds": list(kinds)}))
+            time.sleep(BETWEEN_NOTICES_SECONDS)
+
+    threading.Thread(target=gather, name="live kinds", daemon=True).start()
+    return touched
+
+
 @contextlib.asynccontextmanager
-async def listen(group: str) -> AsyncIterator["asyncio.Queue[Change]"]:
-    """The group's changes from now on. While Redis is down there are none, so callers also poll."""
-    changes: asyncio.Queue[Change] = asyncio.Queue()
+async def _subscribed(group: str, take: Callable[[Change], None]) -> AsyncIterator[None]:
     subscribed = asyncio.Event()
 
     async def receive() -> None:
@@ -63,14 +84,38 @@ async def listen(group: str) -> AsyncIterator["asyncio.Queue[Change]"]:
             subscribed.set()
         try:
             while True:
-                changes.put_nowait(await layer.receive(channel))
+                take(await layer.receive(channel))
         finally:
             await layer.group_discard(group, channel)
 
     receiver = asyncio.create_task(receive())
     try:
         await subscribed.wait()
-        yield changes
+        yield
     finally:
         receiver.cancel()
         await asyncio.gather(receiver, return_exceptions=True)
+
+
+@contextlib.asynccontextmanager
+async def listen(group: str) -> AsyncIterator["asyncio.Queue[Change]"]:
+    """The group's changes from now on."""
+    changes: asyncio.Queue[Change] = asyncio.Queue()
+    async with _subscribed(group, changes.put_nowait):
+        yield changes
+
+
+async def beats(kinds: Collection[str], at_least_every: float) -> AsyncGenerator[None]:
+    """Yields at once, and again whenever any of these kinds has changed since it last did."""
+    changed = asyncio.Event()
+
+    def take(notice: Change) -> None:
+        if any(kind in kinds for kind in notice["kinds"]):
+            changed.set()
+
+    async with _subscribed(KINDS, take):
+        while True:
+            changed.clear()
+            yield
+            with contextlib.suppress(TimeoutError):
+                await asyncio.wait_for(changed.wait(), at_least_every)

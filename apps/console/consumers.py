@@ -1,83 +1,144 @@
-"""The console's websocket: a snapshot of nodes and sandboxes, then each change."""
+"""The console's websocket. It draws a page's live regions again when what they show may have changed."""
 
 import asyncio
 import contextlib
+import json
+import logging
+import time
+from collections.abc import Coroutine
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
+from urllib.parse import unquote, urlsplit
 
-from channels.db import database_sync_to_async
-from channels.generic.websocket import AsyncJsonWebsocketConsumer
+from channels.generic.websocket import AsyncWebsocketConsumer
+from django.db import DatabaseError, connection
+from django.http import HttpRequest, QueryDict
+from django.template.loader import render_to_string
+from django.urls import Resolver404, resolve
+from django.utils import translation
 
 from apps.accounts.actors import Actor
-from apps.accounts.sockets import identify
+from apps.accounts.revocation import ACCESS_KINDS, renewed, until_revoked
+from apps.accounts.sockets import REVOKED, headers_of, identify
 from apps.common import live
-from apps.nodes.models import Node
-from apps.nodes.serializers import NodeSerializer
-from apps.sandboxes.models import Sandbox
-from apps.sandboxes.serializers import SandboxSerializer
-from apps.sandboxes.states import State
+from apps.common.errors import Refusal
+from apps.console.base import Page
 
-NEWEST_SANDBOXES = 500
-# Redis drops messages silently while it restarts, and roles change, so both are looked at again.
-RESYNC_SECONDS = 10
-LOGGED_OUT = 4401
+RESYNC_SECONDS = 10  # Redis drops messages silently while it restarts.
+BETWEEN_DRAWINGS_SECONDS = 0.2
+NO_SUCH_PAGE = 4404
 
-
-def _groups(actor: Actor) -> set[str]:
-    return {live.NODES, *map(live.project_group, actor.projects().values_list("pk", flat=True))}
+log = logging.getLogger(__name__)
+# One thread, which rests as long as it worked: however many pages are open, they leave the API half a core.
+_painter = ThreadPoolExecutor(1, "live pages")
 
 
-def _snapshot(actor: Actor) -> dict[str, Any]:
-    sandboxes = Sandbox.objects.filter(project__in=actor.projects()).exclude(state=State.DELETED)
-    newest = sandboxes.select_related("project", "template", "template_version", "node").reverse()[
-        :NEWEST_SANDBOXES
-    ]
-    return {
-        "type": "snapshot",
-        "nodes": NodeSerializer(Node.objects.prefetch_related("taints"), many=True).data,
-        "sandboxes": SandboxSerializer(newest, many=True).data,
-        "sandbox_count": sandboxes.count(),
-    }
+class Watched:
+    """The page that a socket shows, and what it was last sent."""
+
+    def __init__(self, wish: dict[str, Any], scope: Any) -> None:
+        self.url, self._language = str(wish["url"]), str(wish.get("language"))
+        self._match = resolve(unquote(urlsplit(self.url).path))
+        self.view: type[Page] = getattr(self._match.func, "view_class", object)  # type: ignore[arg-type]
+        if not issubclass(self.view, Page):
+            raise Resolver404
+        self._host = headers_of(scope).get("host", "")
+        self._scheme = "https" if scope.get("scheme") == "wss" else "http"
+        self._sent: dict[str, str] = {}
+
+    def news(self, actor: Actor) -> dict[str, Any] | None:
+        """None if the actor's credentials are no longer good."""
+        if not (current := renewed(actor)):
+            return None
+        page = self.view()
+        page.setup(self._request(current), **self._match.kwargs)
+        page.actor = current
+        with translation.override(self._language if translation.check_for_language(self._language) else None):
+            try:
+                regions = page.regions()
+            except Refusal as refusal:
+                self._sent = {}
+                context = {"frame": "console/frames/bare.html", "refusal": refusal}
+                return {"url": self.url, "refused": render_to_string("console/refused.html", context)}
+        changed = {name: html for name, html in regions.items() if self._sent.get(name) != html}
+        self._sent = regions
+        return {"url": self.url, "regions": changed}
+
+    def _request(self, actor: Actor) -> HttpRequest:
+        request, address = HttpRequest(), urlsplit(self.url)
+        request.method, request.path, request.GET = "GET", unquote(address.path), QueryDict(address.query)
+        request.META["HTTP_HOST"] = self._host
+        request._get_scheme = lambda: self._scheme  # type: ignore[attr-defined]
+        assert actor.user
+        request.user = actor.user
+        return request
 
 
-class LiveConsumer(AsyncJsonWebsocketConsumer):  # type: ignore[misc]
-    _ticker: asyncio.Task[None] | None = None
+async def _paint(page: Watched, actor: Actor) -> dict[str, Any] | None:
+    def timed() -> dict[str, Any] | None:
+        began = time.thread_time()
+        try:
+            return page.news(actor)
+        except DatabaseError:
+            connection.close()
+            raise
+        finally:
+            _painter.submit(time.sleep, time.thread_time() - began)
+
+    return await asyncio.wrap_future(_painter.submit(timed))
+
+
+class LiveConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
+    """The page sends `{"url": …, "language": …}`, at first and whenever its filters change."""
+
+    channel_layer_alias = "none"
+    _following: asyncio.Task[None] | None = None
 
     async def connect(self) -> None:
-        self.groups: list[str] = []  # Channels leaves these when the socket closes.
-        # Changes wait while a snapshot is made, so none that is newer can be overwritten by it.
-        self._turn = asyncio.Lock()
-        if not await identify(self.scope):
+        if actor := await identify(self.scope):
+            self._actor = actor
+            await self.accept()
+            self._follow(self._guard())
+        else:
             await self.close()
-            return
-        await self.accept()
-        self._ticker = asyncio.create_task(self._keep_in_sync())
 
-    async def _keep_in_sync(self) -> None:
+    async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
-            while actor := await identify(self.scope):
-                async with self._turn:
-                    await self._subscribe(await database_sync_to_async(_groups)(actor))
-                    await self.send_json(await database_sync_to_async(_snapshot)(actor))
-                await asyncio.sleep(RESYNC_SECONDS)
-            await self.close(LOGGED_OUT)
-        except Exception:
-            with contextlib.suppress(Exception):  # The page connects again.
-                await self.close()
-
-    async def _subscribe(self, groups: set[str]) -> None:
-        for group in set(self.groups) - groups:
-            await self.channel_layer.group_discard(group, self.channel_name)
-        for group in groups:
-            await self.channel_layer.group_add(group, self.channel_name)
-        self.groups = list(groups)
-
-    async def objects_changed(self, change: live.Change) -> None:
-        async with self._turn:
-            await self.send_json({"type": "changed", "kind": change["kind"], "objects": change["objects"]})
-
-    async def receive(self, *args: Any, **kwargs: Any) -> None:
-        """The page has nothing to say."""
+            page = Watched(json.loads(text_data or ""), self.scope)
+        except (ValueError, TypeError, KeyError, RecursionError, Resolver404):
+            await self.close(NO_SUCH_PAGE)
+        else:
+            self._follow(self._show(page))
 
     async def disconnect(self, code: int) -> None:
-        if self._ticker:
-            self._ticker.cancel()
+        if self._following:
+            self._following.cancel()
+
+    def _follow(self, work: Coroutine[Any, Any, None]) -> None:
+        if self._following:
+            self._following.cancel()
+        self._following = asyncio.create_task(work)
+
+    async def _guard(self) -> None:
+        await until_revoked(self._actor)
+        await self.close(REVOKED)
+
+    async def _show(self, page: Watched) -> None:
+        """Changes that come while it is drawn, or while it waits its turn, make one more drawing."""
+        code = REVOKED
+        try:
+            async with contextlib.aclosing(
+                live.beats({*page.view.kinds, *ACCESS_KINDS}, RESYNC_SECONDS)
+            ) as beats:
+                async for _ in beats:
+                    if (news := await _paint(page, self._actor)) is None:
+                        break
+                    await self.send(json.dumps(news))  # Also with no change: silence means a lost socket.
+                    await asyncio.sleep(BETWEEN_DRAWINGS_SECONDS)
+        except OSError:
+            return
+        except Exception:
+            log.exception("Cannot draw %s", page.view.__name__)
+            code = 1000  # The page connects again.
+        with contextlib.suppress(OSError):
+            await self.close(code)

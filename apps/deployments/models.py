@@ -33,7 +33,7 @@ class Deployment(models.Model):
     annotations = models.JSONField(default=dict, blank=True)
     replicas = models.PositiveIntegerField(default=1)
     selector = models.JSONField(default=dict, blank=True)
-    sandbox = models.JSONField(help_text="What each replica is made from.")
+    sandbox = models.JSONField(blank=True, help_text="What each replica is made from.")
     strategy = models.CharField(max_length=16, choices=Strategy, default=Strategy.ROLLING_UPDATE)
     max_surge = models.JSONField(help_text='A count, or a share such as "25%".')
     max_unavailable = models.JSONField(help_text='A count, or a share such as "25%".')

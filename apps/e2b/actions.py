@@ -6,7 +6,7 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit
+from apps.accounts.actions import audit_use
 from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.errors import Conflict, Missing
@@ -80,7 +80,7 @@ def connect(actor: Actor, sandbox: Sandbox, timeout: int, *, memory: bool) -> bo
     """A lifetime is never shortened. Returns whether it had to be resumed."""
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, options = changes.locked(sandbox), options_of(sandbox)
-    audit(actor, "connect", sandbox)
+    audit_use(actor, "connect", sandbox)
     if reaching.heading_for(sandbox) == State.PAUSED:
         memory &= (
             options.auto_pause_memory if sandbox.reason == "Expired" else not options.paused_without_memory

@@ -1,4 +1,5 @@
 from collections.abc import Collection, Iterable
+from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -12,13 +13,15 @@ from apps.accounts.actors import Actor
 from apps.common import live
 from apps.common.errors import Conflict, Invalid, Missing
 from apps.nodes import health
-from apps.nodes.models import Node, Taint
-from apps.nodes.serializers import NodeSerializer
+from apps.nodes.models import Node, Taint, UsageSample
 from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration
 from cubespec.requests import NodeChange, merge_labels
 from cubespec.resources import CPU, DISK, MEMORY, STANDARD, Resources
+
+SAMPLE_SECONDS = 15
+USAGE_RETENTION = timedelta(hours=3)
 
 
 def _locked(node: Node) -> Node:
@@ -33,7 +36,7 @@ def _update(node: Node, *, affects_placement: bool = True, **fields: Any) -> Nod
     for name, value in fields.items():
         setattr(node, name, value)
     node.save(update_fields=fields)
-    live.publish(live.NODES, "node", [NodeSerializer(node).data])
+    live.touch("node" if affects_placement or "heartbeat_at" not in fields else "heartbeat")
     if affects_placement:
         placement_changed.send(Node)
     return node
@@ -123,6 +126,12 @@ def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
     reason = "HeartbeatReceived" if heartbeat.ready else health.SHUT_DOWN
     snapshots = [snapshot.model_dump(mode="json") for snapshot in heartbeat.snapshots]
     pressure = _pressure(node, heartbeat.pressure)
+    if node.heartbeat_at is None or _period(node.heartbeat_at) != _period(now):
+        used = {
+            name: heartbeat.usage.get(it, 0)
+            for name, it in (("cpu", CPU), ("memory", MEMORY), ("disk", DISK))
+        }
+        UsageSample.objects.create(node=node, at=now, **used)
     pressure_changed = any(bool(until) != bool(getattr(node, column)) for column, until in pressure.items())
     _update(
         node,
@@ -137,6 +146,14 @@ def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
         **pressure,
         **_readiness(node, heartbeat.ready, reason),
     )
+
+
+def _period(moment: datetime) -> float:
+    return moment.timestamp() // SAMPLE_SECONDS
+
+
+def prune_usage() -> None:
+    UsageSample.objects.filter(at__lt=timezone.now() - USAGE_RETENTION).delete()
 
 
 def excuse_silence() -> None:
@@ -215,7 +232,5 @@ def delete_node(actor: Actor, node: Node) -> None:
     node = _locked(node)
     if node.ready:
         raise Conflict(f"Node {node} is still running. Stop it first.")
-    gone = {"name": node.name, "version": node.version + 1, "state": "Deleted"}
     discard(actor, node)
-    live.publish(live.NODES, "node", [gone])
     placement_changed.send(Node)

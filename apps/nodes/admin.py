@@ -8,7 +8,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin
 from apps.common.errors import parse
 from apps.nodes import actions
-from apps.nodes.models import Node, Taint
+from apps.nodes.models import Node, Taint, UsageSample
 from cubespec.requests import NodeChange
 
 
@@ -33,8 +33,23 @@ def _save_node(actor: Actor, node: Node) -> None:
     actions.change_node(actor, node, parse(NodeChange, {"labels": labels, "cordoned": node.cordoned}))
 
 
+class TaintInline(admin.TabularInline[Taint, Node]):
+    model = Taint
+    fields = ["key", "value", "effect", "added_at"]
+    readonly_fields = ["added_at"]
+    extra = 1
+
+
+@admin.register(UsageSample)
+class UsageSampleAdmin(ActionAdmin):
+    list_display = ["at", "node", "cpu", "memory", "disk"]
+    search_fields = ["node__name"]
+    ordering = ["-id"]
+
+
 @admin.register(Node)
 class NodeAdmin(ActionAdmin):
+    inlines = [TaintInline]
     save_with = _save_node
     delete_with = actions.delete_node
     list_display = ["name", "ready", "reason", "cordoned", "accelerator", "heartbeat_at"]
@@ -49,6 +64,12 @@ class NodeAdmin(ActionAdmin):
 
     def has_add_permission(self, request: HttpRequest) -> bool:
         return False
+
+    def save_formset(self, request: HttpRequest, form: Any, formset: Any, change: bool) -> None:
+        formset.save(commit=False)  # Only notes what changed, for the admin's own history.
+        if formset.has_changed():
+            kept = [it for it in formset if it.cleaned_data and not it.cleaned_data["DELETE"]]
+            _set_taints(Actor.of(request), form.instance, [it.instance for it in kept])
 
     @admin.action(description="Cordon the selected nodes", permissions=["change"])
     def cordon(self, request: HttpRequest, nodes: QuerySet[Node]) -> None:

@@ -1,3 +1,5 @@
+from typing import Any
+
 import django_filters
 from drf_spectacular.utils import extend_schema
 from pydantic import BaseModel, Field
@@ -11,7 +13,7 @@ from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.nodes import actions
 from apps.nodes.models import Node
-from apps.nodes.serializers import NodeSerializer
+from apps.nodes.serializers import NodeSerializer, UsageSampleSerializer, template_keys_for
 from cubespec.requests import NodeChange
 
 
@@ -31,6 +33,19 @@ class NodeViewSet(ActorViewSet[Node]):
     queryset = Node.objects.prefetch_related("taints")
     serializer_class = NodeSerializer
     filterset_class = NodeFilter
+
+    def get_serializer_context(self) -> dict[str, Any]:
+        return {
+            "template_keys": None
+            if getattr(self, "swagger_fake_view", False)
+            else template_keys_for(self.actor)
+        }
+
+    @extend_schema(responses=UsageSampleSerializer(many=True))
+    @action(["GET"], detail=True, filterset_class=None)
+    def usage(self, request: Request, name: str) -> Response:
+        """What it used in the last three hours, oldest first."""
+        return self.page_of(self.get_object().samples.all(), UsageSampleSerializer)
 
     @extend_schema(request=NodeChange)
     def partial_update(self, request: Request, name: str) -> Response:

@@ -81,3 +81,17 @@ class Taint(models.Model):
 
     def __str__(self) -> str:
         return f"{self.key}{'=' if self.value else ''}{self.value}:{self.effect}"
+
+
+class UsageSample(models.Model):
+    node = models.ForeignKey(Node, models.CASCADE, related_name="samples")
+    at = models.DateTimeField(db_index=True)
+    cpu = models.PositiveBigIntegerField(help_text="In millicores.")
+    memory = models.PositiveBigIntegerField(help_text="In bytes.")
+    disk = models.PositiveBigIntegerField(help_text="In bytes.")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"usage at {self.at:%H:%M:%S}"

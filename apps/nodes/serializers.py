@@ -3,8 +3,10 @@ from typing import Any
 from drf_spectacular.utils import extend_schema_field
 from rest_framework import serializers
 
+from apps.accounts.actors import Actor
 from apps.nodes import health
-from apps.nodes.models import Node, Taint
+from apps.nodes.models import Node, Taint, UsageSample
+from apps.nodes.signals import template_keys
 from cubespec.quantity import format_bytes
 from cubespec.resources import Resources, format_resources
 
@@ -45,6 +47,23 @@ class NodeTaintSerializer(serializers.ModelSerializer[Taint]):
         fields = read_only_fields = ["key", "value", "effect", "added_at"]
 
 
+class UsageSampleSerializer(serializers.ModelSerializer[UsageSample]):
+    class Meta:
+        model = UsageSample
+        fields = ["at", "cpu", "memory", "disk"]
+
+
+def template_keys_for(actor: Actor) -> set[str] | None:
+    """None stands for all."""
+    if actor.is_operator:
+        return None
+    return {key for _, keys in template_keys.send(Node, actor=actor) for key in keys or ()}
+
+
+def visible_snapshots(node: Node, keys: set[str] | None) -> list[dict[str, Any]]:
+    return [it for it in node.snapshots if keys is None or it["key"] in keys]
+
+
 class NodeSerializer(serializers.ModelSerializer[Node]):
     state = serializers.SerializerMethodField(help_text="Ready or NotReady.")
     labels = TextMapField()
@@ -57,7 +76,7 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
     )
     usage = ResourcesField()
     vm_memory_cap = BytesField()
-    templates = SnapshotSerializer(source="snapshots", many=True)
+    templates = serializers.SerializerMethodField(help_text="Those that the caller may use.")
 
     class Meta:
         model = Node
@@ -91,6 +110,10 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
             "ready_changed_at",
             "heartbeat_at",
         ]
+
+    @extend_schema_field(SnapshotSerializer(many=True))
+    def get_templates(self, node: Node) -> Any:
+        return SnapshotSerializer(visible_snapshots(node, self.context["template_keys"]), many=True).data
 
     def get_conditions(self, node: Node) -> list[str]:
         return [name for name, column, _ in health.PRESSURES.values() if getattr(node, column)]

@@ -1,18 +1,20 @@
 from typing import Any
 
 from django.contrib import admin
+from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin
 from apps.common.errors import parse
 from apps.sandboxes import sources
-from apps.sandboxes.actions import priority_classes, requests, snapshots, templates, volumes
+from apps.sandboxes.actions import pausing, priority_classes, quotas, requests, snapshots, templates, volumes
 from apps.sandboxes.models import (
     Blob,
     Build,
     Event,
     PriorityClass,
+    Quota,
     RegistryLogin,
     Sandbox,
     Snapshot,
@@ -34,11 +36,22 @@ class EventInline(admin.TabularInline[Event, Sandbox]):
 class SandboxAdmin(ActionAdmin):
     delete_with = requests.delete_sandbox
     list_display = ["name", "id", "project", "state", "reason", "node", "template", "priority", "created_at"]
-    list_filter = ["state", "project", "template"]
+    list_filter = ["state", "project", "template", "priority_class"]
     list_select_related = ["project", "node", "template"]
-    search_fields = ["name", "id"]
+    search_fields = ["name", "id", "node__name", "created_by"]
     ordering = ["-created_at"]
     inlines = [EventInline]
+    actions = ["pause", "resume"]
+
+    @admin.action(description="Pause the selected sandboxes", permissions=["view"])
+    def pause(self, request: HttpRequest, sandboxes: QuerySet[Sandbox]) -> None:
+        for sandbox in sandboxes:
+            pausing.pause_sandbox(Actor.of(request), sandbox)
+
+    @admin.action(description="Resume the selected sandboxes", permissions=["view"])
+    def resume(self, request: HttpRequest, sandboxes: QuerySet[Sandbox]) -> None:
+        for sandbox in sandboxes:
+            pausing.resume_sandbox(Actor.of(request), sandbox)
 
     def has_delete_permission(self, request: HttpRequest, obj: Any = None) -> bool:
         return super().has_delete_permission(request) and (obj is None or obj.state != State.DELETED)
@@ -135,3 +148,12 @@ class PriorityClassAdmin(ActionAdmin):
     fixed_fields = ["name"]
     list_display = ["name", "value", "global_default", "preemption_policy", "description"]
     search_fields = ["name"]
+
+
+@admin.register(Quota)
+class QuotaAdmin(ActionAdmin):
+    save_with = quotas.save_quota
+    delete_with = quotas.delete_quota
+    fixed_fields = ["project"]
+    list_display = ["project", "cpu", "memory", "disk", "sandboxes", "priority_classes"]
+    search_fields = ["project__name"]

@@ -13,7 +13,7 @@ from cubespec import sizes
 from cubespec.placement.base import advise
 from cubespec.qos import qos_class
 from cubespec.requests import NewSandbox
-from cubespec.resources import Resources, format_amount
+from cubespec.resources import CPU, DISK, MEMORY, Resources, format_amount
 
 MOST_OF_ANYTHING_ELSE = 1 << 40
 # What a sandbox has in common with its snapshots, and with all that is made from them.
@@ -43,6 +43,11 @@ def admit(project: Project, request: NewSandbox, version: TemplateVersion | None
         **(_inherited_program(request, snapshot) if snapshot else program_of(request, version)),
         requests=requests,
         limits=limits,
+        cpu_request=requests.get(CPU, 0),
+        memory_request=requests.get(MEMORY, 0),
+        cpu_limit=limits.get(CPU, 0),
+        memory_limit=limits.get(MEMORY, 0),
+        disk_limit=limits.get(DISK, 0),
         **request.model_dump(
             include={"lifetime", "on_expiry", "auto_resume", "paused_retention", "public_ports"}
         ),

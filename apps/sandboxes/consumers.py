@@ -12,7 +12,9 @@ from channels.generic.websocket import AsyncWebsocketConsumer
 
 from apps.accounts.actors import Actor
 from apps.accounts.api import InProject
-from apps.accounts.sockets import identify
+from apps.accounts.models import Project, Role
+from apps.accounts.revocation import until_revoked
+from apps.accounts.sockets import REVOKED, identify
 from apps.common.errors import Invalid, Refusal, parse
 from apps.common.rest import read_json
 from apps.sandboxes import guest
@@ -23,6 +25,7 @@ from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
 from cubespec.streams import Kind, Stream, StreamError
 
 STALL_SECONDS = 2
+REVOCATION = {"code": "not_authenticated", "message": "The credentials are no longer good."}
 CALLER_EVENTS: dict[str, type[Input]] = {"end_input": Input, "signal": Signal, "resize": TerminalSize}
 
 
@@ -30,10 +33,25 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
     channel_layer_alias = "none"
     _stream: Stream | None = None
     _relay: asyncio.Task[None] | None = None
+    _watch: asyncio.Task[None] | None = None
     _ended = False
 
     async def connect(self) -> None:
-        await (self.accept() if await identify(self.scope) else self.close())
+        if actor := await identify(self.scope):
+            await self.accept()
+            self._guard(actor)
+        else:
+            await self.close()
+
+    def _guard(self, actor: Actor, project: Project | None = None) -> None:
+        async def watch() -> None:
+            await until_revoked(actor, project, Role.MEMBER)
+            with contextlib.suppress(OSError):
+                await self._end({"event": "error", **REVOCATION}, REVOKED)
+
+        if self._watch:
+            self._watch.cancel()
+        self._watch = asyncio.create_task(watch())
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self._ended:
@@ -49,8 +67,9 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def _start(self, wish: InteractiveExecution) -> None:
         if not (actor := await identify(self.scope)):
-            raise Refusal("The credentials are no longer good.", code="not_authenticated")
+            raise Refusal(REVOCATION["message"], code=REVOCATION["code"])
         sandbox = await database_sync_to_async(self._enter)(actor, wish)
+        self._guard(actor, sandbox.project)
         self._stream = await guest.open_stream(sandbox, "exec", **wish.model_dump())
         self._relay = asyncio.create_task(self._relay_output(self._stream))
 
@@ -101,15 +120,17 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             except StreamError as error:
                 await self._end(error.as_event())
 
-    async def _end(self, event: dict[str, Any]) -> None:
+    async def _end(self, event: dict[str, Any], code: int = 1000) -> None:
         if not self._ended:
             self._ended = True
             if self._stream:
                 self._stream.close()
-            await self.send(json.dumps(event), close=True)
+            await self.send(json.dumps(event), close=code)
 
     async def disconnect(self, code: int) -> None:
         self._ended = True
+        if self._watch:
+            self._watch.cancel()
         if self._stream and self._relay:
             self._relay.cancel()
             self._stream.close()

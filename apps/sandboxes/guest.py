@@ -3,9 +3,11 @@
 import asyncio
 import codecs
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
+from asgiref.sync import async_to_sync
+from django.db import connection
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from typing_extensions import TypedDict
 
@@ -15,10 +17,13 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event, garbled
 
+LAST_SECOND = 2**35
 MAX_ITEMS = 100_000
 MAX_LISTING_BYTES = 32 << 20
 OUTPUT_NAMES = {Kind.OUTPUT: "stdout", Kind.ERROR_OUTPUT: "stderr"}
 
+Amount = Annotated[int, Field(ge=0, lt=2**63)]
+T = TypeVar("T")
 Model = TypeVar("Model", bound=BaseModel)
 
 
@@ -77,6 +82,22 @@ class RunningCommand(BaseModel):
     main: bool
 
 
+class Period(BaseModel):
+    start: int = Field(default=0, description="In seconds since the epoch.")
+    end: int = LAST_SECOND
+
+
+class Sample(BaseModel):
+    at: Annotated[int, Field(ge=0, le=LAST_SECOND)]
+    cpus: Amount
+    cpu_percent: float = Field(allow_inf_nan=False, description="Of all its CPUs.")
+    memory_total: Amount
+    memory_used: Amount
+    memory_cached: Amount
+    disk_total: Amount
+    disk_used: Amount
+
+
 def checked(model: type[Model], event: Event) -> Model:
     try:
         return model.model_validate(event)
@@ -96,6 +117,13 @@ def as_refusals() -> Iterator[None]:
         yield
     except StreamError as error:
         raise refusal_for(error) from None
+
+
+def ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
+    """Run one of the coroutines here from a view."""
+    connection.close()  # A stream may last for hours, and needs no database.
+    with as_refusals():
+        return async_to_sync(function)(*args, **kwargs)
 
 
 async def open_stream(sandbox: Sandbox, operation: str, **arguments: Any) -> Stream:

@@ -5,6 +5,7 @@ import re
 
 from django.db.models import F, Q, QuerySet
 
+from apps.accounts.actors import Actor
 from apps.accounts.models import Project
 from apps.common.errors import Invalid
 from apps.sandboxes.models import Template, TemplateVersion
@@ -19,6 +20,16 @@ def usable_templates(project: Project | None) -> QuerySet[Template]:
     """A project's own comes before a shared one of the same name."""
     usable = Template.objects.filter(Q(project=None) | Q(project=project))
     return usable.order_by(F("project").desc(nulls_last=True), "name")
+
+
+def visible_templates(actor: Actor) -> QuerySet[Template]:
+    return Template.objects.filter(Q(project=None) | Q(project__in=actor.projects()))
+
+
+def visible_keys(actor: Actor, **_: object) -> list[str]:
+    return list(
+        TemplateVersion.objects.filter(template__in=visible_templates(actor)).values_list("key", flat=True)
+    )
 
 
 def base_template() -> Template:

@@ -5,7 +5,7 @@ from typing import Annotated, Self
 from pydantic import Field, StrictInt, model_validator
 
 from apps.scheduling import engine
-from cubespec.placement import LabelSelector
+from cubespec.placement import LabelSelector, Taints
 from cubespec.placement.base import Name
 from cubespec.profiles import ProfileSpec
 from cubespec.requests import Input, Line
@@ -41,3 +41,7 @@ class Binding(Input):
 
 class NodeQuestion(Input):
     node: Name
+
+
+class TaintQuestion(NodeQuestion):
+    taints: Taints

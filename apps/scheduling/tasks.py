@@ -1,6 +1,7 @@
 from celery import shared_task
 
-from apps.accounts.actions import prune_audit_log
+from apps.accounts.actions import prune_accounts
+from apps.nodes.actions import prune_usage
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
@@ -32,7 +33,8 @@ def sweep() -> None:
 def prune() -> None:
     prune_sandboxes()
     prune_snapshots()
-    prune_audit_log()
+    prune_accounts()
+    prune_usage()
 
 
 @shared_task(name="scheduling.prune_store")

@@ -20,6 +20,7 @@ _INSTEAD = {
     **dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), "use a Deployment"),
     **dict.fromkeys(("Job", "CronJob"), "use a Pod with restartPolicy OnFailure"),
     "DaemonSet": "use a Deployment with anti-affinity",
+    "ResourceQuota": "an operator sets a project's quota in the console, or over REST",
 }
 
 

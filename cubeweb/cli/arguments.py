@@ -4,18 +4,15 @@ import argparse
 import re
 from collections.abc import Callable, Iterable
 
+from cubespec.durations import parse_duration
 from cubeweb.cli.errors import CommandError
-
-_UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
-_PART = r"([0-9]+(?:\.[0-9]+)?)(ms|[dhms])"
 
 
 def seconds(text: str) -> float:
-    if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
-        return float(text)
-    if not re.fullmatch(f"({_PART})+", text):
-        raise argparse.ArgumentTypeError(f"{text!r} is not a duration such as 90, 30s, 5m or 1h30m")
-    return sum(float(number) * _UNITS[unit] for number, unit in re.findall(_PART, text))
+    try:
+        return parse_duration(text)
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
 
 
 def number_between(least: int, most: int) -> Callable[[str], int]:

@@ -2,13 +2,17 @@
 
 import contextlib
 import importlib
+import socket
 import subprocess
+import threading
 
 import pytest
 import redis
+import uvicorn
 from django.apps import apps
 from django.conf import settings
 from django.contrib.auth.models import User
+from django.test import Client
 from rest_framework.test import APIClient
 
 from apps.accounts import actions
@@ -18,6 +22,7 @@ from apps.scheduling import passes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView, shared_view
 from apps.scheduling.waking import SCHEDULE_TASK
+from cubeweb import serve
 from cubeweb.home import BROKER_SOCKET
 from cubeweb.local import services
 from tests.support.fakes import fresh, start_all, submit
@@ -116,3 +121,27 @@ def running(schedule):
         return sandbox
 
     return start
+
+
+def browser_of(user):
+    client = Client()
+    client.force_login(user)
+    return client
+
+
+@pytest.fixture
+def browser(api):
+    return browser_of(api.user)
+
+
+@pytest.fixture
+def server(transactional_db):
+    """The address of the real ASGI application, served by a thread of this process."""
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        served = uvicorn.Server(serve.configuration())
+        thread = threading.Thread(target=served.run, args=[[listener]])
+        thread.start()
+        until(lambda: served.started)
+        yield f"127.0.0.1:{listener.getsockname()[1]}"
+        served.should_exit = True
+        thread.join()

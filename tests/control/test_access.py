@@ -4,28 +4,18 @@ from datetime import timedelta
 import pytest
 from django.contrib.auth.models import User
 from django.test import Client
-from django.urls import get_resolver
 from django.utils import timezone
 
 from apps.accounts.models import AuditEntry, Membership, Token
 from tests.control.conftest import caller
 from tests.support.fakes import fake_node, fresh, start_all, submit
+from tests.support.routes import every_route
 
-OPEN = {"/login/", "/logout/", "/admin/login/", "/healthz", "/readyz"}
-
-
-def every_path(patterns=None, prefix="/"):
-    for pattern in get_resolver().url_patterns if patterns is None else patterns:
-        source = str(pattern.pattern).replace("(?P<digest>[0-9a-f]{64})", "0" * 64)
-        text = re.sub(r"\(\?P<\w+>.*?\)(?=/|\$|$)|<[\w:]+>", "1", source).strip("^$")
-        if hasattr(pattern, "url_patterns"):
-            yield from every_path(pattern.url_patterns, prefix + text)
-        else:
-            yield prefix + text
+OPEN = {"/login/", "/logout/", "/language/", "/admin/login/", "/healthz", "/readyz"}
 
 
 def test_only_login_and_health_answer_without_credentials(client):
-    paths = set(every_path())
+    paths = {route.filled(lambda name: "0" * 64 if name == "digest" else "1") for route in every_route()}
     assert {"/api/v1/sandboxes/1/files/", "/node/v1/heartbeat/", "/api/schema/", *OPEN} <= paths
     for path in paths - OPEN:
         for method in ("get", "post", "put", "patch", "delete"):

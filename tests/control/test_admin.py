@@ -1,6 +1,5 @@
 import re
 
-import pytest
 from django.apps import apps
 from django.contrib import admin
 from django.test import Client
@@ -25,14 +24,8 @@ from tests.support.fakes import (
     volume,
     where,
 )
+from tests.support.html import fields_of
 from tests.support.manifests import EXAMPLES, apply
-
-
-@pytest.fixture
-def browser(api):
-    client = Client()
-    client.force_login(api.user)
-    return client
 
 
 def test_every_model_has_pages_that_render(api, browser, schedule):
@@ -42,6 +35,8 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     caller("dev", role="member")
     DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
     volume("data")
+    api.put("/api/v1/projects/default/quota/", {"cpu": 100})
+    Client().post("/login/", {"username": "nobody", "password": "wrong"})
     api.post("/api/v1/templates/", {"name": "own"})
     api.post(
         "/api/v1/registry-logins/", {"registry": "a.invalid", "username": "u", "password": "gateway secret"}
@@ -81,7 +76,8 @@ def test_a_taint_and_a_cordon_reach_the_scheduler(browser, schedule):
 
 def test_an_action_that_refuses_shows_why(browser):
     node = fake_node("n1")
-    page = browser.post(f"/admin/nodes/node/{node.pk}/change/", {"labels": '{"a b": "c"}'}, follow=True)
+    fields = fields_of(browser.get(url := f"/admin/nodes/node/{node.pk}/change/").text, "#node_form")
+    page = browser.post(url, fields | {"labels": '{"a b": "c"}'}, follow=True)
     assert "is not a valid key" in page.text
     assert Node.objects.get().labels == node.labels
     submit("tenant")
@@ -103,3 +99,27 @@ def test_a_new_token_is_shown_once(browser, api):
     fields = {"name": "ci", "user": api.user.pk, "project": Project.objects.get().pk, "scope": "write"}
     (secret,) = re.findall(r"cw_[0-9a-f]{48}", browser.post("/admin/accounts/token/add/", fields).text)
     assert secret not in browser.get(f"/admin/accounts/token/{use_token(secret).pk}/change/").text
+
+
+def test_taints_are_edited_on_their_nodes_page(browser):
+    node = fake_node("n1")
+    change_node(
+        node, taints=[{"key": "old", "effect": "NoSchedule"}, {"key": "kept", "effect": "NoSchedule"}]
+    )
+    url = f"/admin/nodes/node/{node.pk}/change/"
+    fields = fields_of(browser.get(url).text, "#node_form")
+    browser.post(
+        url, fields | {"taints-0-DELETE": "on", "taints-2-key": "new", "taints-2-effect": "NoExecute"}
+    )
+    assert list(map(str, node.taints.all())) == ["kept:NoSchedule", "new:NoExecute"]
+    assert "new" in str(AuditEntry.objects.filter(actor="operator").first().details)
+
+
+def test_users_are_changed_through_audited_actions(browser, api):
+    browser.post(
+        "/admin/auth/user/add/", {"username": "dev", "is_active": "on", "new_password": "a long phrase"}
+    )
+    assert Client().login(username="dev", password="a long phrase")
+    assert AuditEntry.objects.get(action="user.create").actor == "operator"
+    page = browser.post(f"/admin/auth/user/{api.user.pk}/change/", {"username": "operator"}, follow=True)
+    assert "is the only operator" in page.text

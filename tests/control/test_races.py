@@ -6,8 +6,9 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 from django.db import connection
 
+from apps.accounts.actions import TRIES_FOR_A_USER, begin_login
 from apps.accounts.actors import CLUSTER
-from apps.common.errors import Conflict
+from apps.common.errors import Conflict, Forbidden
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM
@@ -15,7 +16,7 @@ from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView
 from cubespec.requests import NewSandbox
 from tests.control.conftest import settle
-from tests.support.fakes import fake_node, submit
+from tests.support.fakes import fake_node, set_quota, submit
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -69,3 +70,14 @@ def test_racing_retries_make_one_sandbox():
 def test_one_of_those_racing_for_a_name_gets_it():
     errors = [type(it.exception()) for it in at_once(10, lambda: submit("contested"))]
     assert (errors.count(Conflict), Sandbox.objects.count()) == (9, 1)
+
+
+def test_racing_creates_fill_a_quota_exactly():
+    set_quota(cpu=7)
+    errors = [type(it.exception()) for it in at_once(30, lambda: submit(cpu=1))]
+    assert (errors.count(Forbidden), Sandbox.objects.count()) == (23, 7)
+
+
+def test_guesses_made_at_once_all_count():
+    waits = [it.result() for it in at_once(30, lambda: begin_login("dev", "192.0.2.1"))]
+    assert waits.count(None) <= TRIES_FOR_A_USER

@@ -8,10 +8,11 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
 from apps.nodes import actions as node_actions
 from apps.nodes.models import Node
-from apps.sandboxes.actions import priority_classes, reports, requests, volumes
+from apps.sandboxes.actions import priority_classes, quotas, reports, requests, volumes
 from apps.sandboxes.actions.deadlines import enforce_deadlines
 from apps.sandboxes.models import Blob, PriorityClass, Sandbox, Volume
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report, TemplateSpec
+from cubespec.quotas import NewQuota
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
 
@@ -55,6 +56,10 @@ def change_node(node, **change):
 
 def priority_class(name, value, **fields):
     priority_classes.save_priority_class(CLUSTER, PriorityClass(name=name, value=value, **fields))
+
+
+def set_quota(**bounds):
+    quotas.set_quota(CLUSTER, CLUSTER.project(), parse(NewQuota, bounds))
 
 
 def volume(name, size=1 << 30):

@@ -8,6 +8,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
+from apps.common import live
 from apps.deployments import recommending
 from apps.deployments.actions import changes, requests, status
 from apps.deployments.models import Autoscaler, Deployment
@@ -28,6 +29,7 @@ def sweep() -> None:
                 if autoscaler := due.select_for_update().filter(pk=pk).first():
                     autoscaler.due_at, autoscaler.message = later, _scale(autoscaler, now)
                     autoscaler.save()
+                    live.touch("autoscaler")
         except Exception:  # One bad row must not hold up the others.
             log.exception("Cannot run autoscaler %s", pk)
             due.filter(pk=pk).update(due_at=later)

@@ -32,11 +32,7 @@ def write(deployment: Deployment, **fields: Any) -> None:
         setattr(deployment, name, value)
     deployment.save(update_fields=changed)
     if visible:
-        announce(deployment, DeploymentSerializer(deployment).data)
-
-
-def announce(deployment: Deployment, data: dict[str, Any]) -> None:
-    live.publish(live.project_group(deployment.project_id), "deployment", [data])
+        live.touch("deployment")
 
 
 def note(deployment: Deployment, reason: str, message: str, *, warning: bool = False) -> None:

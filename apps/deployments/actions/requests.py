@@ -100,8 +100,6 @@ def undo_rollout(actor: Actor, deployment: Deployment, number: int | None) -> De
 def delete_deployment(actor: Actor, deployment: Deployment) -> None:
     actor.require(deployment.project, Role.MEMBER)
     deployment = changes.locked(deployment)
-    gone = {"name": deployment.name, "project": deployment.project.name, "state": "Deleted"}
-    changes.announce(deployment, gone | {"version": deployment.version + 1})
     discard(actor, deployment)
     replicas.remove_orphans(deployment.project_id, deployment.owner)
 

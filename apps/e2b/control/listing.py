@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from urllib.parse import parse_qsl, unquote
 
 from django.db.models import Q, QuerySet
-from pydantic import AwareDatetime, BaseModel, Field
+from pydantic import AwareDatetime, Field
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
@@ -20,13 +20,10 @@ from apps.e2b.control.snapshots import described
 from apps.e2b.describing import Json
 from apps.e2b.wire import Wire, read_query
 from apps.sandboxes import guest
+from apps.sandboxes.guest import Period, Sample
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import Text
-
-LAST_SECOND = 2**35
-
-Amount = Annotated[int, Field(ge=0, lt=2**63)]
 
 
 class Page(Wire):
@@ -46,20 +43,15 @@ class SnapshotQuery(Page):
     name: Text = ""
 
 
-class Period(Wire):
-    start: int = 0
-    end: int = LAST_SECOND
-
-
-class Sample(BaseModel):
-    at: Annotated[int, Field(ge=0, le=LAST_SECOND)]
-    cpus: Amount = Field(serialization_alias="cpuCount")
-    cpu_percent: float = Field(serialization_alias="cpuUsedPct", allow_inf_nan=False)
-    memory_total: Amount = Field(serialization_alias="memTotal")
-    memory_used: Amount = Field(serialization_alias="memUsed")
-    memory_cached: Amount = Field(serialization_alias="memCache")
-    disk_total: Amount = Field(serialization_alias="diskTotal")
-    disk_used: Amount = Field(serialization_alias="diskUsed")
+SAMPLE_NAMES = {
+    "cpus": "cpuCount",
+    "cpu_percent": "cpuUsedPct",
+    "memory_total": "memTotal",
+    "memory_used": "memUsed",
+    "memory_cached": "memCache",
+    "disk_total": "diskTotal",
+    "disk_used": "diskUsed",
+}
 
 
 def _page(
@@ -132,7 +124,7 @@ async def metrics(request: Request, actor: Actor) -> Response:
     )
     return JSONResponse(
         [
-            it.model_dump(by_alias=True, exclude={"at"})
+            {theirs: getattr(it, ours) for ours, theirs in SAMPLE_NAMES.items()}
             | {"timestampUnix": it.at, "timestamp": datetime.fromtimestamp(it.at, UTC).isoformat()}
             for it in samples
         ]

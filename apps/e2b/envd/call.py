@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 
 from starlette.requests import Request
 
-from apps.accounts.actions import audit
+from apps.accounts.actions import audit_use
 from apps.common.database import in_database
 from apps.common.errors import Model, Refusal
 from apps.e2b.actions import HOLDER
@@ -43,7 +43,7 @@ class Call:
     ) -> tuple[Stream, Event]:
         async def work(sandbox: Sandbox) -> tuple[Stream, Event]:
             if audited:
-                await in_database(audit, HOLDER, operation, sandbox, **audited)
+                await in_database(audit_use, HOLDER, operation, sandbox, **audited)
             return await guest.begin(sandbox, operation, user=self.user, **arguments)
 
         return await self.once_there(work)

@@ -13,7 +13,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.errors import Conflict
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes.actions import changes
+from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Blob, Eviction, Expiry, Sandbox, Snapshot
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
@@ -66,6 +66,7 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
             f"Sandbox {sandbox.name} is {sandbox.state}, and waits with no saved disk to boot from."
         )
     if sandbox.state == State.PAUSED:
+        quotas.charge_sandbox(sandbox)
         changes.note(sandbox, "Resuming", message)
         changes.move(
             sandbox, State.PENDING, "Resuming", message, node=None, expires_at=None, start_failures=0

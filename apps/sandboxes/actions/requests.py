@@ -7,13 +7,13 @@ from datetime import timedelta
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit
+from apps.accounts.actions import audit, audit_use
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role
-from apps.common.errors import Conflict, Invalid
+from apps.common.errors import Conflict, Forbidden, Invalid
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission
-from apps.sandboxes.actions import changes, templates
+from apps.sandboxes.actions import changes, quotas, templates
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -47,6 +47,7 @@ def create_sandbox(
     source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
+            quotas.charge_sandbox(sandbox)
             if sandbox.awaits_template and not version:
                 _await_build(actor, sandbox, request)
             sandbox.save(force_insert=True)
@@ -55,6 +56,10 @@ def create_sandbox(
             audit(actor, "create", sandbox, template=sandbox.template.name)
             changes.announce([sandbox])
             schedule_changed.send(Sandbox)
+    except Forbidden:  # What filled the quota may be this very request, sent twice.
+        if earlier := _made_earlier(project, idempotency_key, digest):
+            return earlier, False
+        raise
     except IntegrityError:
         if earlier := _made_earlier(project, idempotency_key, digest):
             return earlier, False
@@ -189,4 +194,4 @@ def enter_sandbox(actor: Actor, sandbox: Sandbox, verb: str, **details: object) 
     if sandbox.state != State.RUNNING:
         why = f" {sandbox.message}" if sandbox.message else ""
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.{why}", code="not_running")
-    audit(actor, verb, sandbox, **details)
+    audit_use(actor, verb, sandbox, **details)

@@ -10,7 +10,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.errors import Conflict, Missing
 from apps.sandboxes import admission
-from apps.sandboxes.actions import changes, pausing, requests
+from apps.sandboxes.actions import changes, pausing, quotas, requests
 from apps.sandboxes.models import Sandbox, Snapshot, random_word
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -67,6 +67,7 @@ def keep_snapshot(actor: Actor, snapshot: Snapshot, name: str, *, from_disk: boo
     snapshot.name, snapshot.expires_at = name, None
     snapshot.saved_state |= {"from_disk": True} if from_disk else {}
     snapshot.save()
+    audit(actor, "keep", snapshot)
 
 
 @transaction.atomic
@@ -111,6 +112,7 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str) -> Sandbox:
     else:
         changes.note(sandbox, "RolledBack", message)
         if sandbox.state in FINISHED:
+            quotas.charge_sandbox(sandbox)
             changes.move(sandbox, State.PENDING, "RolledBack", message, node=None, state_after_teardown="")
         schedule_changed.send(Sandbox)
     audit(actor, "rollback", sandbox, snapshot=name)

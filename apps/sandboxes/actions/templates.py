@@ -9,6 +9,7 @@ from django.utils import timezone
 from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role
+from apps.common import live
 from apps.common.errors import Conflict, Invalid, parse
 from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes
@@ -147,6 +148,7 @@ def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]
         setattr(version, name, value)
     version.key = version.spec(version.template).key
     version.save()
+    live.touch("template")
     version.blobs.add(*Blob.objects.select_for_update().filter(pk=image))
 
 
@@ -169,6 +171,7 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
 def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
     version.state, version.reason, version.message = TemplateVersion.State.FAILED, reason, message
     version.save()
+    live.touch("template")
     for sandbox in changes.locking().filter(template_version=version).exclude(state=State.DELETED):
         if sandbox.awaits_template:
             changes.write([sandbox], [{}])  # The scheduler then words its reason anew.

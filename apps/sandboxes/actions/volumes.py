@@ -12,6 +12,7 @@ from apps.accounts.models import Role
 from apps.common.errors import Conflict, Invalid, parse
 from apps.nodes.actions import set_volume_bytes
 from apps.nodes.models import Node
+from apps.sandboxes.actions import quotas
 from apps.sandboxes.models import Sandbox, Volume
 from apps.sandboxes.signals import volume_users
 from apps.sandboxes.states import State
@@ -32,6 +33,7 @@ def save_volume(actor: Actor, volume: Volume) -> None:
                 {"size": f"volume {volume} is on {stored.node}, and keeps its {format_bytes(stored.size)}"}
             )
         volume.node_id, volume.used, volume.deleted = stored.node_id, stored.used, stored.deleted
+    quotas.charge(volume.project, {"disk": volume.size - (stored.size if stored else 0)})
     store(actor, volume)
 
 

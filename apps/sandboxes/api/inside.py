@@ -1,11 +1,9 @@
 """The routes that reach into a sandbox: commands, files and logs."""
 
 import json
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Annotated, Any, Literal, TypeVar
+from collections.abc import AsyncIterator
+from typing import Annotated, Any, Literal
 
-from asgiref.sync import async_to_sync
-from django.db import connection
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from pydantic import BaseModel, Field
@@ -13,21 +11,23 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
+from apps.accounts.models import Role
+from apps.accounts.revocation import while_permitted
 from apps.common.bodies import Upload
 from apps.common.errors import Conflict
 from apps.common.rest import body, query
 from apps.sandboxes import guest
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.base import SandboxRoutes, documented
-from apps.sandboxes.guest import FileEntry, RunningCommand
+from apps.sandboxes.guest import FileEntry, Period, RunningCommand, Sample, ask
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
 from cubespec.requests import BatchExecution, Line, Signal
 from cubespec.streams import Event, StreamError
 
 MAX_COLLECTED_OUTPUT = 4 << 20
 BYTES = "application/octet-stream"
-
-T = TypeVar("T")
+TEXT = "text/plain; charset=utf-8"
 
 
 class ExecResult(BaseModel):
@@ -64,14 +64,12 @@ class Listing(BaseModel):
     results: list[FileEntry]
 
 
+class Samples(BaseModel):
+    results: list[Sample]
+
+
 class RunningCommands(BaseModel):
     results: list[RunningCommand]
-
-
-def _ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
-    connection.close()  # A stream may last for hours, and needs no database.
-    with guest.as_refusals():
-        return async_to_sync(function)(*args, **kwargs)
 
 
 def streamed(chunks: AsyncIterator[bytes], content_type: str) -> StreamingHttpResponse:
@@ -121,17 +119,18 @@ class SandboxInsideViewSet(SandboxRoutes):
         wish = body(BatchExecution, request)
         sandbox = self._enter("exec", program=wish.command[0][:200])
         arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
-        stream, started = _ask(guest.begin, sandbox, "exec", **arguments)
+        stream, started = ask(guest.begin, sandbox, "exec", **arguments)
         events = guest.exec_events(stream, wish.stdin.encode())
         if wish.stream:
-            return streamed(_json_lines(started, events), "application/x-ndjson")
-        return Response(_ask(_gather, events).model_dump())
+            lines = while_permitted(_json_lines(started, events), self.actor, sandbox.project, Role.MEMBER)
+            return streamed(lines, "application/x-ndjson")
+        return Response(ask(_gather, events).model_dump())
 
     @documented(responses=RunningCommands)
     @action(["GET"], detail=True)
     def processes(self, request: Request, id: str) -> Response:
         """The commands that were started through the API and still run."""
-        running = _ask(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
+        running = ask(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
         return Response(RunningCommands(results=running).model_dump())
 
     @documented(request=Signal, responses={204: None})
@@ -139,7 +138,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     def signal(self, request: Request, id: str, pid: str) -> Response:
         """Signal a command and its children."""
         details = {"pid": int(pid), "signal": body(Signal, request).signal}
-        _ask(guest.call, self._enter("signal", **details), "signal", **details)
+        ask(guest.call, self._enter("signal", **details), "signal", **details)
         return Response(status=204)
 
     @documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
@@ -147,10 +146,11 @@ class SandboxInsideViewSet(SandboxRoutes):
     def files(self, request: Request, id: str) -> StreamingHttpResponse:
         """Download a file."""
         where = query(PathQuery, request)
-        stream, _ = _ask(
-            guest.begin, self._enter("download", path=where.path), "read_file", **where.model_dump()
+        sandbox = self._enter("download", path=where.path)
+        stream, _ = ask(guest.begin, sandbox, "read_file", **where.model_dump())
+        return streamed(
+            while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.MEMBER), BYTES
         )
-        return streamed(guest.output_until_done(stream), BYTES)
 
     @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
@@ -161,7 +161,15 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = where.model_dump(exclude_none=True) | ({"mode": int(where.mode, 8)} if where.mode else {})
         if where.link_to:
             return self._entry(sandbox, "link", **arguments)
-        return Response(vars(_ask(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
+        return Response(vars(ask(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
+
+    @documented(PathQuery, responses={204: None})
+    @files.mapping.delete
+    def remove(self, request: Request, id: str) -> Response:
+        """Delete a file, or a folder with all that is in it."""
+        where = query(PathQuery, request)
+        ask(guest.call, self._enter("remove_file", path=where.path), "remove", **where.model_dump())
+        return Response(status=204)
 
     @documented(PathQuery, responses=FileEntry)
     @action(["GET"], detail=True)
@@ -176,7 +184,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         """List a folder."""
         where = query(PathQuery, request)
         sandbox = self._enter("list_directory", path=where.path)
-        entries = _ask(guest.collect, sandbox, "list_directory", FileEntry, **where.model_dump())
+        entries = ask(guest.collect, sandbox, "list_directory", FileEntry, **where.model_dump())
         return Response({"results": [vars(entry) for entry in entries]})
 
     @documented(PathQuery, request=None, responses=FileEntry)
@@ -190,7 +198,7 @@ class SandboxInsideViewSet(SandboxRoutes):
 
     def _entry(self, sandbox: Sandbox, operation: str, **arguments: Any) -> Response:
         with guest.as_refusals():
-            return Response(vars(guest.checked(FileEntry, _ask(guest.call, sandbox, operation, **arguments))))
+            return Response(vars(guest.checked(FileEntry, ask(guest.call, sandbox, operation, **arguments))))
 
     @documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True)
@@ -199,5 +207,16 @@ class SandboxInsideViewSet(SandboxRoutes):
         options, sandbox = query(LogQuery, request), self.sandbox()
         if sandbox.node is None:
             raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state} and on no node.", code="not_running")
-        stream, _ = _ask(guest.begin, sandbox, "logs", **options.model_dump())
-        return streamed(guest.output_until_done(stream), "text/plain; charset=utf-8")
+        stream, _ = ask(guest.begin, sandbox, "logs", **options.model_dump())
+        return streamed(
+            while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.VIEWER), TEXT
+        )
+
+    @documented(Period, responses=Samples)
+    @action(["GET"], detail=True)
+    def metrics(self, request: Request, id: str) -> Response:
+        """A sample for every 5 s of its last hour. One that does not run has none."""
+        period, sandbox = query(Period, request), self.sandbox()
+        running = sandbox.state == State.RUNNING
+        samples = ask(guest.collect, sandbox, "metrics", Sample, **period.model_dump()) if running else []
+        return Response(Samples(results=samples).model_dump())

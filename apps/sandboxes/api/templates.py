@@ -21,6 +21,7 @@ from rest_framework.views import APIView
 from apps.accounts.actors import Actor
 from apps.accounts.api import ActorViewSet, InProject
 from apps.accounts.models import Role
+from apps.accounts.revocation import while_permitted
 from apps.common.bodies import Upload
 from apps.common.errors import Missing
 from apps.common.rest import body, query
@@ -28,7 +29,7 @@ from apps.common.schema import parameters
 from apps.nodes.models import Node
 from apps.sandboxes import sources
 from apps.sandboxes.actions import blobs, templates
-from apps.sandboxes.api.inside import BYTES, streamed
+from apps.sandboxes.api.inside import BYTES, TEXT, streamed
 from apps.sandboxes.models import Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.template_serializers import (
     RegistryLoginSerializer,
@@ -83,12 +84,12 @@ class TemplateFilter(django_filters.FilterSet):  # type: ignore[misc]
 
 
 class TemplateViewSet(ActorViewSet[Template]):
-    queryset = Template.objects.select_related("project").prefetch_related("versions")
+    queryset = Template.objects.none()
     serializer_class = TemplateSerializer
     filterset_class = TemplateFilter
 
     def get_queryset(self) -> QuerySet[Template]:
-        return super().get_queryset().filter(Q(project=None) | Q(project__in=self.actor.projects()))
+        return sources.visible_templates(self.actor).select_related("project").prefetch_related("versions")
 
     def get_object(self) -> Template:
         where, name = query(Where, self.request), self.kwargs["name"]
@@ -152,7 +153,8 @@ class TemplateViewSet(ActorViewSet[Template]):
     @extend_schema(parameters=parameters(Following), responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True, url_path=f"{VERSION}/log")
     def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
-        return streamed(_log(self._version(), query(Following, request).follow), "text/plain; charset=utf-8")
+        log = _log(version := self._version(), query(Following, request).follow)
+        return streamed(while_permitted(log, self.actor, version.template.project, Role.VIEWER), TEXT)
 
 
 class UploadView(APIView):

@@ -1,6 +1,7 @@
 from apps.sandboxes.models.blob import Blob
 from apps.sandboxes.models.names import random_word
 from apps.sandboxes.models.priority_class import PriorityClass
+from apps.sandboxes.models.quota import Quota
 from apps.sandboxes.models.sandbox import Event, Eviction, Expiry, RestartPolicy, Sandbox
 from apps.sandboxes.models.snapshot import Snapshot
 from apps.sandboxes.models.template import Build, RegistryLogin, Template, TemplateVersion
@@ -13,6 +14,7 @@ __all__ = [
     "Eviction",
     "Expiry",
     "PriorityClass",
+    "Quota",
     "RegistryLogin",
     "RestartPolicy",
     "Sandbox",

@@ -66,6 +66,12 @@ class Sandbox(models.Model):
     workdir = models.CharField(max_length=4096, blank=True)
     requests = models.JSONField(default=dict)
     limits = models.JSONField(default=dict)
+    # Copies from those two, so that an index can add them up.
+    cpu_request = models.PositiveBigIntegerField(default=0, editable=False)
+    memory_request = models.PositiveBigIntegerField(default=0, editable=False)
+    cpu_limit = models.PositiveBigIntegerField(default=0, editable=False)
+    memory_limit = models.PositiveBigIntegerField(default=0, editable=False)
+    disk_limit = models.PositiveBigIntegerField(default=0, editable=False)
     lifetime = models.FloatField(null=True, help_text="In seconds, from its last start or its next.")
     on_expiry = models.CharField(max_length=8, choices=Expiry, default=Expiry.DELETE)
     auto_resume = models.BooleanField(default=False)
@@ -134,6 +140,18 @@ class Sandbox(models.Model):
             models.Index(fields=["state", "expires_at"], name="sandbox_expiry"),
             models.Index(fields=["created_at", "id"], name="sandbox_age"),
             models.Index(fields=["project", "owner"], name="sandbox_owner"),
+            models.Index(
+                fields=[
+                    "state",
+                    "project",
+                    "cpu_request",
+                    "memory_request",
+                    "cpu_limit",
+                    "memory_limit",
+                    "disk_limit",
+                ],
+                name="sandbox_totals",
+            ),
         ]
         constraints = [
             models.UniqueConstraint(

@@ -1,5 +1,6 @@
 """Takes sandboxes off nodes that have a NoExecute taint, are lost, or are being drained."""
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -18,6 +19,7 @@ from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
 from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import RELATED, as_engine_taint, as_workload
+from cubespec import placement
 from cubespec.placement import Toleration
 
 # A running sandbox has a deadline only in the respite after a failed pause.
@@ -35,13 +37,19 @@ def _evict(sandbox: Sandbox, reason: str, message: str) -> None:
             pausing.evict(current, reason, message)
 
 
-def _tolerates(tolerations: Sequence[Toleration], taint: Taint, now: datetime) -> bool:
+def seconds_tolerated(tolerations: Sequence[Toleration], taint: placement.Taint) -> float:
     """For as long as any of its own that match says so. The defaults count only if none matches."""
-    wanted, age = as_engine_taint(taint), (now - taint.added_at).total_seconds()
     own, default = (
-        [it for it in among if it.tolerates(wanted)] for among in (tolerations, health.DEFAULT_TOLERATIONS)
+        [it for it in among if it.tolerates(taint)] for among in (tolerations, health.DEFAULT_TOLERATIONS)
     )
-    return any(it.toleration_seconds is None or age < it.toleration_seconds for it in own or default)
+    spans = (it.toleration_seconds for it in own or default)
+    return max((math.inf if it is None else it for it in spans), default=0)
+
+
+def _tolerates(tolerations: Sequence[Toleration], taint: Taint, now: datetime) -> bool:
+    return max(0, (now - taint.added_at).total_seconds()) < seconds_tolerated(
+        tolerations, as_engine_taint(taint)
+    )
 
 
 def watch_nodes() -> None:

@@ -1,0 +1,88 @@
+"""The routes of projects' members, and of the audit log."""
+
+import django_filters
+from drf_spectacular.utils import extend_schema
+from rest_framework import serializers
+from rest_framework.request import Request
+from rest_framework.response import Response
+
+from apps.accounts import actions
+from apps.accounts.api import ActorViewSet
+from apps.accounts.models import AuditEntry, Membership, Role
+from apps.common.rest import body
+from cubespec.requests import Input, Line
+
+
+class RoleChange(Input):
+    role: Role = Role.MEMBER
+
+
+class NewMember(RoleChange):
+    user: Line
+    project: Line | None = None
+
+
+class MemberSerializer(serializers.ModelSerializer[Membership]):
+    user = serializers.CharField(source="user.username")
+    project = serializers.CharField(source="project.name")
+
+    class Meta:
+        model = Membership
+        fields = ["id", "user", "project", "role"]
+
+
+class MemberFilter(django_filters.FilterSet):  # type: ignore[misc]
+    project = django_filters.CharFilter("project__name")
+
+
+class MemberViewSet(ActorViewSet[Membership]):
+    queryset = Membership.objects.select_related("user", "project")
+    serializer_class = MemberSerializer
+    filterset_class = MemberFilter
+    project_path = "project"
+    lookup_field = "id"
+    lookup_value_regex = "[0-9]{1,18}"
+
+    @extend_schema(request=NewMember)
+    def create(self, request: Request) -> Response:
+        new = body(NewMember, request)
+        return self.answer(
+            actions.add_member(self.actor, self.actor.project(new.project), new.user, new.role), 201
+        )
+
+    @extend_schema(request=RoleChange)
+    def partial_update(self, request: Request, id: str) -> Response:
+        membership = self.get_object()
+        membership.role = body(RoleChange, request).role
+        actions.save_membership(self.actor, membership)
+        return self.answer(membership)
+
+    def destroy(self, request: Request, id: str) -> Response:
+        actions.delete_membership(self.actor, self.get_object())
+        return Response(status=204)
+
+
+class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
+    project = serializers.CharField(source="project.name", allow_null=True)
+    details = serializers.DictField()
+
+    class Meta:
+        model = AuditEntry
+        fields = ["id", "at", "actor", "project", "action", "target", "details"]
+
+
+class AuditFilter(MemberFilter):
+    action = django_filters.CharFilter(label="Such as `sandbox.delete`.")
+    actor = django_filters.CharFilter(lookup_expr="startswith")
+
+
+class AuditViewSet(ActorViewSet[AuditEntry]):
+    """The newest comes first. A project's admins see its entries, and operators see all."""
+
+    queryset = AuditEntry.objects.select_related("project")
+    serializer_class = AuditEntrySerializer
+    filterset_class = AuditFilter
+    project_path = "project"
+    seen_by = Role.ADMIN
+    lookup_field = "id"
+    lookup_value_regex = "[0-9]{1,18}"

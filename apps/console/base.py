@@ -1,0 +1,211 @@
+"""The two kinds of view: a page, whose regions are live, and a form, which is a dialog or a page."""
+
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Collection
+from functools import cached_property
+from typing import Any, ClassVar
+
+from django.contrib import messages
+from django.contrib.auth.views import redirect_to_login
+from django.db.models import Model, QuerySet
+from django.http import HttpRequest, HttpResponse, HttpResponseBase
+from django.shortcuts import redirect, render
+from django.template.loader import render_to_string
+from django.urls import URLPattern, path
+from django.utils.cache import add_never_cache_headers
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+from django.views import View
+from django_stubs_ext import StrOrPromise
+from pydantic import BaseModel
+
+from apps.accounts.actors import Actor, Row
+from apps.accounts.models import Project, Role
+from apps.common.errors import Missing, Refusal
+from apps.console.forms.base import Form
+from apps.console.visible import visible
+
+Context = dict[str, Any]
+
+
+class ConsoleView(View):
+    model: ClassVar[type[Model] | None] = None  # Of the row that the URL's arguments look up.
+    role: ClassVar[Role | None] = None  # The least that the caller needs in that row's project.
+    for_operators: ClassVar[bool] = False
+    section: ClassVar[str] = ""  # The entry of the menu that it belongs to.
+    template: ClassVar[str]
+
+    @cached_property
+    def actor(self) -> Actor:
+        return Actor.of(self.request)
+
+    def visible(self, model: type[Row]) -> QuerySet[Row]:
+        return visible(self.actor, model)
+
+    @cached_property
+    def row(self) -> Any:
+        assert self.model
+        is_storable = "\0" not in "".join(map(str, self.kwargs.values()))
+        if not (is_storable and (row := self.visible(self.model).filter(**self.kwargs).first())):
+            raise Missing(gettext("It has been deleted, or it belongs to a project that you are not in."))
+        return row
+
+    @property
+    def project(self) -> Project | None:
+        project: Project | None = self.row if isinstance(self.row, Project) else self.row.project
+        return project
+
+    @property
+    def is_partial(self) -> bool:
+        return "HX-Request" in self.request.headers
+
+    def admit(self) -> None:
+        """The actions have the last word. This spares people a form that would be refused."""
+        if self.for_operators:
+            self.actor.require_operator()
+        if self.model and self.kwargs and self.row and self.role:
+            self.actor.require(self.project, self.role) if self.project else self.actor.require_operator()
+
+    def context(self) -> Context:
+        return {}
+
+    def rendered(self, frame: str, template: str = "", **more: Any) -> str:
+        common = {"frame": f"console/frames/{frame}.html", "view": self, "actor": self.actor}
+        return render_to_string(template or self.template, common | self.context() | more, self.request)
+
+    def dispatch(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponseBase:
+        if not request.user.is_authenticated:
+            if self.is_partial:
+                return HttpResponse(status=401, headers={"HX-Refresh": "true"})
+            return redirect_to_login(request.get_full_path())
+        try:
+            self.admit()
+            response = super().dispatch(request, *args, **kwargs)
+        except Refusal as refusal:
+            frame = (
+                "dialog"
+                if request.headers.get("HX-Target") == "dialog"
+                else "bare"
+                if self.is_partial
+                else "page"
+            )
+            context = {"frame": f"console/frames/{frame}.html", "view": self, "actor": self.actor}
+            response = render(
+                request, "console/refused.html", context | {"refusal": refusal}, status=refusal.status
+            )
+        add_never_cache_headers(response)
+        return response
+
+
+class Page(ConsoleView):
+    """What its template puts in `{% live %}` is drawn again when something of these kinds changes."""
+
+    kinds: ClassVar[Collection[str]] = ()
+
+    def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        return HttpResponse(self.rendered("bare" if self.is_partial else "page"))
+
+    def regions(self) -> dict[str, str]:
+        self.admit()
+        regions: dict[str, str] = {}
+        self.rendered("bare", regions=regions)
+        return regions
+
+
+class FormView(ConsoleView, ABC):
+    """`title` and `done` may name the row as `%(name)s`. `perform` may answer by itself."""
+
+    template = "console/form.html"
+    form_class: ClassVar[type[Form]] = Form
+    title: StrOrPromise = ""
+    intro: ClassVar[StrOrPromise] = ""
+    button: ClassVar[StrOrPromise] = _("Save")
+    done: ClassVar[StrOrPromise] = _("Saved.")
+    is_destructive: ClassVar[bool] = False
+
+    def initial(self) -> Context:
+        return {}
+
+    @abstractmethod
+    def perform(self, form: Any) -> HttpResponse | None: ...
+
+    def worded(self, text: StrOrPromise) -> str:
+        return str(text) % {"name": getattr(self.row, "name", self.row) if self.kwargs else ""}
+
+    def make_form(self, data: Any = None) -> Form:
+        return self.form_class(data, initial=self.initial(), actor=self.actor)
+
+    def show(self, form: Form | None, template: str = "", **more: Any) -> HttpResponse:
+        texts = {"title": self.worded(self.title), "intro": self.worded(self.intro), "button": self.button}
+        html = self.rendered("dialog" if self.is_partial else "page", template, form=form, **texts | more)
+        return HttpResponse(html, status=form.status if form and form.errors else 200)
+
+    def finish(self, url: str = "", message: str = "") -> HttpResponse:
+        """With no `url`, the page under the dialog stays, and is brought up to date by its socket."""
+        message = message or self.worded(self.done)
+        if self.is_partial and not url:
+            return HttpResponse(status=204, headers={"HX-Trigger": json.dumps({"done": message})})
+        messages.success(self.request, message)
+        return (
+            HttpResponse(headers={"HX-Redirect": url})
+            if self.is_partial
+            else redirect(url or self.section or "console")
+        )
+
+    def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        return self.show(self.make_form())
+
+    def post(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        form = self.make_form(request.POST)
+        try:
+            if form.is_valid():
+                return self.perform(form) or self.finish()
+        except Refusal as refusal:
+            form.blame(refusal)
+        return self.show(form)
+
+
+class Deletion(FormView):
+    button = _("Delete")
+    done = _("Deleted %(name)s.")
+    is_destructive = True
+
+
+class Editor(FormView):
+    """Adds or changes a row whose columns are the fields of a request. Its name and project are fixed."""
+
+    wish_model: ClassVar[type[BaseModel]]
+    save: ClassVar["staticmethod[[Actor, Any], None]"]
+    new_title: ClassVar[StrOrPromise]
+
+    @classmethod
+    def urls(cls, prefix: str, name: str, deletion: type[Deletion], key: str = "int") -> list[URLPattern]:
+        return [
+            path(f"{prefix}/new/", cls.as_view(title=cls.new_title), name=f"{name}-new"),
+            path(f"{prefix}/<{key}:pk>/edit/", cls.as_view(), name=f"{name}-edit"),
+            path(f"{prefix}/<{key}:pk>/delete/", deletion.as_view(), name=f"{name}-delete"),
+        ]
+
+    def initial(self) -> Context:
+        if not self.kwargs:
+            return self.request.GET.dict()
+        return self.form_class.showing(
+            {name: getattr(self.row, name) for name in self.wish_model.model_fields}
+        )
+
+    def make_form(self, data: Any = None) -> Form:
+        form = super().make_form(data)
+        for name in ("name", "project") if self.kwargs else ():
+            form.fields.pop(name, None)
+        return form
+
+    def perform(self, form: Form) -> None:
+        assert self.model
+        fields = form.wish(self.wish_model, **{"name": self.row.name} if self.kwargs else {}).model_dump()
+        row: Any = self.row if self.kwargs else self.model()
+        if "project" in fields and (project := fields.pop("project")):
+            row.project = self.actor.project(project)
+        for name, value in fields.items():
+            setattr(row, name, value)
+        type(self).save(self.actor, row)

@@ -1,0 +1,86 @@
+"""A form whose fields are named as the API's are. `limits__cpu` stands for `cpu` inside `limits`."""
+
+import functools
+from collections.abc import Iterator, Mapping
+from typing import Any, ClassVar
+
+from django import forms
+from django.utils.translation import gettext_lazy as _
+from django_stubs_ext import StrOrPromise
+
+from apps.accounts.actors import Actor
+from apps.accounts.models import DEFAULT_PROJECT, Role
+from apps.common.errors import Model, Refusal, parse
+from apps.console.forms.fields import Choice
+
+NESTED = "__"
+REST = "others"  # `limits__others` holds whatever of `limits` has no field of its own.
+
+
+class Form(forms.Form):
+    # Headings, each with the names of its fields. All but the first are folded until they hold something.
+    sections: ClassVar[Mapping[StrOrPromise, str]] = {}
+    status = 422
+
+    def __init__(self, data: Any = None, *, actor: Actor, initial: Any = None) -> None:
+        super().__init__(data, initial=initial)
+        self.actor = actor
+        if isinstance(field := self.fields.get("project"), Choice):
+            field.choices = [(it, it) for it in actor.projects(Role.MEMBER).values_list("name", flat=True)]
+            field.initial = DEFAULT_PROJECT
+
+    @classmethod
+    def showing(cls, wish: Mapping[str, Any]) -> dict[str, Any]:
+        """Initial values, from what the API would take."""
+        initial = {}
+        for name, field in cls.base_fields.items():
+            *path, last = name.split(NESTED)
+            holder: Any = functools.reduce(lambda data, key: data.get(key) or {}, path, wish)
+            value = holder.get(last)
+            if last == REST:
+                value = {
+                    key: it for key, it in holder.items() if NESTED.join([*path, key]) not in cls.base_fields
+                }
+            if value is not None and value not in ("", [], {}):
+                initial[name] = getattr(field, "shown", lambda it: it)(value)
+        return initial
+
+    def nested(self, values: Mapping[str, Any]) -> dict[str, Any]:
+        data: dict[str, Any] = {}
+        for name, value in values.items():
+            if value is not None and value != "":
+                *path, last = name.split(NESTED)
+                holder = functools.reduce(lambda outer, key: outer.setdefault(key, {}), path, data)
+                holder.update(value if last == REST else {last: value})
+        return data
+
+    def wish(self, model: type[Model], **more: Any) -> Model:
+        return parse(model, self.nested(self.cleaned_data) | more)
+
+    def blame(self, refusal: Refusal) -> None:
+        """Put each problem by the field that it is about."""
+        self.status = 422 if refusal.status == 400 else refusal.status
+        for path, problem in (refusal.fields or {"": refusal.message}).items():
+            name, rest = self._field_at(path.split(".") if path else [])
+            self.add_error(name, f"{rest}: {problem}" if rest else problem[:1].upper() + problem[1:])
+
+    def _field_at(self, path: list[str]) -> tuple[str | None, str]:
+        for length in range(len(path), 0, -1):
+            name = NESTED.join(path[:length])
+            for candidate in (name, f"{name}{NESTED}{REST}"):
+                if candidate in self.fields:
+                    return candidate, ".".join(path[length:])
+        return None, ".".join(path)
+
+    def grouped(self) -> Iterator[dict[str, Any]]:
+        sections = self.sections or {"": " ".join(self.fields)}
+        for heading, names in sections.items():
+            if fields := [
+                self[name] for name in names.split() if name in self.fields and not self[name].is_hidden
+            ]:
+                is_open = any(it.errors or (it.value() and it.value() != it.field.initial) for it in fields)
+                yield {"heading": heading, "fields": fields, "is_open": is_open}
+
+
+def project_field() -> Choice:
+    return Choice(_("Project"), required=True)

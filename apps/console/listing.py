@@ -1,0 +1,56 @@
+"""Lists whose filters, order and page are in the URL."""
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import Any, Generic
+
+from django.db.models import QuerySet
+
+from apps.accounts.actors import Row
+from apps.accounts.models import Project
+from apps.common.errors import Invalid
+from apps.common.filters import SelectorFilter
+from apps.console.base import Context, Page
+
+
+class Slice(Generic[Row]):
+    """One page of rows. It never counts them all, which would cost more with every row."""
+
+    def __init__(self, rows: QuerySet[Row] | Sequence[Row], asked: str, size: int) -> None:
+        self.number = int(asked) if re.fullmatch(r"[1-9][0-9]{0,6}", asked) else 1
+        self.offset = (self.number - 1) * size
+        found = list(rows[self.offset : self.offset + size + 1])
+        self.rows, self.has_next = found[:size], len(found) > size
+
+    def __iter__(self) -> Iterator[Row]:
+        return iter(self.rows)
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+
+class ListPage(Page):
+    size = 50
+    selector_problem = ""
+
+    def asked(self, name: str) -> str:
+        return self.request.GET.get(name, "").replace("\0", "").strip()[:2000]
+
+    def in_project(self, rows: QuerySet[Row], path: str = "project") -> QuerySet[Row]:
+        return rows.filter(**{f"{path}__name": name}) if (name := self.asked("project")) else rows
+
+    def selected(self, rows: QuerySet[Row]) -> QuerySet[Row]:
+        try:
+            return SelectorFilter().filter(rows, self.asked("selector"))
+        except Invalid as refusal:
+            self.selector_problem = refusal.fields["selector"]
+            return rows.none()
+
+    def sliced(self, rows: Any) -> Slice[Any]:
+        return Slice(rows, self.asked("page"), self.size)
+
+    def context(self) -> Context:
+        return {
+            "projects": self.visible(Project).values_list("name", flat=True),
+            "is_filtered": any(value for name, value in self.request.GET.items() if name != "sort"),
+        }

@@ -1,0 +1,45 @@
+"""The console's menu. Each entry is a route's name, a label and an icon."""
+
+from django.utils.translation import gettext_lazy as _
+
+MENU = (
+    (
+        "",
+        (
+            ("console", _("Overview"), "layout-dashboard"),
+            ("map", _("Cluster map"), "server"),
+            ("events", _("Events"), "activity"),
+        ),
+    ),
+    (
+        _("Workloads"),
+        (
+            ("sandboxes", _("Sandboxes"), "box"),
+            ("deployments", _("Deployments"), "boxes"),
+            ("templates", _("Templates"), "layers"),
+            ("snapshots", _("Snapshots"), "camera"),
+            ("volumes", _("Volumes"), "hard-drive"),
+            ("apply", _("Apply a manifest"), "file-code"),
+        ),
+    ),
+    (
+        _("Scheduling"),
+        (
+            ("queue", _("Queue"), "list-ordered"),
+            ("what-if", _("What if"), "flask-conical"),
+            ("profiles", _("Profiles"), "sliders-horizontal"),
+            ("priority-classes", _("Priority classes"), "arrow-up-narrow-wide"),
+            ("budgets", _("Disruption budgets"), "shield-check"),
+        ),
+    ),
+    (
+        _("Access"),
+        (
+            ("projects", _("Projects"), "folder"),
+            ("users", _("Users"), "users"),
+            ("tokens", _("Tokens"), "key-round"),
+            ("audit", _("Audit log"), "scroll-text"),
+        ),
+    ),
+)
+FOR_OPERATORS = {"users"}

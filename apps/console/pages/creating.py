@@ -1,0 +1,144 @@
+"""The form for a new sandbox, as fields or as YAML, and where that sandbox would go."""
+
+from typing import Any
+
+from django.db import transaction
+from django.http import HttpRequest, HttpResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext
+from django.utils.translation import gettext_lazy as _
+
+from apps.common.errors import Invalid, Refusal, parse
+from apps.console import explanations
+from apps.console.base import ConsoleView, Context, FormView
+from apps.console.forms.base import Form
+from apps.console.forms.fields import Text
+from apps.console.forms.sandbox import SandboxForm
+from apps.manifests.actions.reading import read_steps
+from apps.nodes.models import Node
+from apps.sandboxes import admission
+from apps.sandboxes.actions import quotas, requests
+from apps.sandboxes.models import Sandbox, random_word
+from apps.scheduling import questions
+from cubespec import export
+from cubespec.requests import NewSandbox
+
+MOST_COPIES = 1000
+SUGGESTED_LIFETIME = 3600
+
+
+class YamlForm(Form):
+    manifest = Text(_("Manifest"), _("One Sandbox, or one Pod."), lines=24, required=True, strip=False)
+
+    def wish(self, model: Any, **more: Any) -> Any:
+        files = [("YAML", self.cleaned_data["manifest"].encode())]
+        steps = read_steps(files, [], project=self.actor.project().name, only_there=False)
+        if len(steps) != 1 or not isinstance(steps[0].wish, NewSandbox):
+            raise Invalid(
+                {"": gettext("Give one Sandbox or Pod here. “Apply a manifest” takes any number of objects.")}
+            )
+        return steps[0].wish
+
+    def blame(self, refusal: Refusal) -> None:
+        self.add_error("manifest", refusal.message)
+
+
+def as_yaml(wish: NewSandbox) -> str:
+    request = wish.stored()
+    named = {"name": wish.name or f"sandbox-{random_word(5)}"}  # A manifest needs one.
+    return export.as_yaml(export.request_as_manifest(request | named))
+
+
+class Create(FormView):
+    template, section = "console/sandbox_new.html", "sandboxes"
+    title, button, done = _("New sandbox"), _("Create"), _("The sandbox is in the queue.")
+    preview = "sandbox-preview"
+
+    def make_form(self, data: Any = None) -> Form:
+        if data is not None:
+            return (YamlForm if "manifest" in data else SandboxForm)(data, actor=self.actor)
+        wish: dict[str, Any] = {
+            name: self.request.GET[name]
+            for name in ("project", "template", "snapshot")
+            if name in self.request.GET
+        }
+        if (like := self.request.GET.get("like", "")).isalnum() and (
+            model := self.visible(Sandbox).filter(pk=like).first()
+        ):
+            return self._showing(
+                parse(NewSandbox, model.request | {"name": None, "project": model.project.name}), or_yaml=True
+            )
+        return SandboxForm(
+            initial=SandboxForm.showing(wish | {"lifetime": SUGGESTED_LIFETIME}), actor=self.actor
+        )
+
+    def _showing(self, wish: NewSandbox, *, or_yaml: bool = False) -> Form:
+        """As fields, if those can say all of it."""
+        form = SandboxForm(initial=SandboxForm.showing(wish.stored()), actor=self.actor)
+        if form.would_ask_for(wish):
+            return form
+        if or_yaml:
+            return YamlForm(initial={"manifest": as_yaml(wish)}, actor=self.actor)
+        raise Invalid({"": gettext("The form has no field for a part of this, so it stays YAML.")})
+
+    def perform(self, form: Form) -> HttpResponse:
+        wish = form.wish(NewSandbox)
+        if "switch" not in self.request.POST:
+            sandbox, _new = requests.create_sandbox(self.actor, wish)
+            return self.finish(reverse("sandbox", args=[sandbox.pk]))
+        if isinstance(form, YamlForm):
+            return self.show(self._showing(wish))
+        return self.show(YamlForm(initial={"manifest": as_yaml(wish)}, actor=self.actor))
+
+
+class WhatIf(Create):
+    template, section, title = "console/what_if.html", "what-if", _("What if")
+    preview = "what-if-sandbox"
+
+    def context(self) -> Context:
+        return {"nodes": Node.objects.values_list("name", flat=True)[:200]}
+
+
+class Preview(Create):
+    """Answers each change of the form. It stores nothing."""
+
+    template = "console/sandbox_preview.html"
+    http_method_names = ["post"]
+    counts_copies = False
+
+    def show(self, form: Form | None, template: str = "", **more: Any) -> HttpResponse:
+        return HttpResponse(self.rendered("bare", form=form, **more))
+
+    def perform(self, form: Form) -> HttpResponse:
+        wish = form.wish(NewSandbox)
+        explanation = explanations.presented(questions.if_placed(self.actor, wish))
+        sandbox, quota_problem = admission.admit(self.actor.project(wish.project), wish), ""
+        try:
+            with transaction.atomic():
+                quotas.charge_sandbox(sandbox)
+        except Refusal as refusal:
+            quota_problem = refusal.message
+        room = questions.how_many_fit(self.actor, wish, MOST_COPIES) if self.counts_copies else None
+        return self.show(
+            form, explanation=explanation, sandbox=sandbox, quota_problem=quota_problem, room=room
+        )
+
+
+class WhatIfNode(ConsoleView):
+    template, section, for_operators = "console/what_if_node.html", "what-if", True
+
+    def get(self, request: HttpRequest) -> HttpResponse:
+        node, is_lost = request.GET.get("node", "").strip(), request.GET.get("event") == "lost"
+        moves = (
+            (questions.if_lost if is_lost else questions.if_drained)(self.actor, node).moves if node else None
+        )
+        return HttpResponse(self.rendered("bare", moves=moves))
+
+
+urls = [
+    path("sandboxes/new/", Create.as_view(), name="sandbox-new"),
+    path("sandboxes/new/preview/", Preview.as_view(), name="sandbox-preview"),
+    path("what-if/", WhatIf.as_view(), name="what-if"),
+    path("what-if/sandbox/", Preview.as_view(counts_copies=True), name="what-if-sandbox"),
+    path("what-if/node/", WhatIfNode.as_view(), name="what-if-node"),
+]

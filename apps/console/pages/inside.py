@@ -1,0 +1,138 @@
+"""The parts of a sandbox's page that ask its guest. They load by themselves, since a guest may hang."""
+
+import posixpath
+from datetime import UTC, datetime
+from typing import Any
+
+from django.http import HttpRequest, HttpResponse
+from django.urls import path
+from django.utils.translation import gettext_lazy as _
+
+from apps.accounts.models import Role
+from apps.common.errors import parse
+from apps.console.base import ConsoleView, Deletion, FormView
+from apps.console.forms.base import Form
+from apps.console.forms.fields import Choice, Text
+from apps.console.listing import Slice
+from apps.sandboxes import guest
+from apps.sandboxes.actions.requests import enter_sandbox
+from apps.sandboxes.api.inside import PathQuery
+from apps.sandboxes.guest import FileEntry, RunningCommand
+from apps.sandboxes.models import Sandbox
+
+ENTRIES_ON_A_PAGE = 200
+LAST_MOMENT = 2**35
+
+
+def _legible(text: str) -> str:
+    """A file's name need not be UTF-8."""
+    return text.encode(errors="replace").decode()
+
+
+class Inside(ConsoleView):
+    model, section, role = Sandbox, "sandboxes", Role.MEMBER
+
+    @property
+    def path(self) -> str:
+        return parse(PathQuery, {"path": self.request.GET.get("path") or "."}).path
+
+    def call(self, verb: str, operation: str, **arguments: Any) -> Any:
+        enter_sandbox(self.actor, self.row, verb, **arguments)
+        return guest.ask(guest.call, self.row, operation, **arguments)
+
+
+class Folder(Inside):
+    template = "console/sandbox/folder.html"
+
+    def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        with guest.as_refusals():
+            here = _legible(
+                guest.checked(FileEntry, self.call("list_directory", "stat", path=self.path)).path
+            )
+        entries = guest.ask(guest.collect, self.row, "list_directory", FileEntry, path=self.path)
+        rows: Any = sorted(map(self._row, entries), key=lambda it: (not it["is_folder"], it["name"]))
+        names = [name for name in here.split("/") if name]
+        crumbs = [("/", "/"), *((name, "/" + "/".join(names[:depth])) for depth, name in enumerate(names, 1))]
+        page = Slice(rows, request.GET.get("page", ""), ENTRIES_ON_A_PAGE)
+        return HttpResponse(self.rendered("bare", sandbox=self.row, here=here, crumbs=crumbs, page=page))
+
+    def _row(self, entry: FileEntry) -> dict[str, Any]:
+        kind = entry.target["type"] if entry.target else entry.type
+        return {
+            "name": _legible(entry.name),
+            "path": entry.path if _legible(entry.path) == entry.path else "",
+            "is_folder": kind == "directory",
+            "is_file": kind == "file",
+            "link_to": _legible(entry.link_to or ""),
+            "size": min(max(entry.size, 0), 2**63),
+            "mode": entry.mode,
+            "owner": _legible(entry.owner),
+            "modified": datetime.fromtimestamp(min(max(entry.modified, 0), LAST_MOMENT), UTC),
+        }
+
+
+class FolderForm(Form):
+    name = Text(_("Name"), required=True)
+
+
+class MakeFolder(Inside, FormView):
+    form_class, title, button, done = FolderForm, _("New folder"), _("Create"), _("The folder is made.")
+
+    def perform(self, form: Form) -> None:
+        self.call(
+            "make_directory", "make_directory", path=posixpath.join(self.path, form.cleaned_data["name"])
+        )
+
+
+class RemoveFile(Inside, Deletion):
+    title, intro = _("Delete %(name)s?"), _("A folder goes with all that is in it.")
+
+    def worded(self, text: Any) -> str:
+        return str(text) % {"name": self.path}
+
+    def perform(self, form: Form) -> None:
+        self.call("remove_file", "remove", path=self.path)
+
+
+class Processes(Inside):
+    template = "console/sandbox/processes.html"
+
+    def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        enter_sandbox(self.actor, self.row, "list_processes")
+        running = guest.ask(guest.collect, self.row, "list_processes", RunningCommand)
+        return HttpResponse(self.rendered("bare", sandbox=self.row, running=running[:ENTRIES_ON_A_PAGE]))
+
+
+class SignalForm(Form):
+    signal = Choice(
+        _("Signal"), choices=[(15, "SIGTERM"), (2, "SIGINT"), (1, "SIGHUP"), (9, "SIGKILL")], required=True
+    )
+
+
+class Signal(Inside, FormView):
+    form_class, title, button, done = (
+        SignalForm,
+        _("Signal process %(name)s?"),
+        _("Send"),
+        _("Process %(name)s is signalled."),
+    )
+    intro, is_destructive = _("Its children get the signal too."), True
+
+    def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
+        self.pid = kwargs.pop("pid")
+        super().setup(request, *args, **kwargs)
+
+    def worded(self, text: Any) -> str:
+        return str(text) % {"name": self.pid}
+
+    def perform(self, form: Form) -> None:
+        self.call("signal", "signal", pid=self.pid, signal=int(form.cleaned_data["signal"]))
+
+
+urls = [
+    path("sandboxes/<slug:pk>/folder/", Folder.as_view(), name="sandbox-folder"),
+    path("sandboxes/<slug:pk>/folder/new/", MakeFolder.as_view(), name="sandbox-mkdir"),
+    path("sandboxes/<slug:pk>/folder/delete/", RemoveFile.as_view(), name="sandbox-rm"),
+    path("sandboxes/<slug:pk>/processes/", Processes.as_view(), name="sandbox-processes"),
+    path("sandboxes/<slug:pk>/processes/<int:pid>/", Signal.as_view(), name="sandbox-signal"),
+]

@@ -1,0 +1,239 @@
+"""Projects, with their members, quotas and registry logins."""
+
+from collections import Counter
+from typing import Any
+
+from django import forms
+from django.db.models import Count
+from django.http import HttpResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext_lazy as _
+
+from apps.accounts import actions
+from apps.accounts.models import Membership, Project, Role
+from apps.console.base import Context, Deletion, FormView, Page
+from apps.console.forms.base import Form
+from apps.console.forms.fields import Choice, Number, Password, Quantity, Switch, Text
+from apps.console.listing import ListPage
+from apps.console.words import choices
+from apps.sandboxes.actions import quotas, templates
+from apps.sandboxes.models import PriorityClass, Quota, RegistryLogin
+from cubespec.quotas import BOUNDS, NewQuota
+from cubespec.resources import CPU, DISK, MEMORY
+from cubespec.templates import NewRegistryLogin
+
+KINDS = ("quota", "sandbox", "volume", "registrylogin")
+
+
+class QuotaForm(Form):
+    cpu = Quantity(CPU, _("CPU requests"), example="8")
+    memory = Quantity(MEMORY, _("Memory requests"), example="16Gi")
+    cpu_limits = Quantity(CPU, _("CPU limits"))
+    memory_limits = Quantity(MEMORY, _("Memory limits"))
+    disk = Quantity(DISK, _("Disk"), _("Sandboxes' limits and volumes' sizes."))
+    sandboxes = Number(_("Sandboxes"), _("Paused ones count too."))
+    every_class = Switch(_("It may use every priority class"))
+    priority_classes = forms.MultipleChoiceField(
+        label=_("Or only these, beside the default"), required=False, widget=forms.CheckboxSelectMultiple
+    )
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        names = {
+            *PriorityClass.objects.values_list("name", flat=True),
+            *self.initial.get("priority_classes", ()),
+        }
+        self.fields["priority_classes"].choices = choices(*sorted(names))  # type: ignore[attr-defined]
+
+    def nested(self, values: Any) -> dict[str, Any]:
+        data = super().nested(values)
+        return (
+            data | {"priority_classes": None}
+            if data.pop("every_class") and not data["priority_classes"]
+            else data
+        )
+
+
+def _standing(quota: Quota | None, used: Counter[str]) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "label": QuotaForm.base_fields[name].label,
+            "resource": resource,
+            "used": used[name],
+            "bound": getattr(quota, name, None),
+        }
+        for name, resource in BOUNDS.items()
+    ]
+
+
+class Projects(ListPage):
+    template, section, kinds = "console/projects.html", "projects", KINDS
+    size = 25
+
+    def context(self) -> Context:
+        page = self.sliced(
+            self.visible(Project).filter(name__icontains=self.asked("q")).select_related("quota")
+        )
+        usage = quotas.usage_of(it.pk for it in page)
+        members = dict(
+            Membership.objects.filter(project__in=page.rows)
+            .order_by()
+            .values_list("project")
+            .annotate(Count("pk"))
+        )
+        rows = [
+            (it, members.get(it.pk, 0), _standing(getattr(it, "quota", None), usage[it.pk])) for it in page
+        ]
+        return super().context() | {"page": page, "rows": rows}
+
+
+class ProjectPage(Page):
+    model, template, section, kinds = Project, "console/project.html", "projects", KINDS
+
+    def context(self) -> Context:
+        project: Project = self.row
+        quota = Quota.objects.filter(project=project).first()
+        return {
+            "project": project,
+            "quota": quota,
+            "standing": _standing(quota, quotas.usage_of([project.pk])[project.pk]),
+            "members": project.memberships.select_related("user").order_by("user__username"),
+            "logins": project.registry_logins.all(),
+            "is_admin": self.actor.projects(Role.ADMIN).filter(pk=project.pk).exists(),
+            "may_change": project.pk in self.actor.writable,
+        }
+
+
+class NameForm(Form):
+    name = Text(_("Name"), _("Manifests call it a namespace."), required=True)
+
+
+class CreateProject(FormView):
+    form_class, section, for_operators = NameForm, "projects", True
+    title, button, done = (
+        _("New project"),
+        _("Create"),
+        _("The project is made. Give it members and a quota."),
+    )
+
+    def perform(self, form: Form) -> HttpResponse:
+        actions.save_project(self.actor, project := Project(**form.cleaned_data))
+        return self.finish(reverse("project", args=[project.name]))
+
+
+class ProjectAction(FormView):
+    model, section = Project, "projects"
+
+
+class DeleteProject(ProjectAction, Deletion):
+    for_operators = True
+    title, intro = (
+        _("Delete the project %(name)s?"),
+        _("Its tokens, memberships, budgets and registry logins go with it."),
+    )
+
+    def perform(self, form: Form) -> HttpResponse:
+        actions.delete_project(self.actor, self.row)
+        return self.finish(reverse("projects"))
+
+
+class SetQuota(ProjectAction):
+    form_class, for_operators = QuotaForm, True
+    title, intro = (
+        _("Quota of %(name)s"),
+        _("Blank is no bound. What the project has beyond a lowered bound stays."),
+    )
+
+    def initial(self) -> Context:
+        wish = quotas.as_wish(Quota.objects.filter(project=self.row).first()).model_dump(mode="json")
+        return QuotaForm.showing(wish | {"every_class": wish["priority_classes"] is None})
+
+    def perform(self, form: Form) -> None:
+        quotas.set_quota(self.actor, self.row, form.wish(NewQuota))
+
+
+class RoleForm(Form):
+    role = Choice(
+        _("Role"),
+        _("A viewer reads. A member also works with sandboxes. An admin also manages members and tokens."),
+        choices=choices(*Role.values),
+        initial=Role.MEMBER,
+        required=True,
+    )
+
+
+class MemberForm(RoleForm):
+    user = Text(_("Username"), required=True)
+    field_order = ["user"]
+
+
+class AddMember(ProjectAction):
+    form_class, role, title, button = MemberForm, Role.ADMIN, _("Add a member to %(name)s"), _("Add")
+
+    def perform(self, form: Form) -> None:
+        actions.add_member(self.actor, self.row, form.cleaned_data["user"], form.cleaned_data["role"])
+
+
+class MemberAction(FormView):
+    model, section, role = Membership, "projects", Role.ADMIN
+
+    def worded(self, text: Any) -> str:
+        return str(text) % {"name": self.row.user.username, "project": self.row.project.name}
+
+
+class ChangeRole(MemberAction):
+    form_class, title = RoleForm, _("Role of %(name)s in %(project)s")
+
+    def initial(self) -> Context:
+        return {"role": self.row.role}
+
+    def perform(self, form: Form) -> None:
+        self.row.role = form.cleaned_data["role"]
+        actions.save_membership(self.actor, self.row)
+
+
+class RemoveMember(MemberAction, Deletion):
+    title, intro = (
+        _("Remove %(name)s from %(project)s?"),
+        _("Their tokens for it stop working. Their sandboxes stay."),
+    )
+    button, done = _("Remove"), _("Removed %(name)s.")
+
+    def perform(self, form: Form) -> None:
+        actions.delete_membership(self.actor, self.row)
+
+
+class LoginForm(Form):
+    registry = Text(_("Registry"), example="registry.example.org", required=True)
+    username = Text(_("Username"), required=True)
+    password = Password(_("Password"), required=True)
+
+
+class AddLogin(ProjectAction):
+    form_class, role, title = LoginForm, Role.MEMBER, _("Registry login for %(name)s")
+
+    def perform(self, form: Form) -> None:
+        templates.save_registry_login(self.actor, form.wish(NewRegistryLogin, project=self.row.name))
+
+
+class DeleteLogin(Deletion):
+    model, section, role = RegistryLogin, "projects", Role.MEMBER
+    title, intro = _("Delete the login for %(name)s?"), _("Its private images can no longer be pulled.")
+
+    def perform(self, form: Form) -> None:
+        templates.delete_registry_login(self.actor, self.row)
+
+
+urls = [
+    path("projects/", Projects.as_view(), name="projects"),
+    path("new-project/", CreateProject.as_view(), name="project-new"),  # A project may be named `new`.
+    path("projects/<str:name>/", ProjectPage.as_view(), name="project"),
+    path("projects/<str:name>/delete/", DeleteProject.as_view(), name="project-delete"),
+    path("projects/<str:name>/quota/", SetQuota.as_view(), name="project-quota"),
+    path("projects/<str:name>/members/new/", AddMember.as_view(), name="member-new"),
+    path("projects/<str:name>/logins/new/", AddLogin.as_view(), name="login-new"),
+    path("members/<int:pk>/edit/", ChangeRole.as_view(), name="member-edit"),
+    path("members/<int:pk>/delete/", RemoveMember.as_view(), name="member-delete"),
+    path("logins/<int:pk>/delete/", DeleteLogin.as_view(), name="login-delete"),
+]

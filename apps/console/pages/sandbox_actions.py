@@ -1,0 +1,209 @@
+"""What a member does to one sandbox."""
+
+from typing import Any
+
+from asgiref.sync import async_to_sync
+from django.http import HttpResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext_lazy as _
+
+from apps.accounts.models import Role
+from apps.common.errors import parse
+from apps.console.base import Context, Deletion, FormView
+from apps.console.forms.base import Form
+from apps.console.forms.fields import Choice, Duration, Number, Switch, Text
+from apps.console.forms.labels import LabelsForm, label_changes
+from apps.console.forms.sandbox import NetworkForm
+from apps.ports.actions import open_port
+from apps.sandboxes import forking, guest
+from apps.sandboxes.actions import pausing, requests, snapshots
+from apps.sandboxes.models import Sandbox, Snapshot
+from apps.scheduling.actions.binding import bind_from_outside
+from apps.scheduling.requests import Binding
+from apps.scheduling.view import shared_view
+from cubespec import requests as wishes
+
+
+class SandboxAction(FormView):
+    model, section, role = Sandbox, "sandboxes", Role.MEMBER
+
+
+class Pause(SandboxAction):
+    title, button, done = _("Pause %(name)s"), _("Pause"), _("Pausing %(name)s.")
+
+    def perform(self, form: Form) -> None:
+        pausing.pause_sandbox(self.actor, self.row)
+
+
+class Resume(SandboxAction):
+    title, button, done = _("Resume %(name)s"), _("Resume"), _("%(name)s is in the queue.")
+
+    def perform(self, form: Form) -> None:
+        pausing.resume_sandbox(self.actor, self.row)
+
+
+class Boot(SandboxAction):
+    title, button, done = _("Boot %(name)s from its disk?"), _("Boot"), Resume.done
+    intro, is_destructive = _("Its files stay. Its saved memory, with every process, is lost."), True
+
+    def perform(self, form: Form) -> None:
+        pausing.resume_sandbox(self.actor, self.row, from_disk=True)
+
+
+class LifetimeForm(Form):
+    lifetime = Duration(
+        _("Time left"), _("From now, or from its next start. Blank for no end."), initial="1h"
+    )
+
+
+class Extend(SandboxAction):
+    form_class, title = LifetimeForm, _("Lifetime of %(name)s")
+
+    def perform(self, form: Form) -> None:
+        requests.extend_sandbox(self.actor, self.row, parse(wishes.Extension, form.cleaned_data).lifetime)
+
+
+class ForkForm(Form):
+    count = Number(_("Copies"), initial=1, required=True)
+    lifetime = Duration(_("Lifetime"), _("Blank for the one that it asked for itself."))
+
+
+class Fork(SandboxAction):
+    form_class, title, button, done = (
+        ForkForm,
+        _("Fork %(name)s"),
+        _("Fork"),
+        _("The copies of %(name)s are in the queue."),
+    )
+    intro = _("Each copy carries on from this moment, with its memory and disk.")
+
+    def perform(self, form: Form) -> HttpResponse:
+        first, *more = async_to_sync(forking.fork)(self.actor, self.row, form.wish(wishes.Fork))
+        return self.finish(reverse("sandboxes") if more else reverse("sandbox", args=[first.pk]))
+
+
+class SnapshotForm(Form):
+    name = Text(_("Name"), _("Blank to have one made up."))
+
+
+class TakeSnapshot(SandboxAction):
+    form_class, title, button, done = (
+        SnapshotForm,
+        _("Snapshot of %(name)s"),
+        _("Take it"),
+        _("The snapshot is saved."),
+    )
+    intro = _("It stands still for a moment, while its memory and disk are saved.")
+
+    def perform(self, form: Form) -> None:
+        async_to_sync(forking.saved_snapshot)(self.actor, self.row, form.wish(wishes.NewSnapshot).name)
+
+
+class RollbackForm(Form):
+    snapshot = Choice(_("Snapshot"), required=True)
+
+
+class RollBack(SandboxAction):
+    title, button, done = _("Roll %(name)s back?"), _("Roll back"), _("Rolling %(name)s back.")
+    intro, is_destructive = _("Its present memory and disk are lost, and replaced by the snapshot's."), True
+
+    def make_form(self, data: Any = None) -> Form:
+        form = RollbackForm(data, actor=self.actor, initial=self.request.GET.dict())
+        fitting = self.visible(Snapshot).filter(
+            project=self.row.project, template_version=self.row.template_version_id
+        )
+        form.fields["snapshot"].choices = fitting.reverse().values_list("name", "name")  # type: ignore[attr-defined]
+        return form
+
+    def perform(self, form: Form) -> None:
+        snapshots.roll_back(self.actor, self.row, form.cleaned_data["snapshot"])
+
+
+class Relabel(SandboxAction):
+    form_class, title = LabelsForm, _("Labels of %(name)s")
+
+    def initial(self) -> Context:
+        return LabelsForm.of(self.row.labels)
+
+    def perform(self, form: Form) -> None:
+        requests.label_sandbox(self.actor, self.row, wishes.LabelChange(labels=label_changes(form)))
+
+
+class Network(SandboxAction):
+    form_class, title = NetworkForm, _("Network of %(name)s")
+
+    def initial(self) -> Context:
+        return NetworkForm.showing({"network": self.row.network})
+
+    def perform(self, form: Form) -> None:
+        sandbox = requests.change_network(self.actor, self.row, form.wish(wishes.NewSandbox).network)
+        async_to_sync(guest.until_network_changed)(sandbox)
+
+
+class PortForm(Form):
+    port = Number(_("Port"), initial=8000, required=True)
+
+
+class OpenPort(FormView):
+    role = Role.MEMBER
+    form_class, title, button = PortForm, _("A port of %(name)s"), _("Get a link")
+
+    def perform(self, form: Form) -> HttpResponse:
+        return self.show(
+            None, "console/port.html", opening=open_port(self.request, self.row, form.cleaned_data["port"])
+        )
+
+
+class SandboxPort(SandboxAction, OpenPort):
+    pass
+
+
+class BindForm(Form):
+    node = Text(_("Node"), required=True)
+
+
+class Bind(SandboxAction):
+    form_class, title, button, done = BindForm, _("Place %(name)s"), _("Place it"), _("%(name)s is placed.")
+    intro, for_operators = (
+        _("In place of its outside scheduler. It must pass the same filters as any other."),
+        True,
+    )
+
+    def perform(self, form: Form) -> None:
+        bind_from_outside(self.actor, shared_view, self.row, form.wish(Binding).node)
+
+
+class DeleteForm(Form):
+    force = Switch(_("Do not wait for its node, which is not ready"))
+
+
+class Delete(SandboxAction, Deletion):
+    title = _("Delete the sandbox %(name)s?")
+    intro = _("Its memory, disk and logs are lost. Volumes and snapshots stay.")
+
+    def make_form(self, data: Any = None) -> Form:
+        return (DeleteForm if self.row.node and not self.row.node.ready else Form)(data, actor=self.actor)
+
+    def perform(self, form: Form) -> HttpResponse:
+        requests.delete_sandbox(self.actor, self.row, force=form.cleaned_data.get("force", False))
+        return self.finish(reverse("sandboxes"))
+
+
+ACTIONS: dict[str, type[SandboxAction]] = {
+    "pause": Pause,
+    "resume": Resume,
+    "boot": Boot,
+    "extend": Extend,
+    "fork": Fork,
+    "snapshot": TakeSnapshot,
+    "rollback": RollBack,
+    "labels": Relabel,
+    "network": Network,
+    "port": SandboxPort,
+    "bind": Bind,
+    "delete": Delete,
+}
+urls = [
+    path(f"sandboxes/<slug:pk>/{verb}/", view.as_view(), name=f"sandbox-{verb}")
+    for verb, view in ACTIONS.items()
+]

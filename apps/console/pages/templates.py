@@ -1,0 +1,194 @@
+"""Templates, their versions and their builds."""
+
+from typing import Any
+
+from django.db.models import Q
+from django.http import HttpResponse
+from django.urls import path, reverse
+from django.utils.translation import gettext_lazy as _
+
+from apps.accounts.models import Project, Role
+from apps.console.base import Context, Deletion, FormView
+from apps.console.forms import rows
+from apps.console.forms.base import Form, project_field
+from apps.console.forms.fields import (
+    Choice,
+    Command,
+    Duration,
+    Lines,
+    Pairs,
+    Structure,
+    Switch,
+    Text,
+    Upload,
+    Words,
+)
+from apps.console.forms.sandbox import LIMITS, REQUESTS, Sized
+from apps.console.listing import ListPage
+from apps.console.pages.apply import EditManifest
+from apps.console.words import choices
+from apps.nodes.models import Node
+from apps.sandboxes.actions import templates
+from apps.sandboxes.models import Template, TemplateVersion
+from apps.sandboxes.template_serializers import TemplateSerializer
+from cubespec import export
+from cubespec.probes import Probe
+from cubespec.templates import NewTemplate
+
+SHOWN_NODES = 20
+
+
+def _state(template: Template) -> str:
+    return next((it.state for it in reversed(list(template.versions.all()))), "NotBuilt")
+
+
+class Templates(ListPage):
+    template, section, kinds = "console/templates.html", "templates", ("template", "templateversion")
+
+    def context(self) -> Context:
+        found = self.visible(Template).filter(name__icontains=self.asked("q"))
+        if project := self.asked("project"):
+            found = found.filter(Q(project=None) | Q(project__name=project))
+        page = self.sliced(found.prefetch_related("versions"))
+        return super().context() | {"page": page, "templates": [(it, _state(it)) for it in page]}
+
+
+class TemplatePage(ListPage):
+    model, template, section = Template, "console/template.html", "templates"
+    kinds = ("template", "templateversion", "node")
+
+    def context(self) -> Context:
+        template: Template = self.row
+        versions = list(template.versions.reverse())
+        shown = next(
+            (it for it in versions if str(it.number) == self.asked("version")),
+            versions[0] if versions else None,
+        )
+        holders = (
+            Node.objects.filter(snapshots__icontains=shown.key)
+            if shown and shown.key
+            else Node.objects.none()
+        )
+        where = f"project={template.project}" if template.project else "shared=true"
+        return {
+            "template": template,
+            "state": versions[0].state if versions else "NotBuilt",
+            "may_change": template.project_id in self.actor.writable
+            if template.project
+            else self.actor.is_operator,
+            "versions": versions,
+            "current": template.current,
+            "shown": shown,
+            "log_url": shown
+            and f"{reverse('api:template-log', args=[template.name, shown.number])}?follow=true&{where}",
+            "on_nodes": [
+                (name, it)
+                for name, snapshots in holders.values_list("name", "snapshots")[:SHOWN_NODES]
+                for it in snapshots
+                if shown and it["key"] == shown.key
+            ],
+        }
+
+
+class TemplateForm(Sized):
+    name = Text(_("Name"), required=True)
+    project = project_field()
+    description = Text(_("Description"))
+    shared = Switch(_("Shared with every project"))
+    parent = Text(_("From a template"), example="base")
+    image = Text(_("Or an image"), example="python:3.12-slim")
+    archive = Upload(_("Or an image's archive"), _("From docker save, or in the OCI format."))
+    packages = Words(_("System packages"), example="jq ripgrep")
+    python_packages = Words(_("Python packages"), example="pandas matplotlib")
+    commands = Lines(_("Commands"), _("One on each line. They run as root."))
+    files = rows.Files(_("Files"))  # type: ignore[assignment]
+    env = Pairs(_("Environment"), example="MODE=fast")
+    user = Text(_("User"))
+    workdir = Text(_("Working folder"))
+    entrypoint = Command(_("Entrypoint"))
+    arguments = Command(_("Arguments"))
+    start = Command(_("Start command"), _("It runs before the snapshot, and so in every clone."))
+    start_timeout = Duration(_("Time to get ready"), example="5m")
+    readiness = Structure(Probe, _("Readiness probe"), example="tcpSocket: {port: 8000}")
+    accelerator = Choice(_("Runs on"), choices=[("", _("Any")), *choices("kvm", "tcg")])
+
+    sections = {
+        "": "name project description parent image archive packages python_packages commands shared",
+        _("Files and program"): "files env user workdir entrypoint arguments start start_timeout readiness",
+        _("Size"): f"{REQUESTS} {LIMITS} accelerator",
+    }
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        if not self.actor.is_operator:
+            del self.fields["shared"]
+
+
+class CreateTemplate(FormView):
+    form_class, section = TemplateForm, "templates"
+    title, button, done = _("New template"), _("Build"), _("The build has begun.")
+
+    def perform(self, form: Form) -> HttpResponse:
+        template = Template(**templates.settings_of(self.actor, form.wish(NewTemplate)))
+        templates.save_template(self.actor, template)
+        return self.finish(reverse("template", args=[template.pk]))
+
+
+class TemplateAction(FormView):
+    model, section, role = Template, "templates", Role.MEMBER
+
+
+class Rebuild(TemplateAction):
+    title, button, done = _("Build %(name)s anew"), _("Build"), CreateTemplate.done
+
+    def perform(self, form: Form) -> HttpResponse:
+        templates.rebuild_template(self.actor, self.row)
+        return self.finish(reverse("template", args=[self.row.pk]))
+
+
+class Edit(EditManifest):
+    model, section = Template, "templates"
+
+    def manifest(self) -> dict[str, Any]:
+        return export.without_status(
+            "templates", dict(TemplateSerializer(self.row, context={"snapshots": []}).data)
+        )
+
+    def page_url(self) -> str:
+        return reverse("template", args=[self.row.pk])
+
+
+class Delete(TemplateAction, Deletion):
+    title, intro = _("Delete the template %(name)s?"), _("All of its versions go with it.")
+
+    def perform(self, form: Form) -> HttpResponse:
+        templates.delete_template(self.actor, self.row)
+        return self.finish(reverse("templates"))
+
+
+class DeleteVersion(Deletion):
+    model, section, role = TemplateVersion, "templates", Role.MEMBER
+    title, intro, done = (
+        _("Delete the version %(name)s?"),
+        _("One that is being built is called off instead."),
+        _("Done."),
+    )
+
+    @property
+    def project(self) -> Project | None:
+        version: TemplateVersion = self.row
+        return version.template.project
+
+    def perform(self, form: Form) -> None:
+        templates.delete_version(self.actor, self.row)
+
+
+urls = [
+    path("templates/", Templates.as_view(), name="templates"),
+    path("templates/new/", CreateTemplate.as_view(), name="template-new"),
+    path("templates/<int:pk>/", TemplatePage.as_view(), name="template"),
+    path("templates/<int:pk>/build/", Rebuild.as_view(), name="template-build"),
+    path("templates/<int:pk>/edit/", Edit.as_view(), name="template-edit"),
+    path("templates/<int:pk>/delete/", Delete.as_view(), name="template-delete"),
+    path("templates/versions/<int:pk>/delete/", DeleteVersion.as_view(), name="version-delete"),
+]

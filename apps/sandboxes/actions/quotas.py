@@ -1,0 +1,107 @@
+"""Projects' quotas. Whatever adds to a project's use locks its quota first, so no race exceeds one."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Mapping
+
+from django.db import transaction
+from django.db.models import Count, Sum
+
+from apps.accounts.actions import discard, store
+from apps.accounts.actors import Actor
+from apps.accounts.models import Project
+from apps.common.errors import Forbidden, parse
+from apps.sandboxes.models import PriorityClass, Quota, Sandbox, Volume
+from apps.sandboxes.states import HOLDING_ROOM, State
+from cubespec.quotas import BOUNDS, NewQuota
+from cubespec.resources import format_amount
+
+# One that waits to run counts in full, so that the scheduler never has to refuse it.
+AWAKE = (State.PENDING, *HOLDING_ROOM)
+WHILE_AWAKE = {
+    "cpu": "cpu_request",
+    "memory": "memory_request",
+    "cpu_limits": "cpu_limit",
+    "memory_limits": "memory_limit",
+}
+
+
+@transaction.atomic
+def save_quota(actor: Actor, quota: Quota) -> None:
+    """What the project has beyond a lowered bound stays."""
+    actor.require_operator()
+    parse(NewQuota, {"priority_classes": quota.priority_classes})
+    store(actor, quota, **as_wish(quota).model_dump(mode="json", exclude_none=True))
+
+
+@transaction.atomic
+def set_quota(actor: Actor, project: Project, wish: NewQuota) -> None:
+    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk))
+    known = Quota.objects.filter(project=project).values_list("pk", flat=True).first()
+    quota = Quota(pk=known, project=project, **wish.model_dump())
+    quota._state.adding = known is None
+    save_quota(actor, quota)
+
+
+@transaction.atomic
+def delete_quota(actor: Actor, quota: Quota) -> None:
+    actor.require_operator()
+    discard(actor, quota)
+
+
+def as_wish(quota: Quota | None) -> NewQuota:
+    return NewQuota.model_construct(**{name: getattr(quota, name, None) for name in NewQuota.model_fields})
+
+
+def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
+    usage: dict[int, Counter[str]] = defaultdict(Counter)
+    ids = list(project_ids)
+    sums = {name: Sum(column) for name, column in WHILE_AWAKE.items()}
+    alive = Sandbox.objects.filter(state__in=(*AWAKE, State.PAUSED), project__in=ids).order_by()
+    for row in alive.values("state", "project").annotate(
+        **sums, disk=Sum("disk_limit"), sandboxes=Count("*")
+    ):
+        counted = BOUNDS.keys() - WHILE_AWAKE if row["state"] == State.PAUSED else BOUNDS
+        usage[row["project"]].update({name: row[name] for name in counted})  # type: ignore[literal-required]
+    volumes = Volume.objects.filter(project__in=ids, deleted=False).order_by()
+    for project, size in volumes.values_list("project").annotate(Sum("size")):
+        usage[project]["disk"] += size
+    return usage
+
+
+def charge_sandbox(sandbox: Sandbox) -> None:
+    """Before a new, paused or ended one is queued."""
+    more = {name: getattr(sandbox, column) for name, column in WHILE_AWAKE.items()}
+    if sandbox.state != State.PAUSED:
+        more |= {"disk": sandbox.disk_limit, "sandboxes": 1}
+    if (quota := charge(sandbox.project, more)) and sandbox.state != State.PAUSED:
+        check_priority_class(quota, sandbox.priority_class)
+
+
+def charge(project: Project, more: Mapping[str, int]) -> Quota | None:
+    """Refuse what would exceed the quota. The caller adds it in the same transaction."""
+    if not (quota := Quota.objects.select_for_update().filter(project=project).first()):
+        return None
+    bounded = {
+        name: amount for name, amount in more.items() if amount > 0 and getattr(quota, name) is not None
+    }
+    used = usage_of([project.pk])[project.pk] if bounded else Counter()
+    for name, amount in bounded.items():
+        if used[name] + amount > (bound := getattr(quota, name)):
+            has, most, asked = (format_amount(BOUNDS[name], it) for it in (used[name], bound, amount))
+            raise Forbidden(
+                f"The quota of project {project} allows {name} of {most}. "
+                f"It has {has}, and this needs {asked} more.",
+                code="quota_exceeded",
+            )
+    return quota
+
+
+def check_priority_class(quota: Quota, name: str) -> None:
+    if not name or quota.priority_classes is None or name in quota.priority_classes:
+        return
+    if not PriorityClass.objects.filter(name=name, global_default=True).exists():
+        allowed = ", ".join(quota.priority_classes) or "only the default"
+        problem = f"project {quota.project} may not use {name}; it may use {allowed}"
+        refusal = Forbidden(f"priority_class: {problem}", code="quota_exceeded")
+        refusal.fields = {"priority_class": problem}
+        raise refusal

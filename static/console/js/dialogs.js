@@ -1,0 +1,63 @@
+// Opens forms in the one dialog, and says how they went.
+
+import { element, fade, on, toast } from "./dom.js";
+import { chosen } from "./selection.js";
+
+const dialog = document.getElementById("dialog");
+
+function focusProblem(within) {
+  const problem = within.querySelector("[data-invalid], [aria-invalid=true]");
+  problem?.focus();
+  return problem;
+}
+
+on("click", "[data-open], [data-post]", (button) => {
+  const { open, post } = button.dataset;
+  const values = button.closest("#bulk") ? { id: chosen() } : {};
+  htmx.ajax(post ? "POST" : "GET", post ?? open, { target: dialog, source: button, values });
+});
+on("click", "[data-close]", () => dialog.close());
+
+document.addEventListener("htmx:configRequest", ({ detail }) => {
+  detail.headers["X-CSRFToken"] = document.body.dataset.csrf;
+  if (detail.elt.id !== "filters") return;
+  for (const [name, value] of [...detail.formData]) if (!value) detail.formData.delete(name); // For a tidy URL.
+});
+
+document.addEventListener("htmx:afterSwap", ({ detail }) => {
+  if (detail.target !== dialog) return;
+  if (!dialog.open) dialog.showModal();
+  // With no field, a stray Enter should destroy nothing.
+  const first = dialog.querySelector("input:not([type=hidden], [type=checkbox]), select, textarea, footer .primary");
+  if (!focusProblem(dialog)) (first ?? dialog.querySelector("footer [data-close], [data-close]"))?.focus();
+});
+
+// A secret that it showed does not stay in the page.
+dialog.addEventListener("close", () => dialog.open || dialog.replaceChildren());
+
+document.addEventListener("done", ({ detail }) => {
+  dialog.close();
+  toast(detail.value);
+});
+
+for (const type of ["htmx:sendError", "htmx:responseError"]) {
+  document.addEventListener(type, ({ detail }) => {
+    if ("quiet" in detail.elt.dataset) return;
+    const { failed } = document.body.dataset;
+    detail.target.querySelector(".loading")?.replaceWith(element("p", { className: "padded", textContent: failed }));
+    if (!dialog.open) return toast(failed);
+    dialog.querySelector(".unsent")?.remove();
+    const notice = element("p", { className: "notice bad unsent", role: "alert", textContent: failed });
+    dialog.querySelector("footer")?.before(notice);
+  });
+}
+
+// A second click on a slow form would do it twice.
+on("submit", "form[method=post]:not([hx-post])", (form, event) => {
+  if (form.classList.contains("htmx-request")) event.preventDefault();
+  form.classList.add("htmx-request");
+});
+addEventListener("pageshow", () => document.querySelector("form.htmx-request")?.classList.remove("htmx-request"));
+
+document.querySelectorAll("#toasts p").forEach(fade);
+focusProblem(document);
