@@ -80,7 +80,8 @@ def compare_sizes(tenant):
     for key in sorted(small, key=lambda it: -large[it][0] / small[it][0]):
         (before, few), (after, many) = small[key], large[key]
         print(
-            f"{key[0]:9}{key[1]:42}{1000 * before:6.1f}{1000 * after:6.1f}  {after / before:4.2f}x  {few:2} {many:2}"
+            f"{key[0]:9}{key[1]:42}{1000 * before:6.1f}{1000 * after:6.1f}  "
+            f"{after / before:4.2f}x  {few:2} {many:2}"
         )
 
 

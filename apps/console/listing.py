@@ -36,8 +36,8 @@ class ListPage(Page):
     def asked(self, name: str) -> str:
         return self.request.GET.get(name, "").replace("\0", "").strip()[:2000]
 
-    def in_project(self, rows: QuerySet[Row], path: str = "project") -> QuerySet[Row]:
-        return rows.filter(**{f"{path}__name": name}) if (name := self.asked("project")) else rows
+    def in_project(self, rows: QuerySet[Row]) -> QuerySet[Row]:
+        return rows.filter(project__name=name) if (name := self.asked("project")) else rows
 
     def selected(self, rows: QuerySet[Row]) -> QuerySet[Row]:
         try:

@@ -42,7 +42,7 @@ RULES: dict[type[Model], Rule] = {
     Autoscaler: _owned(Autoscaler),
     Deployment: _owned(Deployment),
     DisruptionBudget: _owned(DisruptionBudget),
-    Event: lambda actor: actor.narrow(Event.objects.all(), "sandbox__project"),
+    Event: lambda actor: actor.narrow(Event.objects.all()),
     Membership: _owned(Membership),
     Node: _shared(Node),
     PriorityClass: _shared(PriorityClass),

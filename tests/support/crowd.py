@@ -70,7 +70,7 @@ def add_crowd(node_count, sandbox_count, projects):
     sandboxes = add_sandboxes(sandbox_count - waiting, nodes, projects)
     sandboxes += add_sandboxes(waiting, (), projects, reason="Unschedulable", message="No node has room.")
     Event.objects.bulk_create(
-        Event(sandbox=it, reason=reason, message="It happened.")
+        Event(sandbox=it, project_id=it.project_id, reason=reason, message="It happened.")
         for it in sandboxes
         for reason in ("Created", "Scheduled", "Started")
     )

@@ -13,7 +13,7 @@ class Events(ListPage):
     template, section, kinds = "console/events.html", "events", ("sandbox",)
 
     def context(self) -> Context:
-        events = self.in_project(self.visible(Event), "sandbox__project")
+        events = self.in_project(self.visible(Event))
         if text := self.asked("q"):
             events = events.filter(
                 Q(reason__icontains=text) | Q(message__icontains=text) | Q(sandbox__name__icontains=text)

@@ -138,7 +138,9 @@ def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
 
 def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
     kind = Event.Type.WARNING if warning else Event.Type.NORMAL
-    Event.objects.create(sandbox=sandbox, type=kind, reason=reason, message=message)
+    Event.objects.create(
+        sandbox=sandbox, project_id=sandbox.project_id, type=kind, reason=reason, message=message
+    )
 
 
 def forget_old_events(sandbox: Sandbox) -> None:

@@ -63,6 +63,7 @@ def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
     Event.objects.bulk_create(
         Event(
             sandbox=sandbox,
+            project_id=sandbox.project_id,
             reason="Scheduled",
             message=f"Placed on {node} by {by or sandbox.scheduler_name}.",
         )
@@ -79,6 +80,7 @@ def keep_waiting(waits: Sequence[tuple[Sandbox, Wait]]) -> None:
     Event.objects.bulk_create(
         Event(
             sandbox=sandbox,
+            project_id=sandbox.project_id,
             type=WAITING_EVENTS[wait.reason],
             reason=wait.reason,
             message=wait.message + (f" Suggestion: {wait.suggestion}" if wait.suggestion else ""),

@@ -7,7 +7,7 @@ from apps.sandboxes.serializers import EventSerializer
 
 class EventFilter(django_filters.FilterSet):  # type: ignore[misc]
     sandbox = django_filters.CharFilter("sandbox_id", label="A sandbox's id.")
-    project = django_filters.CharFilter("sandbox__project__name")
+    project = django_filters.CharFilter("project__name")
 
     class Meta:
         model = Event
@@ -18,6 +18,6 @@ class EventViewSet(ActorViewSet[Event]):
     queryset = Event.objects.select_related("sandbox__project")
     serializer_class = EventSerializer
     filterset_class = EventFilter
-    project_path = "sandbox__project"
+    project_path = "project"
     lookup_field = "id"
     lookup_value_regex = "[0-9]{1,18}"

@@ -47,7 +47,7 @@ class Sandbox(models.Model):
     """A deleted one stays as a row, for its events and its idempotency key, until it is pruned."""
 
     id = models.CharField(primary_key=True, max_length=20, default=new_sandbox_id, editable=False)
-    project = models.ForeignKey(Project, protect_until_deleted, related_name="sandboxes")
+    project = models.ForeignKey(Project, protect_until_deleted, related_name="sandboxes", db_index=False)
     name = models.CharField(max_length=253)
     labels = models.JSONField(default=dict)
     annotations = models.JSONField(default=dict)
@@ -139,6 +139,7 @@ class Sandbox(models.Model):
             models.Index(fields=["node", "state"], name="sandbox_node_state"),
             models.Index(fields=["state", "expires_at"], name="sandbox_expiry"),
             models.Index(fields=["created_at", "id"], name="sandbox_age"),
+            models.Index(fields=["project", "created_at", "id"], name="sandbox_age_in_project"),
             models.Index(fields=["project", "owner"], name="sandbox_owner"),
             models.Index(
                 fields=[
@@ -199,6 +200,9 @@ class Event(models.Model):
         WARNING = "Warning"
 
     sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="events")
+    project = models.ForeignKey(
+        Project, models.CASCADE, related_name="events"
+    )  # So that its newest are found at once.
     at = models.DateTimeField(default=timezone.now)
     type = models.CharField(max_length=8, choices=Type, default=Type.NORMAL)
     reason = models.CharField(max_length=40)
