@@ -3,17 +3,27 @@
 from ipaddress import IPv4Network
 from pathlib import Path
 
-from pydantic import BaseModel, ConfigDict
+from pydantic import BaseModel, ConfigDict, Field
 
 from cubespec.messages import Accelerator
 from cubespec.resources import Resources
+from cubespec.tls import Identity
+
+
+class Remote(BaseModel):
+    """For a node whose control plane is on another machine."""
+
+    cluster_certificate: str
+    identity: Identity
+    gateway: str  # HOST:PORT.
 
 
 class NodeConfig(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid")
 
     name: str
-    token: str
+    token: str = Field(repr=False)
+    remote: Remote | None = None
     labels: dict[str, str]
     capacity: Resources
     allocatable: Resources
@@ -26,6 +36,8 @@ class NodeConfig(BaseModel):
     address: str  # On which it offers host ports.
     opened_ranges: list[IPv4Network]  # Private ones that its guests may reach all the same.
     image_cache_bytes: int
+    has_libvirt_daemon: bool
+    logs_json: bool
 
     state: Path
     cache: Path
@@ -34,7 +46,6 @@ class NodeConfig(BaseModel):
     memory_guard: Path
 
     sockets: Path
-    control_socket: str  # These four are names in the sockets folder.
-    broker_socket: str
+    control_socket: str  # These three are names in the sockets folder.
     gateway_socket: str
     uplink_socket: str

@@ -2,6 +2,7 @@
 
 import contextlib
 import logging
+import re
 from collections.abc import AsyncIterator
 
 import httpx
@@ -9,9 +10,25 @@ import httpx
 from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
-from cubespec.messages import Heartbeat, HeartbeatReply, Message, Order, Registration, Report, Welcome
+from cubespec import tls
+from cubespec.messages import (
+    PROTOCOL_HEADER,
+    PROTOCOL_VERSION,
+    Heartbeat,
+    HeartbeatReply,
+    Message,
+    Order,
+    Registration,
+    Report,
+    Welcome,
+)
 
+CALL_SECONDS = 15
 TRANSFER_SECONDS = 300
+NUDGE_SILENCE_SECONDS = 25
+CONNECTIONS = httpx.Limits(
+    max_connections=None, keepalive_expiry=20
+)  # A heartbeat never waits for a transfer.
 
 log = logging.getLogger(__name__)
 
@@ -20,7 +37,11 @@ class Unreachable(Exception):
     """The control plane did not take a call. Whatever it was is repaired by a later heartbeat."""
 
 
-def _complaint(response: httpx.Response) -> str:
+class Disowned(Unreachable):
+    """The control plane does not know this node's token."""
+
+
+def complaint(response: httpx.Response) -> str:
     try:
         return str(response.json()["message"])
     except (ValueError, KeyError, TypeError):
@@ -29,11 +50,18 @@ def _complaint(response: httpx.Response) -> str:
 
 class ControlPlane:
     def __init__(self, config: NodeConfig) -> None:
+        trust = tls.pinned_to(config.remote.cluster_certificate) if config.remote else False
         self._client = httpx.AsyncClient(
-            base_url="http://localhost/node/v1/",
-            transport=httpx.AsyncHTTPTransport(uds=str(layout.SOCKETS / config.control_socket), verify=False),
-            headers={"Authorization": f"Bearer {config.token}", "Content-Type": "application/json"},
-            timeout=httpx.Timeout(30, pool=None),
+            base_url=f"{'https' if config.remote else 'http'}://localhost/node/v1/",
+            transport=httpx.AsyncHTTPTransport(
+                uds=str(layout.SOCKETS / config.control_socket), verify=trust, limits=CONNECTIONS
+            ),
+            headers={
+                "Authorization": f"Bearer {config.token}",
+                "Content-Type": "application/json",
+                PROTOCOL_HEADER: str(PROTOCOL_VERSION),
+            },
+            timeout=httpx.Timeout(CALL_SECONDS, pool=None),
             trust_env=False,
         )
 
@@ -41,10 +69,12 @@ class ControlPlane:
         method, body = ("POST", message.model_dump_json()) if message else ("GET", None)
         try:
             response = await self._client.request(method, path, content=body)
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, OSError) as error:
             raise Unreachable(f"the control plane does not answer ({error!r})") from error
+        if response.status_code == 401:
+            raise Disowned(complaint(response))
         if not response.is_success and response.status_code != also:
-            raise Unreachable(_complaint(response))
+            raise Unreachable(complaint(response))
         return response
 
     @contextlib.asynccontextmanager
@@ -58,10 +88,18 @@ class ControlPlane:
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    raise (NodeError if response.status_code == 404 else Unreachable)(_complaint(response))
+                    raise (NodeError if response.status_code == 404 else Unreachable)(complaint(response))
                 yield response
-        except httpx.HTTPError as error:
+        except (httpx.HTTPError, OSError) as error:
             raise Unreachable(f"The store does not answer ({error!r})") from error
+
+    async def nudges(self) -> AsyncIterator[list[str]]:
+        """The ids of sandboxes to look at, until the stream is lost."""
+        with contextlib.suppress(httpx.HTTPError, OSError):
+            async with self._client.stream("GET", "nudges/", timeout=NUDGE_SILENCE_SECONDS) as response:
+                if response.is_success:
+                    async for line in response.aiter_lines():
+                        yield re.findall("[a-z0-9]+", line)
 
     async def register(self, registration: Registration) -> Welcome:
         return Welcome.model_validate_json((await self._call("registration/", registration)).content)
@@ -74,8 +112,10 @@ class ControlPlane:
         response = await self._call(f"sandboxes/{sandbox_id}/")
         return Order.model_validate_json(response.content) if response.status_code != 204 else None
 
-    async def report(self, sandbox_id: str, report: Report) -> None:
+    async def report(self, sandbox_id: str, report: Report) -> bool:
+        """Whether it was taken."""
         try:
-            await self._call(f"sandboxes/{sandbox_id}/", report, also=409)
+            return (await self._call(f"sandboxes/{sandbox_id}/", report, also=409)).is_success
         except Unreachable as error:
             log.warning("The report on sandbox %s waits for the next heartbeat: %s", sandbox_id, error)
+            return False

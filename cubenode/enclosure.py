@@ -1,7 +1,7 @@
-"""Process 1 of a local node's own network, mount and process namespaces.
+"""Process 1 of a node's own network, mount and process namespaces.
 
-It keeps the worker running. VMs outlive a worker that dies, but when this process ends the kernel removes
-every process, mount and network device of the node, however it ended.
+It keeps the worker running, and replaces it on SIGHUP. VMs outlive a worker that dies, but when this process
+ends the kernel removes every process, mount and network device of the node, however it ended.
 """
 
 import contextlib
@@ -68,26 +68,29 @@ def _prepare_for_root() -> None:
 
 
 def _keep_worker_running() -> None:
-    signals = {signal.SIGCHLD, signal.SIGTERM}
+    signals = {signal.SIGCHLD, signal.SIGHUP, signal.SIGTERM}
     signal.pthread_sigmask(signal.SIG_BLOCK, signals)
     backoff = RestartBackoff()
     while True:
         backoff.started()
         arguments = [sys.executable, "-P", "-m", "cubenode.worker"]
         worker = os.posix_spawn(sys.executable, arguments, os.environ, setsigmask=())
-        stopping = False
+        asked: set[int] = set()
         while (status := _reap(worker)) is None:
-            if signal.sigwait(signals) == signal.SIGTERM and not stopping:
-                stopping = True
-                os.kill(worker, signal.SIGTERM)
-        if stopping:
+            if (number := signal.sigwait(signals)) != signal.SIGCHLD and not asked & {number, signal.SIGTERM}:
+                asked.add(number)
+                os.kill(worker, signal.SIGTERM if number == signal.SIGTERM else signal.SIGKILL)
+        if signal.SIGTERM in asked:
             return
+        if asked:
+            continue
         delay = backoff.after_exit()
         if backoff.quick_exits >= HOPELESS_EXITS and not any(
             name.isdigit() and name != "1" for name in os.listdir("/proc")
         ):
             sys.exit("The worker keeps failing, and there is no VM to keep")
-        print(f"The worker ended with status {status}; restarting it in {delay} s", flush=True)
+        with contextlib.suppress(OSError):  # Nobody may be reading.
+            os.write(1, f"The worker ended with status {status}; restarting it in {delay} s\n".encode())
         if signal.sigtimedwait({signal.SIGTERM}, delay):
             return
 

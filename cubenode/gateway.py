@@ -3,15 +3,20 @@
 import asyncio
 import contextlib
 import hmac
+import os
 import secrets
+import socket
 import time
-from pathlib import Path
 
+from cubenode import layout
+from cubenode.config import NodeConfig
 from cubenode.reconciler import Reconciler
 from cubenode.sandbox import Sandbox
+from cubespec import tls
 from cubespec.racing import race
 from cubespec.streams import Event, Kind, SocketStream, Stream, StreamError
 
+BACKLOG = 1024
 GREETING_SECONDS = 10
 ANSWER_SECONDS = 120
 KILL_SECONDS = 20
@@ -35,8 +40,20 @@ class Gateway:
         self._reconciler = reconciler
         self.secret = secrets.token_urlsafe(32)
 
-    async def listen(self, path: Path) -> None:
-        self._server = await asyncio.start_unix_server(self._serve, path, backlog=1024)
+    async def listen(self, config: NodeConfig) -> str:
+        """Returns where the control plane finds it."""
+        if not (remote := config.remote):
+            self._server = await asyncio.start_unix_server(
+                self._serve, layout.SOCKETS / config.gateway_socket, backlog=BACKLOG
+            )
+            return f"local:{config.gateway_socket}"
+        tls.keep_alive(listener := socket.socket(fileno=int(os.environ[layout.GATEWAY_VARIABLE])))
+        listener.set_inheritable(False)
+        context = tls.pinned_to(remote.cluster_certificate, remote.identity, as_server=True)
+        self._server = await asyncio.start_server(
+            self._serve, sock=listener, ssl=context, ssl_handshake_timeout=GREETING_SECONDS, backlog=BACKLOG
+        )
+        return f"tls:{remote.gateway}"
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(SocketStream(reader, writer)) as caller:
@@ -72,7 +89,8 @@ class Gateway:
 async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
     """Closing with unread input would reset the connection, and the caller would lose the last answer."""
     with contextlib.suppress(OSError, RuntimeError):
-        writer.write_eof()
+        if writer.can_write_eof():
+            writer.write_eof()
         while await reader.read(1 << 16):
             pass
 

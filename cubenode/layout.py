@@ -7,6 +7,7 @@ character, and lie under a folder that QEMU's users cannot enter.
 from pathlib import Path
 
 NOBODY = 65534
+GATEWAY_VARIABLE = "CUBEWEB_GATEWAY_FD"  # The listening socket that a joined node inherits.
 
 ROOT = Path("/run/cubeweb")
 CACHE = ROOT / "cache"
@@ -14,6 +15,7 @@ SOCKETS = ROOT / "sockets"
 STATE = ROOT / "state"
 CGROUP = ROOT / "cgroup"
 LIBVIRT = ROOT / "libvirt"
+HEARD = ROOT / "heard"
 
 CONFIG = STATE / "config.json"
 IMAGES = STATE / "images"

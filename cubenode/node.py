@@ -5,11 +5,12 @@ import contextlib
 import dataclasses
 import logging
 import shutil
+import time
 
 from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.confinement import Confinement
-from cubenode.control import ControlPlane, Unreachable
+from cubenode.control import ControlPlane, Disowned, Unreachable
 from cubenode.errors import NodeError
 from cubenode.gateway import Gateway
 from cubenode.image_cache import ImageCache
@@ -27,6 +28,8 @@ from cubenode.vm.snapshots import Snapshots
 from cubenode.volumes import Volumes
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
 
+RETRY_SECONDS = 1
+
 log = logging.getLogger(__name__)
 
 
@@ -37,19 +40,13 @@ class Node:
         self._usage = UsageMeter(config.allocatable)
         self._confinement = Confinement(config)
         self._news = asyncio.Event()
-        self._reconciler: Reconciler | None = None
-
-    def nudge(self, sandbox_id: str) -> None:
-        # Before recovery has ended, the first heartbeat stands in for any nudge.
-        if self._reconciler:
-            self._reconciler.nudge(sandbox_id)
 
     async def run(self) -> None:
         """Serve until cancelled, then stop every VM."""
         config = self._config
         prepare_folders(config)
         records = stored_records()
-        host = Host(await finish(Hypervisor), Network(config), platform(config, "kvm"))
+        host = Host(await finish(Hypervisor, config), Network(config), platform(config, "kvm"))
         await host.network.prepare(guests_of(records))
         if config.accelerator:
             choice = accelerator.Choice(accelerator=config.accelerator, reason="it was asked for")
@@ -65,26 +62,35 @@ class Node:
         await reconciler.recover(records)
         await volumes.listen()
         gateway = Gateway(reconciler)
-        await gateway.listen(layout.SOCKETS / config.gateway_socket)
-        self._reconciler = reconciler
+        registration = self._registration(
+            choice, host.hypervisor.version, await gateway.listen(config), gateway.secret
+        )
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(host.network.serve())
-                welcome = await self._register(choice, host.hypervisor.version, gateway.secret)
+                group.create_task(reconciler.fence.keep())
                 group.create_task(_trim_logs(host.hypervisor))
-                for template in welcome.prepare:
-                    group.create_task(_prepare(snapshots, template))
-                await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
-        finally:
+                group.create_task(self._follow_nudges(reconciler))
+                while (
+                    True
+                ):  # It registers again after any trouble, since the database may have been restored.
+                    welcome = await self._register(registration, reconciler)
+                    for template in welcome.prepare:
+                        group.create_task(_prepare(snapshots, template))
+                    await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
+        except asyncio.CancelledError:  # After a fault of its own, the VMs are left to the next worker.
             with contextlib.suppress(Unreachable):
                 await self._control.heartbeat(await self._heartbeat(snapshots, reconciler, ready=False))
             await reconciler.shut_down()
             await snapshots.stop_builds()
+            raise
 
-    async def _register(self, choice: accelerator.Choice, hypervisor: str, gateway_secret: str) -> Welcome:
+    def _registration(
+        self, choice: accelerator.Choice, hypervisor: str, gateway: str, gateway_secret: str
+    ) -> Registration:
         config = self._config
         minor_version = hypervisor.rpartition(".")[0]
-        registration = Registration(
+        return Registration(
             protocol=PROTOCOL_VERSION,
             architecture="amd64",
             accelerator=choice.accelerator,
@@ -98,15 +104,36 @@ class Node:
             max_starts=config.max_starts,
             cpu_enforcement=self._confinement.description,
             address=config.address,
-            gateway=f"local:{config.gateway_socket}",
+            gateway=gateway,
             gateway_secret=gateway_secret,
         )
+
+    async def _register(self, registration: Registration, reconciler: Reconciler) -> Welcome:
+        said = ""
         while True:
             try:
-                return await self._control.register(registration)
+                welcome = await self._control.register(registration)
             except Unreachable as error:
-                log.warning("Cannot register yet: %s", error)
-                await asyncio.sleep(2)
+                if str(error) != said:
+                    log.warning("Cannot register yet: %s", said := str(error))
+                if isinstance(error, Disowned):
+                    reconciler.compare([])
+                await asyncio.sleep(RETRY_SECONDS)
+            else:
+                if said or self._config.remote:
+                    log.info("Registered with the control plane")
+                return welcome
+
+    async def _follow_nudges(self, reconciler: Reconciler) -> None:
+        while True:
+            is_new = True
+            async for sandbox_ids in self._control.nudges():
+                if is_new:  # A heartbeat makes up for those that it has missed.
+                    self._news.set()
+                is_new = False
+                for sandbox_id in sandbox_ids:
+                    reconciler.nudge(sandbox_id)
+            await asyncio.sleep(RETRY_SECONDS)
 
     async def _heartbeat(
         self, snapshots: Snapshots, reconciler: Reconciler, *, ready: bool = True
@@ -123,14 +150,19 @@ class Node:
         )
 
     async def _send_heartbeats(self, seconds: float, services: Services, reconciler: Reconciler) -> None:
+        """Until one fails."""
         while True:
             self._news.clear()
+            heartbeat, asked_at = await self._heartbeat(services.snapshots, reconciler), time.monotonic()
             try:
-                reply = await self._control.heartbeat(await self._heartbeat(services.snapshots, reconciler))
-                reconciler.compare(reply.assignments)
-                services.volumes.erase(reply.deleted_volumes)
+                reply = await self._control.heartbeat(heartbeat)
             except Unreachable as error:
                 log.warning("A heartbeat failed: %s", error)
+                await asyncio.sleep(min(seconds, RETRY_SECONDS))
+                return
+            reconciler.fence.heard(asked_at, reply.assignments)
+            reconciler.compare(reply.assignments)
+            services.volumes.erase(reply.deleted_volumes)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
 

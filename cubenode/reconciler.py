@@ -9,12 +9,14 @@ import logging
 from collections.abc import Iterable
 
 from cubenode.config import NodeConfig
-from cubenode.control import ControlPlane, Unreachable
+from cubenode.control import ControlPlane, Disowned, Unreachable
+from cubenode.fencing import Fence
 from cubenode.network import Guest
 from cubenode.records import Record, guests_of
 from cubenode.sandbox import Sandbox, Services
 from cubenode.threads import finish
 from cubespec import sizes
+from cubespec.logs import current_sandbox
 from cubespec.messages import Assignment, Goal, Order, Outcome, Report
 from cubespec.resources import MEMORY, PODS
 
@@ -34,6 +36,7 @@ class Reconciler:
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
         self.sandboxes: dict[str, Sandbox] = {}
+        self.fence = Fence(self.sandboxes.values())
 
     async def recover(self, records: Iterable[Record]) -> None:
         """Adopt the VMs that were running, and destroy every other."""
@@ -57,6 +60,7 @@ class Reconciler:
             await finish(host.hypervisor.destroy, stray)
         await host.network.prepare(guests_of(sandbox.record for sandbox in adopted))
         self._services.confinement.tidy()
+        self.fence.check()
         for sandbox in adopted:
             sandbox.adopt()
 
@@ -81,6 +85,7 @@ class Reconciler:
                 self.nudge(sandbox_id)
 
     async def _work(self, sandbox_id: str) -> None:
+        current_sandbox.set(sandbox_id)
         while sandbox_id in self._dirty and not self._stopping:
             self._dirty.remove(sandbox_id)
             try:
@@ -92,7 +97,10 @@ class Reconciler:
         del self._working[sandbox_id]
 
     async def _reconcile(self, sandbox_id: str) -> None:
-        order = await self._control.order(sandbox_id)
+        try:
+            order = await self._control.order(sandbox_id)
+        except Disowned:
+            order = None
         local = self.sandboxes.get(sandbox_id)
         if local and (not order or order.generation != local.order.generation):
             await local.remove()

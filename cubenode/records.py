@@ -23,6 +23,7 @@ class Record(BaseModel):
     network: Guest = Guest()
     snapshot: Path | None = None
     report: Report | None = None
+    is_acknowledged: bool = False  # The control plane knows that it started.
     saved: Report | None = None  # While this is set, the VM stands at a state that the store has.
 
     @property

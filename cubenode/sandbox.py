@@ -10,18 +10,20 @@ from collections.abc import Awaitable, Callable
 from cubenode import layout, probes, saving, starting
 from cubenode.confinement import Confinement
 from cubenode.control import ControlPlane, Unreachable
-from cubenode.errors import NodeError
+from cubenode.errors import NodeError, Unable
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.records import Record
 from cubenode.store import Store
 from cubenode.threads import finish, uninterrupted
+from cubenode.usage import disk_is_full
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots
 from cubenode.vm.waking import wake
 from cubenode.volumes import Volumes, mount_request
 from cubenode.watching import Ending, until_it_ends
+from cubespec.logs import current_sandbox
 from cubespec.messages import Order, Outcome, Report
 from cubespec.racing import race, together
 from cubespec.streams import StreamError
@@ -59,6 +61,7 @@ class Sandbox:
         self._life: asyncio.Task[None] | None = None
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
+        self._is_fenced = False
         self._is_fresh = False  # Its main command has only just started.
 
     @property
@@ -100,6 +103,22 @@ class Sandbox:
         self.wanted_pause = number
         self._wish_changed.set()
 
+    def fence(self, is_fenced: bool) -> None:
+        if is_fenced != self._is_fenced and not self.ended:
+            log.warning(
+                "Sandbox %s %s",
+                self.order.id,
+                "stands still, as it may be started elsewhere" if is_fenced else "carries on",
+                extra={"sandbox": self.order.id},
+            )
+        self._is_fenced = is_fenced
+        self._wish_changed.set()
+
+    def note_acknowledged(self) -> None:
+        if not self.record.is_acknowledged:
+            self.record.is_acknowledged = True
+            self.record.save_if_possible()
+
     async def change_network(self, order: Order) -> None:
         self.record.network.policy = order.spec.network
         if self.machine:
@@ -136,9 +155,11 @@ class Sandbox:
         return report
 
     async def conclude(self, report: Report) -> None:
-        await self._services.control.report(self.order.id, self.remember(report))
+        if await self._services.control.report(self.order.id, self.remember(report)):
+            self.note_acknowledged()
 
     async def _live(self, begin: Callable[[], Awaitable[Report | None]]) -> None:
+        current_sandbox.set(self.order.id)
         try:
             ending = await begin()
             while ending is None:
@@ -147,8 +168,9 @@ class Sandbox:
         except Exception as error:
             if not isinstance(error, NodeError | OSError | Unreachable):
                 log.exception("Sandbox %s failed", self.order.id)
-            # A store that is down is no fault of the sandbox, which keeps trying.
-            not_started = Outcome.REFUSED if isinstance(error, Unreachable) else Outcome.START_FAILED
+            # A store that is down, or a disk that is full, is no fault of the sandbox, which keeps trying.
+            is_blameless = isinstance(error, Unreachable | Unable) or disk_is_full()
+            not_started = Outcome.REFUSED if is_blameless else Outcome.START_FAILED
             outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
         while True:  # Its room is held until this has worked.
@@ -226,6 +248,9 @@ class Sandbox:
     async def _reconnect(self, machine: Machine) -> None:
         """With no time limit: a guest that is slow to answer still runs."""
         self._reachable.clear()
+        if self._is_fenced:
+            await machine.stand_still()
+            await self._until(lambda: not self._is_fenced)
         if self.record.saved:
             self.record.saved = None
             self.record.save_if_possible()
@@ -241,15 +266,19 @@ class Sandbox:
             await self._wish_changed.wait()
 
     async def _run_until_paused(self) -> Report | None:
-        """Returns how it ended, or None when it is to be paused and its log is complete."""
+        """Returns how it ended, or None when it is fenced, or is to be paused and its log is complete."""
         assert self.machine
         machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
         settled = (None, self.pause_report.pause if self.pause_report else None)
         watch = asyncio.create_task(until_it_ends(machine, main_log))
         try:
             await race(
-                self._probe(machine), _ends(watch), self._until(lambda: self.wanted_pause not in settled)
+                self._probe(machine),
+                _ends(watch),
+                self._until(lambda: self._is_fenced or self.wanted_pause not in settled),
             )
+            if self._is_fenced and not watch.done():
+                return None
             self._services.confinement.relax(self.domain_name)
             with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
                 async with asyncio.timeout(DETACH_SECONDS):
@@ -299,7 +328,7 @@ class Sandbox:
             await asyncio.Event().wait()
 
         try:
-            if number is not None:
+            if number is not None and not self._is_fenced:
                 await race(save(), self._until(lambda: self.wanted_pause != number))
         except (NodeError, OSError, Unreachable) as error:
             await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))

@@ -4,14 +4,14 @@ import functools
 import shutil
 
 from cubenode import saving
-from cubenode.errors import NodeError
+from cubenode.errors import NodeError, Unable
 from cubenode.logs import Log
 from cubenode.store import Store
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
 from cubenode.vm.waking import wake
 from cubespec import sizes
-from cubespec.messages import STATE_FORMAT, Order, SandboxSpec, SavedState
+from cubespec.messages import STATE_FORMAT, TEMPLATE_FORMAT, Order, SandboxSpec, SavedState
 from cubespec.racing import together
 from cubespec.streams import StreamError
 
@@ -19,12 +19,14 @@ from cubespec.streams import StreamError
 async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snapshot:
     """Hold it at once, or its image may be evicted."""
     saved, limits, template, images = order.saved, order.spec.limits, order.spec.template, snapshots.images
+    if template.format > TEMPLATE_FORMAT:
+        raise Unable(f"The template has format {template.format}, so this node is too old for it.")
     if saved is None:
         with images.pinned(template.image):
             await images.fetch(template.image, store)
             return await snapshots.get(template, limits)
-    if saved.format != STATE_FORMAT:
-        raise NodeError(f"The state has format {saved.format}, and this node reads {STATE_FORMAT}.")
+    if saved.format > STATE_FORMAT:
+        raise Unable(f"The state has format {saved.format}, so this node is too old for it.")
     with images.pinned(saved.base.image):
         if order.from_disk:
             return await snapshots.boot_from(

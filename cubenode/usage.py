@@ -75,12 +75,13 @@ class UsageMeter:
         short: list[Pressure] = []
         if memory > self._allocatable[MEMORY] or psutil.virtual_memory().available < LEAST_FREE_MEMORY:
             short.append("memory")
-        if (
-            disk + in_volumes > self._allocatable[DISK]
-            or shutil.disk_usage(layout.STATE).free < LEAST_FREE_DISK
-        ):
+        if disk + in_volumes > self._allocatable[DISK] or disk_is_full():
             short.append("ephemeral-storage")
         return short
+
+
+def disk_is_full() -> bool:
+    return shutil.disk_usage(layout.STATE).free < LEAST_FREE_DISK
 
 
 def _size(path: Path) -> int:

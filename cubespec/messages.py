@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import ssl
 from enum import StrEnum
 from typing import Annotated, Literal
 
@@ -10,17 +11,15 @@ from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 from cubespec.labels import validate_labels
 from cubespec.network import NetworkPolicy
 from cubespec.placement import HostPorts
+from cubespec.placement.base import Name
 from cubespec.probes import Probe, Probes
 from cubespec.qos import QoS
 
 PROTOCOL_VERSION = 1
 STATE_FORMAT = 1
-NUDGE_TASK = "cubenode.reconcile"
+TEMPLATE_FORMAT = 1
+PROTOCOL_HEADER = "CubeWeb-Protocol"
 MAX_MESSAGE = 4000
-
-
-def node_queue(node_name: str) -> str:
-    return f"node.{node_name}"
 
 
 def _storable(text: str) -> str:
@@ -55,6 +54,7 @@ class StartSpec(Message):
 
 
 class TemplateSpec(Message):
+    format: int = TEMPLATE_FORMAT
     name: Word
     image: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]  # `base`, or a digest.
     limits: Amounts
@@ -65,6 +65,27 @@ class TemplateSpec(Message):
         """The same for all whose snapshots of one size are alike."""
         start = self.start and json.dumps(self.start.model_dump(exclude_defaults=True), sort_keys=True)
         return hashlib.sha256(f"{self.name} {self.image} {start}".encode()).hexdigest()[:16]
+
+
+def _certificate(text: str) -> str:
+    try:
+        der = ssl.PEM_cert_to_DER_cert(text)
+        ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT).load_verify_locations(cadata=der)
+    except (ValueError, ssl.SSLError):
+        raise ValueError("is not a certificate in PEM") from None
+    return ssl.DER_cert_to_PEM_cert(der)
+
+
+class Application(Message):
+    """To join."""
+
+    name: Name
+    certificate: Annotated[str, Field(max_length=4096), AfterValidator(_certificate)]
+
+
+class Admission(Message):
+    name: Name
+    token: str
 
 
 class Registration(Message):
@@ -204,6 +225,9 @@ class Order(Assignment):
     from_disk: bool = False  # Boot from the saved disk, without the saved memory.
     pause: int = 0  # Rises with every pause that is asked for.
     grace_seconds: float = 0
+    # Seconds of its node's silence after which it may start elsewhere: once it is known to run, and before.
+    replaced_after: float | None = None
+    start_replaced_after: float | None = None
 
 
 class Outcome(StrEnum):

@@ -11,6 +11,7 @@ django_application = get_asgi_application()
 
 from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be set up.
 from apps.common.bodies import BoundedBodies  # noqa: E402
+from apps.common.rates import RateLimited  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
@@ -27,13 +28,8 @@ websocket_routes = [
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
     re_path("", Refuse.as_asgi()),
 ]
-application = PortProxy(
-    ProtocolTypeRouter(
-        {
-            "http": E2BRoutes(
-                cast(ASGIApp, BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS))
-            ),
-            "websocket": URLRouter(websocket_routes),
-        }
-    )
+bounded = BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS)
+own_routes = ProtocolTypeRouter(
+    {"http": E2BRoutes(cast(ASGIApp, bounded)), "websocket": URLRouter(websocket_routes)}
 )
+application = PortProxy(RateLimited(own_routes))

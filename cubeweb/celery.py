@@ -1,11 +1,9 @@
-"""The control plane's Celery application."""
+"""The control plane's Celery application. Every message is a hint that may be lost."""
 
 import os
 
 from celery import Celery
 from django.conf import settings
-
-from cubespec.broker import celery_settings
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
 
@@ -13,7 +11,18 @@ SWEEP_SECONDS = settings.SWEEP_INTERVAL.total_seconds()
 
 app = Celery("cubeweb")
 app.conf.update(
-    celery_settings(settings.BROKER_URL),
+    broker_url=settings.REDIS_URL.replace("unix://", "redis+socket://"),
+    broker_connection_retry_on_startup=True,
+    broker_connection_max_retries=None,
+    # kombu has no timeouts of its own, and a hint is not worth holding up a request for.
+    broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5, "max_retries": 0},
+    task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
+    task_ignore_result=True,
+    accept_content=["json"],
+    worker_enable_remote_control=False,
+    worker_hijack_root_logger=False,
+    worker_prefetch_multiplier=64,
+    worker_cancel_long_running_tasks_on_connection_loss=False,
     task_default_queue="control",
     beat_scheduler="celery.beat:Scheduler",
     beat_schedule={

@@ -1,12 +1,11 @@
 """The two routes that answer without credentials."""
 
 import redis
-from django.conf import settings
 from django.db import DatabaseError
 from django.http import HttpRequest, JsonResponse
 
+from apps.common.hints import shared_redis
 from apps.nodes.models import Node
-from cubeweb.home import BROKER_SOCKET
 
 
 def alive(request: HttpRequest) -> JsonResponse:
@@ -21,10 +20,7 @@ def ready(request: HttpRequest) -> JsonResponse:
     except DatabaseError:
         checks["database"] = False
     try:
-        with redis.Redis.from_url(
-            f"unix://{settings.SOCKETS_FOLDER / BROKER_SOCKET}", socket_timeout=2
-        ) as broker:
-            broker.ping()
+        shared_redis().ping()
     except redis.RedisError:
         checks["broker"] = False
     return JsonResponse(checks, status=200 if all(checks.values()) else 503)

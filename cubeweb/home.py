@@ -65,6 +65,11 @@ class Home:
         return self.path / "admin-password"
 
     @property
+    def membership(self) -> Path:
+        """Of a node that has joined a cluster on another machine."""
+        return self.control / "membership.json"
+
+    @property
     def run_link(self) -> Path:
         """Points at the folder of sockets, which lies elsewhere because their paths must be short."""
         return self.path / "run"

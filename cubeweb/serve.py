@@ -1,17 +1,24 @@
-"""The web process, on the listening sockets whose descriptors are its arguments."""
+"""The web process. Its arguments are the descriptors of listening sockets, `nodes=FD` that for nodes."""
 
 import socket
 import sys
+from typing import Any
 
 import uvicorn
 from django.conf import settings
+from django.db import connection
+from starlette.responses import PlainTextResponse
+from starlette.types import Receive, Scope, Send
 
 from cubeweb.asgi import application
 
+# isort: split
+from apps.nodes.joining import cluster_identity
 
-def configuration() -> uvicorn.Config:
+
+def configuration(served: Any = application, **more: Any) -> uvicorn.Config:
     return uvicorn.Config(
-        application,
+        served,
         lifespan="off",
         ws="websockets-sansio",
         ws_max_size=settings.MAX_BODY_BYTES,
@@ -22,13 +29,43 @@ def configuration() -> uvicorn.Config:
         server_header=False,
         timeout_keep_alive=30,
         timeout_graceful_shutdown=1,
+        **more,
     )
+
+
+async def nodes_only(scope: Scope, receive: Receive, send: Send) -> None:
+    """Nodes reach it by any address, and it offers them nothing else."""
+    if scope["type"] == "http" and scope["path"].startswith("/node/"):
+        headers = [(name, b"localhost" if name == b"host" else value) for name, value in scope["headers"]]
+        await application({**scope, "headers": headers}, receive, send)
+    else:
+        await PlainTextResponse("This port is for CubeWeb's nodes.", 404)(scope, receive, send)
+
+
+class Web(uvicorn.Server):
+    """Also serves nodes, over TLS with the cluster's own certificate."""
+
+    def __init__(self, for_nodes: list[socket.socket]) -> None:
+        super().__init__(configuration())
+        self._for_nodes = for_nodes
+        with cluster_identity().as_file() as path:
+            self._secure = uvicorn.Server(configuration(nodes_only, ssl_certfile=path, proxy_headers=False))
+            self._secure.config.load()
+        connection.close()
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        secure = self._secure
+        secure.server_state, secure.lifespan = self.server_state, self.lifespan
+        await secure.startup(self._for_nodes)
+        self.servers += secure.servers
 
 
 def main() -> None:
-    uvicorn.Server(configuration()).run(
-        [socket.socket(fileno=int(descriptor)) for descriptor in sys.argv[1:]]
-    )
+    listeners: dict[str, list[socket.socket]] = {"": [], "nodes": []}
+    for purpose, _, descriptor in (it.rpartition("=") for it in sys.argv[1:]):
+        listeners[purpose].append(socket.socket(fileno=int(descriptor)))
+    Web(listeners["nodes"]).run(listeners[""])
 
 
 if __name__ == "__main__":

@@ -1,31 +1,15 @@
-"""Django's settings. What can be changed comes from the environment; docs/running.md lists it."""
+"""Django's settings. What can be changed comes from the environment; docs/settings.md lists it."""
 
 import hashlib
 import os
 import warnings
-from datetime import timedelta
 from pathlib import Path
 
 import django_stubs_ext
-from django.core.exceptions import ImproperlyConfigured
 
-from cubeweb import state_store
+from cubespec import logs
+from cubeweb import configuration, state_store
 from cubeweb.home import BROKER_SOCKET, Home, cache_folder
-
-
-def _seconds(variable: str, default: float) -> timedelta:
-    try:
-        seconds = float(os.environ.get(variable) or default)
-        if 0 < seconds < 1e9:
-            return timedelta(seconds=seconds)
-    except ValueError:
-        pass
-    raise ImproperlyConfigured(f"{variable} must be a positive number of seconds.")
-
-
-def _words(variable: str) -> list[str]:
-    return os.environ.get(variable, "").replace(",", " ").split()
-
 
 django_stubs_ext.monkeypatch()  # Lets the generic classes of Django take type arguments.
 
@@ -35,29 +19,35 @@ _package = Path(__file__).resolve().parent
 _assets = _package if (_package / "templates").is_dir() else _package.parent
 
 SOCKETS_FOLDER = _home.run_link.resolve()
-BROKER_URL = f"redis+socket://{SOCKETS_FOLDER / BROKER_SOCKET}"
+REDIS_URL = configuration.redis_url(SOCKETS_FOLDER / BROKER_SOCKET)
+_public = configuration.url("CUBEWEB_PUBLIC_URL", "https://cubeweb.example.org", "https", "http")
+_for_nodes = configuration.url("CUBEWEB_NODE_URL", "https://cubeweb.example.org:8443", "https")
+NODE_URL = _for_nodes.geturl().rstrip("/") if _for_nodes else ""
 
-HEARTBEAT_INTERVAL = _seconds("CUBEWEB_HEARTBEAT_SECONDS", 5)
-NODE_GRACE = _seconds("CUBEWEB_NODE_GRACE_SECONDS", 30)
-SWEEP_INTERVAL = _seconds("CUBEWEB_SWEEP_SECONDS", 1)
-RETENTION = _seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
-PAUSED_RETENTION = _seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
-PRESSURE_PERIOD = _seconds("CUBEWEB_PRESSURE_SECONDS", 300)
-AUTOSCALE_INTERVAL = _seconds("CUBEWEB_AUTOSCALE_SECONDS", 15)
+HEARTBEAT_INTERVAL = configuration.seconds("CUBEWEB_HEARTBEAT_SECONDS", 5)
+NODE_GRACE = configuration.seconds("CUBEWEB_NODE_GRACE_SECONDS", 30)
+SWEEP_INTERVAL = configuration.seconds("CUBEWEB_SWEEP_SECONDS", 1)
+RETENTION = configuration.seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
+EVENT_RETENTION = configuration.seconds("CUBEWEB_EVENT_RETENTION_SECONDS", 30 * 86400)
+PAUSED_RETENTION = configuration.seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
+PRESSURE_PERIOD = configuration.seconds("CUBEWEB_PRESSURE_SECONDS", 300)
+AUTOSCALE_INTERVAL = configuration.seconds("CUBEWEB_AUTOSCALE_SECONDS", 15)
 SANDBOX_DOMAIN = os.environ.get("CUBEWEB_SANDBOX_DOMAIN", "").lower() or "localhost"
 CACHE_FOLDER = cache_folder()
 DEFAULT_REGISTRY = os.environ.get("CUBEWEB_DEFAULT_REGISTRY", "")
-ALLOWED_REGISTRIES = _words("CUBEWEB_ALLOWED_REGISTRIES")
-INSECURE_REGISTRIES = _words("CUBEWEB_INSECURE_REGISTRIES")
-CALL_PATIENCE = _seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
+ALLOWED_REGISTRIES = configuration.words("CUBEWEB_ALLOWED_REGISTRIES")
+INSECURE_REGISTRIES = configuration.words("CUBEWEB_INSECURE_REGISTRIES")
+CALL_PATIENCE = configuration.seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
+REQUESTS_A_SECOND = configuration.number("CUBEWEB_REQUESTS_A_SECOND", 500)
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
 _home.create()
-SECRET_KEY = _home.secret_key()
+SECRET_KEY = configuration.secret_key() or _home.secret_key()
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
-ALLOWED_HOSTS += _words("CUBEWEB_ALLOWED_HOSTS")
+ALLOWED_HOSTS += configuration.words("CUBEWEB_ALLOWED_HOSTS")
+ALLOWED_HOSTS += [_public.hostname] if _public and _public.hostname else []
 ROOT_URLCONF = "cubeweb.urls"
 ASGI_APPLICATION = "cubeweb.asgi.application"
 LANGUAGE_CODE = "en"
@@ -121,28 +111,22 @@ WHITENOISE_USE_FINDERS = True
 # WhiteNoise's small files are read in one go under ASGI, which is fine.
 warnings.filterwarnings("ignore", "StreamingHttpResponse must consume synchronous iterators")
 
-DATABASES = {
-    "default": {
-        "ENGINE": "django.db.backends.sqlite3",
-        "NAME": _home.database,
-        "OPTIONS": {
-            "transaction_mode": "IMMEDIATE",
-            "timeout": 30,
-            "init_command": "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL",
-        },
-    }
-}
+DATABASES = {"default": configuration.database(_home.database)}
 STORAGES = {
     "default": {"BACKEND": "django.core.files.storage.FileSystemStorage"},
     "staticfiles": {"BACKEND": "django.contrib.staticfiles.storage.StaticFilesStorage"},
     "states": state_store.configure(_home.states),
 }
 FILE_UPLOAD_TEMP_DIR = _home.uploads  # On the same disk, so that storing is renaming.
+_cluster = hashlib.sha256(f"cookies {SECRET_KEY}".encode()).hexdigest()[:8]
 CHANNEL_LAYERS = {
     "default": {
         # The other Redis layer fails on idle connections with current redis-py.
         "BACKEND": "channels_redis.pubsub.RedisPubSubChannelLayer",
-        "CONFIG": {"hosts": [f"unix://{SOCKETS_FOLDER / BROKER_SOCKET}"]},
+        "CONFIG": {
+            "hosts": [{"address": REDIS_URL, "socket_connect_timeout": 5}],
+            "prefix": f"cubeweb-{_cluster}",
+        },
     }
 }
 
@@ -150,10 +134,14 @@ AUTHENTICATION_BACKENDS = ["apps.accounts.logins.ThrottledBackend"]
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "console"
 LOGOUT_REDIRECT_URL = "login"
-# Cookies ignore ports, so two clusters on one host need names of their own.
-_cluster = hashlib.sha256(f"cookies {SECRET_KEY}".encode()).hexdigest()[:8]
-SESSION_COOKIE_NAME = f"cubeweb-session-{_cluster}"
-CSRF_COOKIE_NAME = f"cubeweb-csrf-{_cluster}"
+_is_secure = bool(_public and _public.scheme == "https")
+# Cookies ignore ports, so two clusters on one host need names of their own. No guest can set `__Host-`.
+SESSION_COOKIE_NAME = f"{'__Host-' * _is_secure}cubeweb-session-{_cluster}"
+CSRF_COOKIE_NAME = f"{'__Host-' * _is_secure}cubeweb-csrf-{_cluster}"
+SESSION_COOKIE_SECURE = CSRF_COOKIE_SECURE = SECURE_SSL_REDIRECT = _is_secure
+SECURE_HSTS_INCLUDE_SUBDOMAINS = SECURE_HSTS_PRELOAD = _is_secure
+SECURE_HSTS_SECONDS = 180 * 86400 if _is_secure else 0
+SECURE_REDIRECT_EXEMPT = ["^node/", "^healthz$", "^readyz$", "^metrics$"]
 AUTH_PASSWORD_VALIDATORS = [
     {"NAME": f"django.contrib.auth.password_validation.{name}Validator"}
     for name in ("MinimumLength", "CommonPassword", "UserAttributeSimilarity")
@@ -189,7 +177,12 @@ SPECTACULAR_SETTINGS = {
 LOGGING = {
     "version": 1,
     "disable_existing_loggers": False,
-    "handlers": {"console": {"class": "logging.StreamHandler"}},
+    "formatters": {"chosen": {"()": "cubespec.logs.formatter"}},
+    "handlers": {"console": {"class": "logging.StreamHandler", "formatter": "chosen"}},
     "root": {"handlers": ["console"], "level": "WARNING"},
-    "loggers": {"apps": {"level": "INFO"}, "django": {"handlers": [], "level": "ERROR"}},
+    "loggers": {
+        "apps": {"level": "INFO"},
+        "apps.transitions": {"level": "INFO" if logs.is_structured() else "WARNING"},
+        "django": {"handlers": [], "level": "ERROR"},
+    },
 }

@@ -12,7 +12,8 @@ from apps.common.views import NoSuchRoute
 from apps.console.policy import OWN_STYLES, with_policy
 from apps.deployments.api import AutoscalerViewSet, DeploymentViewSet
 from apps.manifests.api import ApplyView
-from apps.nodes.api import NodeViewSet
+from apps.nodes.api import JoinTokenView, NodeViewSet
+from apps.nodes.node_api import JoinView, NudgeView
 from apps.ports.api import DeploymentPortView, SandboxPortView
 from apps.sandboxes.api import (
     EventViewSet,
@@ -36,6 +37,7 @@ from apps.scheduling.api import (
     WhatIfViewSet,
 )
 from cubeweb import health
+from cubeweb.metrics import MetricsView
 
 router = DefaultRouter()
 router.include_format_suffixes = False  # Names may hold dots.
@@ -68,11 +70,13 @@ urlpatterns = [
     path("admin/", admin.site.urls),
     path("healthz", health.alive),
     path("readyz", health.ready),
+    path("metrics", MetricsView.as_view()),
     path("api/v1/", include((router.urls, "api"))),
     path("api/v1/apply/", ApplyView.as_view()),
     path("api/v1/sandboxes/<str:id>/ports/<int:port>/", SandboxPortView.as_view()),
     path("api/v1/deployments/<str:name>/ports/<int:port>/", DeploymentPortView.as_view()),
     path("api/v1/projects/<str:name>/quota/", QuotaView.as_view()),
+    path("api/v1/join-tokens/", JoinTokenView.as_view()),
     path("api/v1/uploads/", UploadView.as_view()),
     path("api/v1/whoami/", WhoAmI.as_view()),
     re_path(r"^api/v1/", NoSuchRoute.as_view()),
@@ -87,6 +91,8 @@ urlpatterns = [
         name="api-docs",
     ),
     path("node/v1/registration/", RegistrationView.as_view()),
+    path("node/v1/join/", JoinView.as_view()),
+    path("node/v1/nudges/", NudgeView.as_view()),
     path("node/v1/heartbeat/", HeartbeatView.as_view()),
     path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
     re_path(

@@ -2,6 +2,7 @@ from datetime import timedelta
 from ipaddress import ip_network
 from typing import Any
 
+from django.contrib.admin.models import LogEntry
 from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.sessions.models import Session
@@ -18,6 +19,7 @@ from apps.common.errors import Conflict, Forbidden, Invalid
 
 LAST_USE_PRECISION = timedelta(minutes=1)
 AUDIT_RETENTION = timedelta(days=365)
+MOST_OF_A_KIND = 10_000
 LOGIN_WINDOW = timedelta(minutes=15)
 TRIES_FOR_A_USER = 5  # From one address, so that a stranger cannot lock anyone out.
 TRIES_FROM_AN_ADDRESS = 50
@@ -50,8 +52,21 @@ def store(actor: Actor, row: models.Model, /, **details: Any) -> None:
         row.validate_constraints()
     except ValidationError as error:
         raise Conflict(" ".join(error.messages)) from None
+    if verb == "create":
+        _check_count(row)
     row.save()
     audit(actor, verb, row, **details)
+
+
+def _check_count(new: models.Model) -> None:
+    rows, where = type(new)._default_manager.all(), "The cluster"
+    if project := getattr(new, "project", None):
+        rows, where = rows.filter(project=project), f"Project {project}"
+    if rows.order_by()[MOST_OF_A_KIND - 1 :].exists():
+        raise Conflict(
+            f"{where} has {MOST_OF_A_KIND} {new._meta.verbose_name_plural}, which is the limit.",
+            code="too_many",
+        )
 
 
 def discard(actor: Actor, row: models.Model) -> None:
@@ -214,4 +229,5 @@ def prune_accounts() -> None:
     now = timezone.now()
     AuditEntry.objects.filter(at__lt=now - AUDIT_RETENTION).delete()
     LoginAttempt.objects.filter(at__lt=now - LOGIN_WINDOW).delete()
+    LogEntry.objects.filter(action_time__lt=now - AUDIT_RETENTION).delete()
     Session.objects.filter(expire_date__lt=now).delete()

@@ -7,14 +7,13 @@ from importlib import import_module
 
 from django.conf import settings
 from django.contrib import auth
-from django.db import DatabaseError
 from django.http import HttpRequest
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role, Token
 from apps.common import live
 from apps.common.database import in_database
-from apps.common.errors import Forbidden
+from apps.common.errors import DATABASE_TROUBLE, Forbidden
 
 ACCESS_KINDS = frozenset({"membership", "project", "session", "token", "user"})
 RECHECK_SECONDS = 10  # Tokens and sessions also expire, and a notice may be lost.
@@ -49,7 +48,7 @@ async def until_revoked(actor: Actor, project: Project | None = None, role: Role
     await asyncio.sleep(BRIEF_SECONDS)  # Most connections end sooner, and so cost nothing.
     async with contextlib.aclosing(live.beats(ACCESS_KINDS, RECHECK_SECONDS)) as beats:
         async for _ in beats:
-            with contextlib.suppress(DatabaseError):
+            with contextlib.suppress(*DATABASE_TROUBLE):
                 if not await in_database(_may, actor, project, role):
                     return
 

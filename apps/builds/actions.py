@@ -99,7 +99,7 @@ def start_sandbox(build: Build, image: str, config: Mapping[str, Any], wish: dic
 
 @transaction.atomic
 def remove_sandboxes(build: Build) -> None:
-    for sandbox in changes.locking().filter(pk__in=list(_sandboxes(build).values_list("pk", flat=True))):
+    for sandbox in changes.lock(pk__in=list(_sandboxes(build).values_list("pk", flat=True))):
         changes.remove(sandbox, "Deleted", "The build has no more use for it.")
 
 

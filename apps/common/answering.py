@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import AsyncIterator, Callable
 
+from django.db import InterfaceError, OperationalError
 from starlette.requests import ClientDisconnect
 from starlette.responses import Response
 from starlette.types import Message, Receive, Scope, Send
@@ -27,6 +28,6 @@ async def answering(
     with request_scope(), contextlib.suppress(ClientDisconnect):
         try:
             yield watched
-        except (Refusal, StreamError) as error:
+        except (Refusal, StreamError, OperationalError, InterfaceError) as error:
             if not has_begun:
                 await word(refusal_for(error))(scope, receive, send)

@@ -10,8 +10,13 @@ from django.db import DatabaseError, connection
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
 
-# Each keeps its connection, which is quicker than one for every call.
 _threads = ThreadPoolExecutor(8, "database")
+
+
+def release() -> None:
+    """Before a wait. A pooled connection goes back, and SQLite's, which is slow to open, is kept."""
+    if getattr(connection, "pool", None) and not connection.in_atomic_block:
+        connection.close()
 
 
 async def in_database(
@@ -23,5 +28,7 @@ async def in_database(
         except DatabaseError:
             connection.close()
             raise
+        finally:
+            release()
 
     return await sync_to_async(call, thread_sensitive=False, executor=_threads)()

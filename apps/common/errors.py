@@ -1,12 +1,17 @@
 """Why an action refuses. Each surface turns these into its own kind of answer."""
 
+import logging
 from typing import TypeVar
 
+from django.db import Error as DatabaseFault
+from django.db import InterfaceError, OperationalError
 from pydantic import BaseModel, ValidationError
 
 from cubespec.streams import StreamError
 
 Model = TypeVar("Model", bound=BaseModel)
+
+log = logging.getLogger(__name__)
 
 STATUS_OF_CODE = {
     "invalid": 400,
@@ -60,9 +65,16 @@ class Unavailable(Refusal):
     status, code = 503, "unavailable"
 
 
-def refusal_for(error: Refusal | StreamError) -> Refusal:
+# The database is down, or has undone a transaction to end a deadlock.
+DATABASE_TROUBLE = (OperationalError, InterfaceError)
+
+
+def refusal_for(error: Refusal | StreamError | DatabaseFault) -> Refusal:
     if isinstance(error, Refusal):
         return error
+    if not isinstance(error, StreamError):
+        log.warning("The database failed: %s", error)
+        return Unavailable("The cluster's database is not answering. Try again.")
     return Refusal(error.message, code=error.code, status=STATUS_OF_CODE.get(error.code, 502))
 
 

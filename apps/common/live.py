@@ -12,8 +12,10 @@ from typing import Any
 
 from channels.layers import get_channel_layer
 from django.db import transaction
+from redis import RedisError
 
 KINDS = "kinds"
+RESUBSCRIBE_SECONDS = 1
 BACKLOG = 10_000
 BETWEEN_NOTICES_SECONDS = 0.05
 
@@ -26,10 +28,13 @@ def project_group(project_id: int) -> str:
     return f"project.{project_id}"
 
 
+def send(group: str, change: Change) -> None:
+    transaction.on_commit(lambda: _outbox().put_nowait((group, {"type": "change", **change})), robust=True)
+
+
 def publish(group: str, kind: str, objects: Iterable[Any]) -> None:
     """Send whole objects. Each has a `version`, by which a listener drops what is stale."""
-    change = {"type": "objects.changed", "kind": kind, "objects": list(objects)}
-    transaction.on_commit(lambda: _outbox().put_nowait((group, change)), robust=True)
+    send(group, {"kind": kind, "objects": list(objects)})
     touch(kind)
 
 
@@ -72,21 +77,28 @@ def _touched() -> "queue.SimpleQueue[str]":
 
 
 @contextlib.asynccontextmanager
-async def _subscribed(group: str, take: Callable[[Change], None]) -> AsyncIterator[None]:
+async def subscription(group: str, take: Callable[[Change], None]) -> AsyncIterator[None]:
     subscribed = asyncio.Event()
 
-    async def receive() -> None:
+    async def follow() -> None:
         layer = get_channel_layer()
-        try:
-            channel = await layer.new_channel()
-            await layer.group_add(group, channel)
-        finally:
-            subscribed.set()
+        channel = await layer.new_channel()
+        await layer.group_add(group, channel)
+        subscribed.set()
         try:
             while True:
                 take(await layer.receive(channel))
         finally:
             await layer.group_discard(group, channel)
+
+    async def receive() -> None:
+        while True:
+            with contextlib.suppress(RedisError, OSError):
+                await follow()
+            subscribed.set()
+            if (task := asyncio.current_task()) and task.cancelling():
+                return
+            await asyncio.sleep(RESUBSCRIBE_SECONDS)
 
     receiver = asyncio.create_task(receive())
     try:
@@ -101,7 +113,7 @@ async def _subscribed(group: str, take: Callable[[Change], None]) -> AsyncIterat
 async def listen(group: str) -> AsyncIterator["asyncio.Queue[Change]"]:
     """The group's changes from now on."""
     changes: asyncio.Queue[Change] = asyncio.Queue()
-    async with _subscribed(group, changes.put_nowait):
+    async with subscription(group, changes.put_nowait):
         yield changes
 
 
@@ -113,7 +125,7 @@ async def beats(kinds: Collection[str], at_least_every: float) -> AsyncGenerator
         if any(kind in kinds for kind in notice["kinds"]):
             changed.set()
 
-    async with _subscribed(KINDS, take):
+    async with subscription(KINDS, take):
         while True:
             changed.clear()
             yield

@@ -14,7 +14,7 @@ from rest_framework.renderers import BaseRenderer, JSONRenderer
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.errors import Invalid, Missing, Model, Refusal, parse
+from apps.common.errors import DATABASE_TROUBLE, Invalid, Missing, Model, Refusal, parse, refusal_for
 
 
 def _refuse_constant(name: str) -> None:
@@ -85,8 +85,8 @@ class Pages(CursorPagination):
 
 
 def _as_refusal(error: Exception) -> Refusal | None:
-    if isinstance(error, Refusal):
-        return error
+    if isinstance(error, (Refusal, *DATABASE_TROUBLE)):
+        return refusal_for(error)
     if isinstance(error, Http404):
         return Missing(str(error))
     if isinstance(error, exceptions.ValidationError) and isinstance(error.detail, dict):

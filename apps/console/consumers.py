@@ -21,6 +21,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.revocation import ACCESS_KINDS, renewed, until_revoked
 from apps.accounts.sockets import REVOKED, headers_of, identify
 from apps.common import live
+from apps.common.database import release
 from apps.common.errors import Refusal
 from apps.console.base import Page
 
@@ -83,6 +84,7 @@ async def _paint(page: Watched, actor: Actor) -> dict[str, Any] | None:
             connection.close()
             raise
         finally:
+            release()
             _painter.submit(time.sleep, time.thread_time() - began)
 
     return await asyncio.wrap_future(_painter.submit(timed))

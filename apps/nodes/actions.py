@@ -12,7 +12,7 @@ from apps.accounts.actions import audit, discard
 from apps.accounts.actors import Actor
 from apps.common import live
 from apps.common.errors import Conflict, Invalid, Missing
-from apps.nodes import health
+from apps.nodes import health, nudges
 from apps.nodes.models import Node, Taint, UsageSample
 from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
@@ -24,8 +24,8 @@ SAMPLE_SECONDS = 15
 USAGE_RETENTION = timedelta(hours=3)
 
 
-def _locked(node: Node) -> Node:
-    if not (current := Node.objects.select_for_update().filter(pk=node.pk).first()):
+def lock_node(node: Node) -> Node:
+    if not (current := Node.objects.select_for_update(no_key=True).filter(pk=node.pk).first()):
         raise Missing(f"There is no node {node.name!r}.")
     return current
 
@@ -71,23 +71,67 @@ def _capped(own: Resources, cap: Resources) -> Resources:
 
 
 def set_volume_bytes(node: Node, total: int) -> None:
-    _update(_locked(node), volume_bytes=total)
+    _update(lock_node(node), volume_bytes=total)
 
 
 def note_occupancy_changed(node_ids: Iterable[int]) -> None:
-    Node.objects.filter(pk__in=list(node_ids)).update(revision=F("revision") + 1)
+    nodes = Node.objects.filter(pk__in=(ids := list(node_ids)))
+    if len(ids) > 1:  # In one order, against deadlocks.
+        list(nodes.select_for_update(no_key=True).values_list("pk"))
+    nodes.update(revision=F("revision") + 1)
+
+
+def issue_credentials(node: Node, reason: str, **fields: Any) -> str:
+    """End a locked node's credentials, and return new ones. It is not ready until it has used them."""
+    secret = secrets.generate("cwnode")
+    _update(
+        node,
+        token_digest=secrets.digest(secret),
+        gateway="",
+        gateway_secret="",
+        **fields,
+        **_readiness(node, False, reason),
+    )
+    nudges.send({node.pk: []})
+    return secret
 
 
 @transaction.atomic
 def enroll(actor: Actor, name: str) -> str:
-    """Give a node, new or known, fresh credentials. It is not ready until it has used them."""
-    actor.require_operator()
-    secret = secrets.generate("cwnode")
-    digest = secrets.digest(secret)
-    node, _ = Node.objects.select_for_update().get_or_create(name=name, defaults={"token_digest": digest})
-    _update(node, token_digest=digest, **_readiness(node, False, "NotRegistered"))
+    """For a node on the control plane's own machine, new or known."""
+    node = lock_node(declare_node(actor, name))
     audit(actor, "enroll", node)
-    return secret
+    return issue_credentials(node, "NotRegistered")
+
+
+@transaction.atomic
+def revoke_node(actor: Actor, node: Node) -> Node:
+    """Its sandboxes are given up as those of a lost node are."""
+    actor.require_operator()
+    if not (node := lock_node(node)).certificate:
+        raise Conflict(f"Node {node} has not joined from another machine, so there is nothing to revoke.")
+    audit(actor, "revoke", node)
+    issue_credentials(node, health.REVOKED)
+    return node
+
+
+def require_protocol(spoken: int) -> None:
+    if spoken != PROTOCOL_VERSION:
+        verdict = (
+            "too old. Upgrade it" if spoken < PROTOCOL_VERSION else "too new. Upgrade the control plane first"
+        )
+        raise Conflict(
+            f"The node speaks version {spoken} of the protocol and the control plane version "
+            f"{PROTOCOL_VERSION}, so the node is {verdict}.",
+            code="protocol",
+        )
+
+
+def _as_authenticated(node: Node) -> Node:
+    """Locked, unless its credentials have ended since the request began."""
+    if (current := lock_node(node)).token_digest != node.token_digest:
+        raise Conflict("The node's credentials have ended.")
+    return current
 
 
 @transaction.atomic
@@ -103,12 +147,8 @@ def declare_node(actor: Actor, name: str) -> Node:
 
 @transaction.atomic
 def register(node: Node, registration: Registration) -> Node:
-    if registration.protocol != PROTOCOL_VERSION:
-        raise Conflict(
-            f"The node speaks version {registration.protocol} of the protocol and the control plane "
-            f"version {PROTOCOL_VERSION}. Upgrade the older one."
-        )
-    node = _locked(node)
+    require_protocol(registration.protocol)
+    node = _as_authenticated(node)
     standard = {labels.HOSTNAME: node.name[:63], labels.ARCH: registration.architecture, labels.OS: "linux"}
     own = registration.labels | standard
     added_by_operators = {key: value for key, value in node.labels.items() if key not in node.own_labels}
@@ -120,7 +160,7 @@ def register(node: Node, registration: Registration) -> Node:
 
 @transaction.atomic
 def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
-    node, now = _locked(node), timezone.now()
+    node, now = _as_authenticated(node), timezone.now()
     if not node.gateway:
         raise Conflict("The node has not registered.")
     reason = "HeartbeatReceived" if heartbeat.ready else health.SHUT_DOWN
@@ -171,14 +211,14 @@ def mark_silent_nodes() -> None:
     silent = Node.objects.filter(ready=True, heartbeat_due_at__lt=timezone.now())
     for pk in list(silent.values_list("pk", flat=True)):
         with transaction.atomic():
-            if node := silent.select_for_update().filter(pk=pk).first():
+            if node := silent.select_for_update(no_key=True).filter(pk=pk).first():
                 _update(node, **_readiness(node, False, health.SILENT))
 
 
 @transaction.atomic
 def change_node(actor: Actor, node: Node, change: NodeChange) -> Node:
     actor.require_operator()
-    node = _locked(node)
+    node = lock_node(node)
     if change.taints is not None:
         _replace_taints(node, change.taints)
     try:
@@ -205,12 +245,12 @@ def drain_node(actor: Actor, node: Node, *, force: bool = False) -> Node:
     """Cordon it, and record the wish. The sweep moves its sandboxes."""
     actor.require_operator()
     audit(actor, "drain", node, force=force)
-    return _update(_locked(node), cordoned=True, drain_started_at=timezone.now(), drain_forced=force)
+    return _update(lock_node(node), cordoned=True, drain_started_at=timezone.now(), drain_forced=force)
 
 
 @transaction.atomic
 def end_drain(node: Node) -> None:
-    if (current := _locked(node)).drain_started_at == node.drain_started_at:
+    if (current := lock_node(node)).drain_started_at == node.drain_started_at:
         _update(current, affects_placement=False, drain_started_at=None)
 
 
@@ -229,8 +269,9 @@ def _replace_taints(node: Node, wanted: Iterable[placement.Taint]) -> None:
 @transaction.atomic
 def delete_node(actor: Actor, node: Node) -> None:
     actor.require_operator()
-    node = _locked(node)
-    if node.ready:
+    node = lock_node(node)
+    if node.ready and not node.certificate:
         raise Conflict(f"Node {node} is still running. Stop it first.")
+    nudges.send({node.pk: []})
     discard(actor, node)
     placement_changed.send(Node)

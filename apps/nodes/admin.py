@@ -7,8 +7,8 @@ from django.http import HttpRequest
 from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin
 from apps.common.errors import parse
-from apps.nodes import actions
-from apps.nodes.models import Node, Taint, UsageSample
+from apps.nodes import actions, joining
+from apps.nodes.models import ClusterIdentity, JoinToken, Node, Taint, UsageSample
 from cubespec.requests import NodeChange
 
 
@@ -38,6 +38,15 @@ class TaintInline(admin.TabularInline[Taint, Node]):
     fields = ["key", "value", "effect", "added_at"]
     readonly_fields = ["added_at"]
     extra = 1
+
+
+admin.site.register(ClusterIdentity, ActionAdmin)
+
+
+@admin.register(JoinToken)
+class JoinTokenAdmin(ActionAdmin):
+    delete_with = joining.withdraw
+    list_display = ["__str__", "created_by", "expires_at"]
 
 
 @admin.register(UsageSample)

@@ -6,12 +6,15 @@ from pydantic import BaseModel, Field
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
+from rest_framework.views import APIView
 
+from apps.accounts.actors import Actor
 from apps.accounts.api import ActorViewSet
 from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.nodes import actions
+from apps.nodes.joining import Invitation, NewJoinToken, invite
 from apps.nodes.models import Node
 from apps.nodes.serializers import NodeSerializer, UsageSampleSerializer, template_keys_for
 from cubespec.requests import NodeChange
@@ -60,7 +63,20 @@ class NodeViewSet(ActorViewSet[Node]):
             actions.drain_node(self.actor, self.get_object(), force=query(Drain, request).force), 202
         )
 
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def revoke(self, request: Request, name: str) -> Response:
+        """End its credentials at once, whatever it holds. A token for its name lets it join again."""
+        return self.answer(actions.revoke_node(self.actor, self.get_object()))
+
     def destroy(self, request: Request, name: str) -> Response:
-        """Forget a node that has stopped and holds no sandbox."""
+        """Forget a node that holds no sandbox and no volume, and end its credentials."""
         actions.delete_node(self.actor, self.get_object())
         return Response(status=204)
+
+
+class JoinTokenView(APIView):
+    @extend_schema(request=NewJoinToken, responses={201: Invitation})
+    def post(self, request: Request) -> Response:
+        """What another machine needs to become a node."""
+        return Response(invite(Actor.of(request), body(NewJoinToken, request)).model_dump(mode="json"), 201)

@@ -7,6 +7,9 @@ from cubespec.resources import CPU, DISK, MEMORY, Resources
 class Node(models.Model):
     name = models.CharField(max_length=253, unique=True)
     token_digest = models.CharField(max_length=64, unique=True, editable=False)
+    certificate = models.TextField(
+        blank=True, editable=False, help_text="Pinned at its join. A local node has none."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
     version = models.PositiveBigIntegerField(default=1, editable=False)
     # Rises with every change that a scheduler must see, here or in a sandbox that holds room here.
@@ -95,3 +98,29 @@ class UsageSample(models.Model):
 
     def __str__(self) -> str:
         return f"usage at {self.at:%H:%M:%S}"
+
+
+class JoinToken(models.Model):
+    digest = models.CharField(max_length=64, unique=True, editable=False)
+    name = models.CharField(max_length=253, blank=True, help_text="Of the one node that it is for.")
+    created_by = models.CharField(max_length=300)
+    expires_at = models.DateTimeField()
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"for {self.name or 'a new node'}"
+
+
+class ClusterIdentity(models.Model):
+    """One row: the certificate that nodes pin, and its key."""
+
+    certificate = models.TextField()
+    key = models.TextField(editable=False)
+
+    class Meta:
+        verbose_name_plural = "cluster identity"
+
+    def __str__(self) -> str:
+        return "the cluster's certificate"

@@ -7,10 +7,10 @@ from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from typing import Annotated, Any, Literal, TypeVar
 
 from asgiref.sync import async_to_sync
-from django.db import connection
 from pydantic import BaseModel, Field, PlainValidator, ValidationError
 from typing_extensions import TypedDict
 
+from apps.common.database import release
 from apps.common.errors import Unavailable, refusal_for
 from apps.nodes import gateway
 from apps.sandboxes.models import Sandbox
@@ -121,7 +121,7 @@ def as_refusals() -> Iterator[None]:
 
 def ask(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
     """Run one of the coroutines here from a view."""
-    connection.close()  # A stream may last for hours, and needs no database.
+    release()  # A stream may last for hours, and needs no database.
     with as_refusals():
         return async_to_sync(function)(*args, **kwargs)
 

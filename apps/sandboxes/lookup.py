@@ -9,6 +9,7 @@ from asgiref.sync import sync_to_async
 
 from apps.accounts.actors import Actor
 from apps.common import live
+from apps.common.database import release
 from apps.common.errors import Missing
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
@@ -34,11 +35,10 @@ def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_t
 
 
 def _current(sandbox_id: str) -> SandboxData:
-    if not (
-        sandbox := Sandbox.objects.select_related("project", "template", "template_version", "node")
-        .filter(pk=sandbox_id)
-        .first()
-    ):
+    sandboxes = Sandbox.objects.select_related("project", "template", "template_version", "node")
+    sandbox = sandboxes.filter(pk=sandbox_id).first()
+    release()
+    if sandbox is None:
         raise Missing("The sandbox is gone.")
     return SandboxSerializer(sandbox).data
 

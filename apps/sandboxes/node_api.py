@@ -1,18 +1,22 @@
 """The routes that nodes call."""
 
+import math
+
 from django.conf import settings
 from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.rest import body
 from apps.nodes import actions as node_actions
-from apps.nodes.authentication import NodeView
+from apps.nodes import health
+from apps.nodes.node_api import NodeView, answer
 from apps.sandboxes import sources
-from apps.sandboxes.actions import pressure, reports, volumes
+from apps.sandboxes.actions import pressure, reports, restarts, volumes
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec import messages
 from cubespec.messages import Goal
+from cubespec.placement import Taint, Toleration
 
 GOALS: dict[str, Goal] = {
     State.STARTING: Goal.START,
@@ -38,8 +42,13 @@ def _mounts(sandbox: Sandbox) -> list[messages.MountSpec]:
     return [messages.MountSpec(**mount | {"volume": specs.get(mount["volume"])}) for mount in sandbox.mounts]
 
 
-def _answer(message: messages.Message) -> Response:
-    return Response(message.model_dump(mode="json"))
+def _replaced_after(sandbox: Sandbox) -> float | None:
+    """A replica is replaced by another sandbox, so it may run on."""
+    if sandbox.owner or not restarts.is_wanted(sandbox, succeeded=False):
+        return None
+    tolerations = [Toleration.model_validate(it) for it in sandbox.placement.get("tolerations", ())]
+    tolerated = health.seconds_tolerated(tolerations, Taint(key=health.UNREACHABLE, effect="NoExecute"))
+    return None if math.isinf(tolerated) else settings.NODE_GRACE.total_seconds() + max(0, tolerated)
 
 
 class RegistrationView(NodeView):
@@ -47,7 +56,7 @@ class RegistrationView(NodeView):
         node_actions.register(self.node, body(messages.Registration, request))
         base = sources.base_template()
         prepare = [base.current.spec(base)] if base.current else []
-        return _answer(
+        return answer(
             messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
         )
 
@@ -73,7 +82,7 @@ class HeartbeatView(NodeView):
             )
             for it in bound
         ]
-        return _answer(messages.HeartbeatReply(assignments=assignments, deleted_volumes=deleted_volumes))
+        return answer(messages.HeartbeatReply(assignments=assignments, deleted_volumes=deleted_volumes))
 
 
 class OrderView(NodeView):
@@ -104,8 +113,10 @@ class OrderView(NodeView):
             from_disk=sandbox.saved_state.get("from_disk", False),
             pause=sandbox.pauses,
             grace_seconds=sandbox.grace_period if graceful else 0,
+            replaced_after=_replaced_after(sandbox),
+            start_replaced_after=settings.NODE_GRACE.total_seconds(),
         )
-        return _answer(order)
+        return answer(order)
 
     def post(self, request: Request, sandbox_id: str) -> Response:
         reports.record_report(self.node, sandbox_id, body(messages.Report, request))

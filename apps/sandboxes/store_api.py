@@ -11,8 +11,9 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.bodies import Upload
+from apps.common.database import release
 from apps.common.errors import Conflict, Missing, Refusal
-from apps.nodes.authentication import NodeView
+from apps.nodes.node_api import NodeView
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import State
@@ -42,6 +43,7 @@ class BlobView(NodeView):
 
     def put(self, request: Request, sandbox_id: str, digest: str) -> Response:
         limits = self._sandbox(sandbox_id, State.PAUSING).limits
+        release()
         most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), blobs.LARGEST_IMAGE)
         with blobs.failures_explained("take it"), TemporaryUploadedFile("blob", None, 0, None) as file:
             if async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, most) != digest:
@@ -59,4 +61,5 @@ class BlobView(NodeView):
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
         with blobs.failures_explained("give it back"):
+            release()
             return StreamingHttpResponse(_contents(blobs.open_stored(blob)))

@@ -84,7 +84,7 @@ class Scheduler:
                 try:
                     plan = self._plan_one(sandbox, refused)
                 except Exception:  # One bad row must not wedge the queue.
-                    log.exception("Cannot schedule sandbox %s", sandbox.pk)
+                    log.exception("Cannot schedule sandbox %s", sandbox.pk, extra={"sandbox": sandbox.pk})
                     plan = Plan(
                         sandbox, wait=Wait("Unschedulable", "The scheduler failed on it; its log says why.")
                     )

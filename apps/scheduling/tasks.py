@@ -1,6 +1,7 @@
 from celery import shared_task
 
 from apps.accounts.actions import prune_accounts
+from apps.common import hints
 from apps.nodes.actions import prune_usage
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
@@ -31,7 +32,8 @@ def sweep() -> None:
 
 @shared_task(name="scheduling.prune")
 def prune() -> None:
-    prune_sandboxes()
+    if prune_sandboxes():
+        hints.send_on_commit("scheduling.prune")  # Through the queue, so that passes get their turn.
     prune_snapshots()
     prune_accounts()
     prune_usage()

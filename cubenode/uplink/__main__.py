@@ -1,4 +1,4 @@
-"""`python -m cubenode.uplink relay|kernel NODE_PID SOCKET`"""
+"""`python -m cubenode.uplink relay|kernel NODE_PID SOCKET [HOST…]`. Guests are kept from those hosts too."""
 
 import asyncio
 import contextlib
@@ -19,12 +19,26 @@ from cubenode.uplink.relay import Relay
 from cubespec.streams import Event, SocketStream, StreamError
 
 LOOKUP_SECONDS = 8
+REFRESH_SECONDS = 30
 
 
 class Server:
     def __init__(self, way: Way) -> None:
         self._way = way
         self._open: set[Port] = set()
+        self._protected: dict[str, set[str]] = {}
+
+    async def protect(self, hosts: list[str]) -> None:
+        """One that cannot be looked up keeps the addresses that it had."""
+        for host in hosts:
+            with contextlib.suppress(OSError):
+                found = await asyncio.get_running_loop().getaddrinfo(host, None, family=socket.AF_INET)
+                self._protected[host] = {str(it[4][0]) for it in found}
+
+    async def keep_protecting(self, hosts: list[str]) -> None:
+        while True:
+            await asyncio.sleep(REFRESH_SECONDS)
+            await self.protect(hosts)
 
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         stream = SocketStream(reader, writer)
@@ -50,7 +64,8 @@ class Server:
             except OSError as error:
                 problems[port.relay_port] = error.strerror or str(error)
         cards = psutil.net_if_addrs().values()
-        addresses = sorted({it.address for card in cards for it in card if it.family == socket.AF_INET})
+        own = {it.address for card in cards for it in card if it.family == socket.AF_INET}
+        addresses = sorted(own.union(*self._protected.values()))
         return {"addresses": addresses, "problems": problems}
 
 
@@ -69,13 +84,16 @@ async def _look_up(request: Event) -> Event:
     return {"answer": response.to_wire(max_size=65535).hex()}
 
 
-async def _run(way: Way, path: Path) -> None:
+async def _run(way: Way, path: Path, hosts: list[str]) -> None:
     stop = asyncio.Event()
     asyncio.get_running_loop().add_signal_handler(signal.SIGTERM, stop.set)
-    await asyncio.start_unix_server(Server(way).serve, path, backlog=1024)
+    await (server := Server(way)).protect(hosts)
+    refreshing = asyncio.create_task(server.keep_protecting(hosts))
+    await asyncio.start_unix_server(server.serve, path, backlog=1024)
     while way.is_up and not stop.is_set():
         with contextlib.suppress(TimeoutError):
             await asyncio.wait_for(stop.wait(), 0.5)
+    refreshing.cancel()
 
 
 def main() -> None:
@@ -87,7 +105,7 @@ def main() -> None:
         way = Kernel(node_pid, str(path))
     try:
         with way.running():
-            asyncio.run(_run(way, path))
+            asyncio.run(_run(way, path, sys.argv[4:]))
     except NodeError as error:
         sys.exit(str(error))
 

@@ -1,4 +1,4 @@
-"""libvirt's QEMU driver, embedded in the worker. Every method blocks."""
+"""libvirt's QEMU driver, embedded in the worker or in a daemon of the node's own. Every method blocks."""
 
 import contextlib
 import json
@@ -16,9 +16,11 @@ import libvirt
 import libvirt_qemu
 
 from cubenode import layout
+from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
 from cubenode.layout import NOBODY
 from cubenode.network import Slot
+from cubenode.vm import daemon
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
@@ -57,17 +59,24 @@ def _run_events() -> None:
 
 
 class Hypervisor:
-    def __init__(self) -> None:
-        layout.make_folder(layout.LIBVIRT)
-        (layout.LIBVIRT / "etc").mkdir(exist_ok=True)
+    def __init__(self, config: NodeConfig) -> None:
         owner = f'user = "+{NOBODY}"\ngroup = "+{NOBODY}"\n' if os.geteuid() == 0 else ""
-        (layout.LIBVIRT / "etc/qemu.conf").write_text(QEMU_CONF + owner)
+        if config.has_libvirt_daemon:
+            uri, self._pids, self._logs = "qemu:///system", daemon.PIDS, daemon.LOGS
+            daemon.ensure_running(QEMU_CONF + owner)
+        else:
+            uri = f"qemu:///embed?root={layout.make_folder(layout.LIBVIRT)}"
+            self._pids, self._logs = layout.LIBVIRT / "run/qemu", layout.LIBVIRT / "log/qemu"
+            (layout.LIBVIRT / "etc").mkdir(exist_ok=True)
+            (layout.LIBVIRT / "etc/qemu.conf").write_text(QEMU_CONF + owner)
         libvirt.registerErrorHandler(lambda *_: None, None)  # Errors are raised; do not print them too.
         libvirt.virEventRegisterDefaultImpl()
         threading.Thread(target=_run_events, name="libvirt-events", daemon=True).start()
         with _explained():
-            self._connection = libvirt.open(f"qemu:///embed?root={layout.LIBVIRT}")
+            self._connection = libvirt.open(uri)
             version = self._connection.getVersion()
+            if config.has_libvirt_daemon:  # The next worker starts another daemon, which finds the VMs.
+                self._connection.registerCloseCallback(lambda *_: os._exit(1), None)
         self.version = f"QEMU {version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
 
     def names(self) -> set[str]:
@@ -82,8 +91,12 @@ class Hypervisor:
             if (domain := self._connection.lookupByName(name)).state()[0] == libvirt.VIR_DOMAIN_PAUSED:
                 domain.resume()
 
+    def suspend(self, name: str) -> None:
+        with _explained():
+            self._connection.lookupByName(name).suspend()
+
     def pid(self, name: str) -> int:
-        return int((layout.LIBVIRT / "run/qemu" / f"{name}.pid").read_text())
+        return int((self._pids / f"{name}.pid").read_text())
 
     def resize_disk(self, name: str, size: int) -> None:
         with _explained():
@@ -111,11 +124,11 @@ class Hypervisor:
         except libvirt.libvirtError as error:
             if name in self.names():  # It may have ended by itself.
                 raise NodeError(f"libvirt: {error}") from error
-        _log_file(name).unlink(missing_ok=True)
+        (self._logs / f"{name}.log").unlink(missing_ok=True)
 
     def last_words(self, name: str) -> str:
         """What QEMU itself complained of."""
-        with contextlib.suppress(FileNotFoundError), _log_file(name).open("rb") as file:
+        with contextlib.suppress(FileNotFoundError), (self._logs / f"{name}.log").open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 4096))
             lines = file.read().decode(errors="replace").splitlines()
             return "\n".join(
@@ -125,7 +138,7 @@ class Hypervisor:
 
     def trim_logs(self) -> None:
         """A guest can make QEMU complain without end, and these files are in memory."""
-        for path in _log_file("*").parent.glob("*.log"):
+        for path in self._logs.glob("*.log"):
             with contextlib.suppress(FileNotFoundError):
                 if path.stat().st_size > MAX_LOG_BYTES:
                     os.truncate(path, 0)
@@ -148,10 +161,6 @@ class Hypervisor:
                     channel.sendall(state)
                     channel.shutdown(socket.SHUT_WR)
                 _wait_for_migration(domain)
-
-
-def _log_file(name: str) -> Path:
-    return layout.LIBVIRT / "log/qemu" / f"{name}.log"
 
 
 def _monitor(domain: Any, command: str, files: tuple[int, ...] = (), **arguments: object) -> Any:

@@ -84,6 +84,9 @@ class Machine:
     async def flatten_disk(self) -> None:
         await finish(self._host.hypervisor.flatten_disk, self.domain.name)
 
+    async def stand_still(self) -> None:
+        await finish(self._host.hypervisor.suspend, self.domain.name)
+
     async def freeze(self) -> bytes:
         """Stop the VM with its disk flushed, and return the state of its devices."""
         return await finish(self._host.hypervisor.save_device_state, self.domain.name)

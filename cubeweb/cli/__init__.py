@@ -13,6 +13,10 @@ from cubeweb.cli.text import printable
 COMMANDS = {
     "up": "Start a whole cluster on this machine",
     "doctor": "Check that this machine can run a cluster",
+    "node": "Make another machine a node, run it, or revoke it",
+    "serve": "Run one process of a control plane, as a service does",
+    "migrate": "Create or upgrade a control plane's database",
+    "manage": "Run one of Django's commands",
     "run": "Run a command in a new sandbox, or create a sandbox that stays",
     "apply": "Create or change what Kubernetes manifests describe",
     "get": "List sandboxes, nodes, templates, events and more",
@@ -59,7 +63,8 @@ def main() -> int:
     if parser.get_default("trailing") is not None and "--" in words:
         words, args.trailing = words[: words.index("--")], words[words.index("--") + 1 :]
     try:
-        return int(module.run(parser.parse_intermixed_args(words[1:], args)))
+        own = [] if parser.get_default("takes_any") else words[1:]
+        return int(module.run(parser.parse_intermixed_args(own, args)))
     except CommandError as error:
         for line in printable(str(error)).split("\n"):
             print(f"error: {line}", file=sys.stderr)

@@ -78,3 +78,21 @@ def network_policy(args: argparse.Namespace) -> dict[str, object]:
         name: [it for text in getattr(args, name) for it in text.split(",")] for name in ("allow", "deny")
     }
     return {"offline": args.offline, "bandwidth": args.bandwidth, **lists}
+
+
+def add_listening_options(parser: argparse.ArgumentParser) -> None:
+    port = number_between(0, 65535)
+    parser.add_argument("--port", type=port, default=8000, help="0 picks a free one")
+    parser.add_argument(
+        "--host", default="127.0.0.1", help="the address to listen on (default: loopback only)"
+    )
+    parser.add_argument(
+        "--node-port", type=port, help="for other machines' nodes, over TLS (default: --port plus 443)"
+    )
+    parser.add_argument("--node-host", help="the address of that (default: --host)")
+
+
+def node_port_of(args: argparse.Namespace) -> int:
+    if args.node_port is not None:
+        return int(args.node_port)
+    return args.port + 443 if 0 < args.port <= 65535 - 443 else 0

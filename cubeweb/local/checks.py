@@ -13,6 +13,7 @@ from pathlib import Path
 from cubenode import enclosure, programs
 from cubenode.images.debian import KEYRING
 from cubespec.quantity import format_bytes
+from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home, cache_folder
 
 LEAST_FREE_BYTES = 2 << 30
@@ -51,6 +52,14 @@ def examine(home: Home) -> Iterator[Finding]:
     )
     yield _folder("the state folder", home.path, "CUBEWEB_HOME")
     yield _folder("the image cache", cache_folder(), "XDG_CACHE_HOME")
+
+
+def require(home: Home) -> list[str]:
+    """Raises for what is fatal, and returns the other faults."""
+    findings = [finding for finding in examine(home) if finding.fault]
+    if fatal := [f"{it.fault} To mend it: {it.remedy}" for it in findings if it.fatal]:
+        raise CommandError("\n".join(fatal))
+    return [it.fault for it in findings]
 
 
 def _install(package: str) -> str:

@@ -8,7 +8,7 @@ import os
 import shutil
 import socket
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from cubenode import cgroups
@@ -28,7 +28,7 @@ def lock_home(home: Home) -> Iterator[None]:
         except BlockingIOError:
             lock.seek(0)
             raise CommandError(
-                f"A cluster already runs in {home.path} (process {lock.read().strip()}). "
+                f"A cluster or a node already runs in {home.path} (process {lock.read().strip()}). "
                 "Stop it, or name another folder with CUBEWEB_HOME."
             ) from None
         lock.truncate(0)
@@ -36,15 +36,19 @@ def lock_home(home: Home) -> Iterator[None]:
         yield
 
 
-def listen(host: str, port: int) -> socket.socket:
+def listen(host: str, port: int, flag: str, *, shared: bool = False) -> socket.socket:
     """The supervisor keeps the socket, so connections wait while the web process restarts."""
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
-        return socket.create_server((host, port), family=family, backlog=BACKLOG, dualstack_ipv6=host == "::")
+        return socket.create_server(
+            (host, port), family=family, backlog=BACKLOG, reuse_port=shared, dualstack_ipv6=host == "::"
+        )
     except OSError as error:
         if error.errno == errno.EADDRINUSE:
-            raise CommandError(f"Port {port} is in use. Choose another with --port.") from None
-        raise CommandError(f"Cannot listen on --host {host} --port {port}: {error.strerror}") from None
+            raise CommandError(f"Port {port} is in use. Choose another with {flag}.") from None
+        raise CommandError(
+            f"Cannot listen on {flag.replace('port', 'host')} {host} {flag} {port}: {error.strerror}"
+        ) from None
 
 
 def listen_locally(path: Path) -> socket.socket:
@@ -52,26 +56,32 @@ def listen_locally(path: Path) -> socket.socket:
 
 
 @contextlib.contextmanager
-def sockets_folder(home: Home) -> Iterator[Path]:
-    _remove_sockets_folder(home)  # One that a killed supervisor left.
+def sockets_folder(home: Home, *, is_in_use: Callable[[], bool] = bool) -> Iterator[Path]:
+    """One that a node's enclosure has mounted stays."""
+    if not is_in_use():
+        _remove_sockets_folder(home)  # One that a killed supervisor left.
     parents = ("/run", f"/run/user/{os.geteuid()}", "/tmp")
     parent = next(folder for folder in parents if os.access(folder, os.W_OK))
     try:
-        home.run_link.symlink_to(folder := tempfile.mkdtemp(prefix=SOCKETS_PREFIX, dir=parent))
-        yield Path(folder)
+        if not home.run_link.is_symlink():
+            home.run_link.symlink_to(tempfile.mkdtemp(prefix=SOCKETS_PREFIX, dir=parent))
+        yield home.run_link.readlink()
     finally:
-        _remove_sockets_folder(home)
+        if not is_in_use():
+            _remove_sockets_folder(home)
 
 
 @contextlib.contextmanager
-def node_cgroup(home: Home, node: str, millicores: int) -> Iterator[Path | str]:
+def node_cgroup(
+    home: Home, node: str, millicores: int, *, is_in_use: Callable[[], bool] = bool
+) -> Iterator[Path | str]:
     """Its folder, or why there is none. The name is fixed, so a killed supervisor's is reused."""
     name = f"cubeweb-{hashlib.sha256(os.fsencode(home.path)).hexdigest()[:12]}-{node}"
     with contextlib.ExitStack() as held:
         made: Path | str
         try:
             group = cgroups.Cgroups(made := cgroups.find_parent() / name)
-            held.callback(group.destroy)
+            held.callback(lambda: None if is_in_use() else group.destroy())
             group.create(millicores)
         except (cgroups.NoCgroups, OSError) as error:
             made = str(error)

@@ -5,11 +5,14 @@ from collections.abc import Sequence
 
 from django.contrib.auth.models import User
 from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.loader import MigrationLoader
 
 from apps.accounts import actions
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import DEFAULT_PROJECT, Project, Scope, Token
 from apps.nodes.actions import enroll
+from apps.nodes.joining import cluster_identity
 from apps.nodes.models import Node
 from apps.sandboxes.sources import base_template
 from cubespec import sizes
@@ -25,11 +28,21 @@ TOKEN_NAME = "cubeweb up"
 
 def prepare(home: Home) -> User:
     """Migrate, and return an operator, made with a random password if there is none."""
+    graph = MigrationLoader(connection)
+    if unknown := sorted(
+        it
+        for it in graph.applied_migrations.keys() - graph.disk_migrations.keys()
+        if it[0] in graph.migrated_apps
+    ):
+        raise CommandError(
+            f"The database is from a newer CubeWeb: it has {'.'.join(unknown[0])}. Upgrade this one."
+        )
     call_command("migrate", interactive=False, verbosity=0)
+    cluster_identity()
     if operator := User.objects.filter(is_superuser=True, is_active=True).order_by("pk").first():
         return operator
     if User.objects.filter(username=ADMIN).exists():
-        raise CommandError("The cluster has no active operator. Make one: manage.py createsuperuser")
+        raise CommandError("The cluster has no active operator. Make one: cubeweb manage createsuperuser")
     password = secrets.token_urlsafe(15)
     write_private(home.admin_password, f"{password}\n")
     return actions.create_operator(CLUSTER, ADMIN, password)
@@ -49,6 +62,10 @@ def operator_token(home: Home, operator: User) -> str:
 
 
 def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
+    if joined := Node.objects.filter(name__in=names).exclude(certificate="").first():
+        raise CommandError(
+            f"{joined} is the name of another machine. Start fewer nodes here, or delete that one."
+        )
     return {name: enroll(CLUSTER, name) for name in names}
 
 

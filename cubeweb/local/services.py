@@ -1,14 +1,19 @@
-"""The processes of a local cluster."""
+"""The processes of a cluster."""
 
+import dataclasses
 import socket
 import sys
+from collections.abc import Callable
 from pathlib import Path
+
+import psutil
 
 from cubenode import enclosure, layout, programs
 from cubenode.config import NodeConfig
 from cubenode.images import BuiltImages
+from cubespec import logs
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private
-from cubeweb.local.options import Options
+from cubeweb.local.options import NodeOptions
 from cubeweb.local.supervisor import Child
 
 PYTHON = (sys.executable, "-P", "-m")
@@ -45,16 +50,25 @@ def broker(sockets: Path) -> Child:
     return Child("redis", lambda: command, routine=REDIS_ROUTINE)
 
 
-def web(*listeners: socket.socket) -> Child:
-    descriptors = [listener.fileno() for listener in listeners]
-    return Child("web", lambda: [*PYTHON, "cubeweb.serve", *map(str, descriptors)], pass_fds=descriptors)
+def _numbered(name: str, number: int) -> str:
+    return name if number == 1 else f"{name}-{number}"
 
 
-def scheduler() -> list[Child]:
-    return [
-        Child("scheduler", lambda: [*CELERY, "worker", "--pool=solo", *LEAN], routine="Warm shutdown"),
-        Child("clock", lambda: [*CELERY, "beat"]),
-    ]
+def web(*listeners: socket.socket, for_nodes: socket.socket | None = None, number: int = 1) -> Child:
+    descriptors = {it.fileno(): "" for it in listeners} | (
+        {for_nodes.fileno(): "nodes="} if for_nodes else {}
+    )
+    command = [*PYTHON, "cubeweb.serve", *(f"{purpose}{it}" for it, purpose in descriptors.items())]
+    return Child(_numbered("web", number), lambda: command, pass_fds=list(descriptors))
+
+
+def scheduler(number: int = 1) -> Child:
+    command = [*CELERY, "worker", "--pool=solo", *LEAN]
+    return Child(_numbered("scheduler", number), lambda: command, routine="Warm shutdown")
+
+
+def clock() -> Child:
+    return Child("clock", lambda: [*CELERY, "beat"])
 
 
 def builder() -> Child:
@@ -70,29 +84,25 @@ def builder() -> Child:
     return Child("builder", lambda: command, routine="Warm shutdown")
 
 
-def node(
+def node_config(
     name: str,
     token: str,
-    options: Options,
+    options: NodeOptions,
     home: Home,
     images: BuiltImages,
     sockets: Path,
     cgroup: Path | str,
-) -> list[Child]:
-    """The node in its enclosure, and its way out of its network namespace."""
+    nodes: int = 1,
+) -> NodeConfig:
     state, cache = home.node(name), cache_folder()
     state.mkdir(mode=0o711, exist_ok=True)
-    capacity, allocatable = options.node_resources(state)
-    config = NodeConfig(
+    capacity, allocatable = options.resources(state, nodes)
+    copied = {"labels", "memory_overcommit", "max_starts", "accelerator", "guest_cpu", "opened_ranges"}
+    return NodeConfig(
         name=name,
         token=token,
-        labels=options.labels,
         capacity=capacity,
         allocatable=allocatable,
-        memory_overcommit=options.memory_overcommit,
-        max_starts=options.max_starts,
-        accelerator=options.accelerator,
-        guest_cpu=options.guest_cpu,
         cgroup=cgroup if isinstance(cgroup, Path) else None,
         cgroup_problem=cgroup if isinstance(cgroup, str) else "",
         state=state,
@@ -102,29 +112,49 @@ def node(
         memory_guard=images.memory_guard.relative_to(cache),
         sockets=sockets,
         control_socket=CONTROL_SOCKET,
-        broker_socket=BROKER_SOCKET,
         gateway_socket=f"{name}.sock",
-        uplink_socket=f"{name}.uplink",
-        address=options.node_address(name),
-        opened_ranges=options.opened_ranges,
+        uplink_socket=f"{name[:40]}.uplink",
+        address=options.port_address or "0.0.0.0",
         image_cache_bytes=options.image_cache,
+        has_libvirt_daemon=options.libvirt_uri == "qemu:///system",
+        logs_json=logs.is_structured(),
+        **options.model_dump(include=copied),
     )
-    config_file = state / layout.CONFIG.name
-    write_private(config_file, config.model_dump_json(indent=2))
-    # A node gets none of the user's environment, which may hold secrets. libvirt wants a home.
-    env = {"PATH": programs.search_path(), "LANG": "C.UTF-8", "HOME": str(layout.LIBVIRT)}
-    env["LIBVIRT_DEBUG"] = "4"  # Errors only: it warns of every VM's own QEMU arguments.
-    worker = Child(name, lambda: enclosure.command(config_file), env, is_wrapper=True, stop_seconds=60)
 
-    def uplink_command() -> list[str] | None:
-        if not (inside := worker.wrapped()):
+
+def write_config(config: NodeConfig) -> Path:
+    write_private(file := config.state / layout.CONFIG.name, config.model_dump_json(indent=2))
+    return file
+
+
+def node_environment() -> dict[str, str]:
+    """A node gets none of the user's, which may hold secrets. libvirt wants a home."""
+    env = {"PATH": programs.search_path(), "LANG": "C.UTF-8", "HOME": str(layout.LIBVIRT)}
+    return env | {"LIBVIRT_DEBUG": "4"}  # Errors only: it warns of every VM's own QEMU arguments.
+
+
+def uplink(
+    config: NodeConfig, options: NodeOptions, inside: Callable[[], psutil.Process | None], *protected: str
+) -> Child:
+    """A node's way out of its network namespace. Its guests are kept from the `protected` hosts."""
+
+    def command() -> list[str] | None:
+        if not (process := inside()):
             return None
         return [
             *PYTHON,
             "cubenode.uplink",
             options.uplink,
-            str(inside.pid),
-            str(sockets / config.uplink_socket),
+            str(process.pid),
+            str(config.sockets / config.uplink_socket),
+            *protected,
         ]
 
-    return [worker, Child(f"{name}/net", uplink_command, env, attached_to=worker, routine=SLIRP_ROUTINE)]
+    return Child(f"{config.name}/net", command, node_environment(), routine=SLIRP_ROUTINE)
+
+
+def node(config: NodeConfig, options: NodeOptions) -> list[Child]:
+    """A local node in its enclosure, and its uplink."""
+    command = enclosure.command(write_config(config))
+    worker = Child(config.name, lambda: command, node_environment(), is_wrapper=True, stop_seconds=60)
+    return [worker, dataclasses.replace(uplink(config, options, worker.wrapped), attached_to=worker)]

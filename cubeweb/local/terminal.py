@@ -6,6 +6,8 @@ import time
 from rich.console import Console
 from rich.text import Text
 
+from cubespec import logs
+
 REMINDER_SECONDS = 15
 
 
@@ -23,7 +25,10 @@ class Terminal:
 
     def log(self, name: str, line: str) -> None:
         printable = "".join(character for character in line if character.isprintable())
-        self.say(Text.assemble((f"{name:<10}| ", "dim"), printable))
+        if logs.is_structured():
+            self.say(logs.from_process(name, printable))
+        else:
+            self.say(Text.assemble((f"{name:<10}| ", "dim"), printable))
 
     def progress(self, step: str) -> None:
         now = time.monotonic()

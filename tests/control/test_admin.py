@@ -35,6 +35,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     caller("dev", role="member")
     DisruptionBudget.objects.create(project=Project.objects.get(), name="b", min_available=1)
     volume("data")
+    api.post("/api/v1/join-tokens/", {})
     api.put("/api/v1/projects/default/quota/", {"cpu": 100})
     Client().post("/login/", {"username": "nobody", "password": "wrong"})
     api.post("/api/v1/templates/", {"name": "own"})

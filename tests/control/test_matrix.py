@@ -5,7 +5,7 @@ import warnings
 
 import pytest
 from django.contrib.auth.models import User
-from django.db import connection, transaction
+from django.db import transaction
 from django.db.models import Max
 
 from apps.accounts.models import AuditEntry
@@ -21,7 +21,16 @@ from tests.support.tenants import Tenant, furnish_cluster
 OTHER = "zebra"
 NOBODY, VIEWER, MEMBER, ADMIN, OPERATOR = range(5)
 # Tested by themselves: these take no user, or are Django's own pages, which take only operators.
-ELSEWHERE = ("/node/", "/admin/", "/login/", "/logout/", "/language/", "/password/", "/api/v1/uploads/")
+ELSEWHERE = (
+    "/node/",
+    "/admin/",
+    "/login/",
+    "/logout/",
+    "/language/",
+    "/password/",
+    "/api/v1/uploads/",
+    "/metrics",
+)
 
 # The first that begins or ends a route's shape counts. All else is read by viewers and changed by members.
 NEEDS = [
@@ -66,6 +75,8 @@ BODIES = {
 }  # fmt: skip
 # Refused even to an operator, but only after the permission was checked.
 IN_USE = {
+    "/nodes/{name}/revoke/",
+    "/api/v1/nodes/{name}/revoke/",
     "/nodes/{name}/delete/",
     "/api/v1/nodes/{name}/",
     "/projects/{name}/delete/",
@@ -130,7 +141,6 @@ def attempt(client, method, request):
 
 @pytest.fixture
 def world(schedule, monkeypatch):
-    monkeypatch.setattr(connection, "close", lambda: None)  # Routes that stream would close the test's own.
     monkeypatch.setattr(Upload, "of", lambda _: Upload(None))  # No fake node gets as far as reading one.
     furnish_cluster()
     own, other = Tenant("red", schedule), Tenant(OTHER, schedule)

@@ -46,7 +46,7 @@ def serve(work):
 
     async def main():
         node.prepare_folders(config)
-        host = Host(Hypervisor(), Network(config), node.platform(config, accelerator))
+        host = Host(Hypervisor(config), Network(config), node.platform(config, accelerator))
         await host.network.prepare({})
         await work(host, *arguments)
 

@@ -48,7 +48,7 @@ def test_a_message_that_is_lost_is_made_up_for(cluster):
             queues.flushall()
             scheduler.resume()
             cluster.reaches(sandbox, "Starting")
-            queues.flushall()
+            paused.pop(1).kill()  # The worker, with its nudge unread.
         finally:
             for process in paused:
                 process.resume()

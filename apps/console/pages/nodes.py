@@ -16,7 +16,7 @@ from apps.console.forms.base import Form
 from apps.console.forms.fields import Pairs, Switch, Text
 from apps.console.forms.labels import LabelsForm, label_changes
 from apps.console.tags import as_json
-from apps.nodes import actions, health
+from apps.nodes import actions, health, joining
 from apps.nodes.models import Node
 from apps.nodes.serializers import template_keys_for, visible_snapshots
 from apps.sandboxes.models import Sandbox
@@ -181,6 +181,35 @@ class Drain(NodeForm):
         actions.drain_node(self.actor, self.row, force=form.cleaned_data["force"])
 
 
+class JoinForm(Form):
+    name = Text(
+        _("Name"), _("Blank for the machine's host name. The name of a known node lets that one join again.")
+    )
+
+
+class Add(FormView):
+    form_class, section, for_operators = JoinForm, "map", True
+    title, button = _("Add a node"), _("Get the command")
+
+    def perform(self, form: Form) -> HttpResponse:
+        return self.show(
+            None,
+            "console/node_join.html",
+            invitation=joining.invite(self.actor, form.wish(joining.NewJoinToken)),
+        )
+
+
+class Revoke(NodeForm):
+    title, button, done = _("Revoke the node %(name)s?"), _("Revoke"), _("Revoked %(name)s.")
+    intro, is_destructive = (
+        _("It is cut off at once, and the sandboxes that run on it are lost. To keep them, drain it first."),
+        True,
+    )
+
+    def perform(self, form: Form) -> None:
+        actions.revoke_node(self.actor, self.row)
+
+
 class Forget(NodeForm, Deletion):
     title = _("Delete the node %(name)s?")
     intro = _("Its labels, taints and credentials are forgotten.")
@@ -191,6 +220,8 @@ class Forget(NodeForm, Deletion):
 
 
 urls = [
+    path("join/", Add.as_view(), name="node-add"),
+    path("nodes/<str:name>/revoke/", Revoke.as_view(), name="node-revoke"),
     path("nodes/<str:name>/", NodePage.as_view(), name="node"),
     path("nodes/<str:name>/labels/", Relabel.as_view(), name="node-labels"),
     path("nodes/<str:name>/taints/", Retaint.as_view(), name="node-taints"),

@@ -124,7 +124,7 @@ def _release_strangers(deployment: Deployment, sandboxes: list[Sandbox]) -> list
     revisions = deployment.revisions.all() if unselected else ()
     selected = {it.hash for it in revisions if selector.matches(it.sandbox.get("labels", {}))}
     strangers = {it.pk for it in unselected if it.labels.get(TEMPLATE_HASH) in selected}
-    for sandbox in sandbox_changes.locking().filter(pk__in=strangers):
+    for sandbox in sandbox_changes.lock(pk__in=strangers):
         sandbox_changes.write([sandbox], [{"owner": ""}])
         sandbox_changes.note(sandbox, "Released", f"{deployment.owner} no longer selects it.")
         changes.note(deployment, "Released", f"{sandbox.name} is no longer selected, and goes on by itself.")
@@ -182,7 +182,7 @@ def _retire(deployment: Deployment, replicas: Sequence[rollout.Replica]) -> list
 
 
 def _remove(ids: Sequence[str], reason: str, message: str) -> list[Sandbox]:
-    sandboxes = list(sandbox_changes.locking().filter(pk__in=ids).exclude(state=State.DELETED))
+    sandboxes = sandbox_changes.lock(sandbox_changes.NOT_DELETED, pk__in=ids)
     for sandbox in sandboxes:
         sandbox_changes.remove(sandbox, reason, message, graceful=True)
     return sandboxes

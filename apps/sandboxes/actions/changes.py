@@ -5,19 +5,22 @@ from collections.abc import Sequence
 from datetime import timedelta
 from typing import Any
 
-from django.db.models import Case, F, QuerySet, Value, When
+from django.db import connection
+from django.db.models import Case, F, Q, Value, When
 from django.utils import timezone
 
-from apps.common import hints, live
+from apps.common import live
 from apps.common.errors import Missing
+from apps.nodes import nudges
 from apps.nodes.actions import note_occupancy_changed
+from apps.sandboxes import telemetry
 from apps.sandboxes.models import Event, Sandbox, Snapshot
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.signals import replicas_changed, schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
-from cubespec.messages import NUDGE_TASK, node_queue
 
 KEPT_EVENTS = 100
+NOT_DELETED = ~Q(state=State.DELETED)
 TIME_IN_STATE = {
     State.STARTING: timedelta(minutes=10),
     State.PAUSING: timedelta(minutes=5),
@@ -29,15 +32,22 @@ class IllegalTransition(RuntimeError):
     """A fault in the caller, which should have locked the row and looked at its state."""
 
 
-def locking() -> QuerySet[Sandbox]:
-    return Sandbox.objects.select_for_update(of=["self"]).select_related(
-        "project", "template", "template_version", "node"
-    )
+def lock(*conditions: Q, **fields: Any) -> list[Sandbox]:
+    """The rows as they are now, held until the transaction ends. Always in one order, against deadlocks."""
+    rows = Sandbox.objects.filter(*conditions, **fields).order_by("pk")
+    if connection.features.has_select_for_update:
+        # Read afterwards: having waited for a row, PostgreSQL would join it to the node that it had before.
+        held = list(rows.select_for_update(of=["self"], no_key=True).values_list("pk", flat=True))
+        rows = rows.filter(pk__in=held)
+    return list(rows.select_related("project", "template", "template_version", "node"))
+
+
+def lock_one(*conditions: Q, **fields: Any) -> Sandbox | None:
+    return next(iter(lock(*conditions, **fields)), None)
 
 
 def locked(sandbox: Sandbox) -> Sandbox:
-    """The row as it is now, held until the transaction ends."""
-    if not (current := locking().exclude(state=State.DELETED).filter(pk=sandbox.pk).first()):
+    if not (current := lock_one(NOT_DELETED, pk=sandbox.pk)):
         raise Missing(f"Sandbox {sandbox.name} has been deleted.")
     return current
 
@@ -88,6 +98,8 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     nodes_before = [sandbox.node for sandbox in sandboxes]
     common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
+    if state == State.PENDING:
+        common["queued_at"] = now
     if state not in (State.RUNNING, State.PAUSING):
         common["ready_at"] = None
     if state in (*FINISHED, State.DELETED):
@@ -102,20 +114,19 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     ):
         common["saved_state"] = {}
         Sandbox.blobs.through.objects.filter(sandbox__in=sandboxes).delete()
+    waited = [(now - it.queued_at).total_seconds() for it in sandboxes]
     write(sandboxes, [common | fields for fields in each])
+    telemetry.record_moves(sandboxes, previous, waited)
 
     placements = defaultdict(list)
     for sandbox, node_before in zip(sandboxes, nodes_before, strict=True):
         if node := sandbox.node or node_before:
-            placements[node].append((sandbox.pk, sandbox.generation))
+            placements[node.pk].append(sandbox.pk)
     if previous in HOLDING_ROOM or state in HOLDING_ROOM:
-        note_occupancy_changed(node.pk for node in placements)
-    if state not in FINISHED and (previous, state) != (
-        State.STARTING,
-        State.RUNNING,
-    ):  # The node knows those.
-        for node, changed in placements.items():
-            hints.send_on_commit(NUDGE_TASK, changed, queue=node_queue(node.name))
+        note_occupancy_changed(placements)
+    node_knows = state in FINISHED or (previous, state) == (State.STARTING, State.RUNNING)
+    if not node_knows:
+        nudges.send(placements)
     schedule_changed.send(Sandbox)
 
 
@@ -125,8 +136,8 @@ def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: An
 
 def nudge(sandbox: Sandbox) -> None:
     """Have its node look at it again."""
-    assert sandbox.node
-    hints.send_on_commit(NUDGE_TASK, [(sandbox.pk, sandbox.generation)], queue=node_queue(sandbox.node.name))
+    assert sandbox.node_id
+    nudges.send({sandbox.node_id: [sandbox.pk]})
 
 
 def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:

@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes, pausing, restarts
 from apps.sandboxes.actions.reports import requeue
-from apps.sandboxes.models import Expiry, Sandbox
+from apps.sandboxes.models import Event, Expiry, Sandbox
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, State
 
@@ -30,21 +30,31 @@ def enforce_deadlines() -> None:
     _for_each(Q(deadline__lte=now), _overdue)
 
 
-def prune_sandboxes() -> None:
+def prune_sandboxes() -> bool:
+    """Returns whether there may be more. Decisions are bounded for each sandbox, and go with it."""
     old = Q(ended_at__lt=timezone.now() - settings.RETENTION)
     _for_each(old & Q(state__in=FINISHED), lambda it: changes.remove(it, "Pruned", "It ended long ago."))
-    forgotten = Sandbox.objects.filter(old, state=State.DELETED).values_list("pk", flat=True)[: 10 * BATCH]
-    Sandbox.objects.filter(pk__in=list(forgotten)).delete()
+    forgotten = list(
+        Sandbox.objects.filter(old, state=State.DELETED).order_by().values_list("pk", flat=True)[:BATCH]
+    )
+    Sandbox.objects.filter(pk__in=forgotten).delete()
+    before = timezone.now() - settings.EVENT_RETENTION
+    events = [pk for pk, at in Event.objects.values_list("pk", "at")[:BATCH] if at < before]
+    Event.objects.filter(pk__in=events).delete()
+    return (
+        BATCH in (len(forgotten), len(events))
+        or Sandbox.objects.filter(old, state__in=FINISHED)[BATCH:].exists()
+    )
 
 
 def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
     for pk in list(Sandbox.objects.filter(due).order_by().values_list("pk", flat=True)[:BATCH]):
         try:
             with transaction.atomic():
-                if sandbox := changes.locking().filter(due, pk=pk).first():
+                if sandbox := changes.lock_one(due, pk=pk):
                     act(sandbox)
         except Exception:  # One bad row must not hold up the others.
-            log.exception("Cannot act on the deadline of sandbox %s", pk)
+            log.exception("Cannot act on the deadline of sandbox %s", pk, extra={"sandbox": pk})
 
 
 def _expire(sandbox: Sandbox) -> None:

@@ -177,9 +177,7 @@ def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool =
 
 def pause_for_shutdown(sandbox: Sandbox) -> None:
     with transaction.atomic():
-        if (
-            current := changes.locking()
-            .filter(pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING, State.RESTARTING))
-            .first()
+        if current := changes.lock_one(
+            pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING, State.RESTARTING)
         ):
             displace(current, "ClusterStopped", "The cluster was stopped.")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
+from apps.common import tallies
 from apps.nodes.models import Node
 from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, pausing, volumes
@@ -98,6 +99,7 @@ def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
         message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
         pausing.evict(victim, "Preempted", message, or_terminate=ruthless)
+    tallies.count("preemptions", len(victims))
     own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
     others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
     if victims:

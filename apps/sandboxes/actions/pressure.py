@@ -19,7 +19,7 @@ def relieve_pressure(node: Node, heartbeat: Heartbeat) -> None:
         return
     held = {
         it.pk: it
-        for it in changes.locking().filter(
+        for it in changes.lock(
             node=node, state__in=(State.STARTING, State.RUNNING, State.PAUSING, State.TERMINATING)
         )
     }

@@ -20,7 +20,7 @@ MAX_AVOIDED_NODES = 64
 
 @transaction.atomic
 def record_report(node: Node, sandbox_id: str, report: Report) -> None:
-    sandbox = changes.locking().filter(pk=sandbox_id, node=node, generation=report.generation).first()
+    sandbox = changes.lock_one(pk=sandbox_id, node=node, generation=report.generation)
     if sandbox is None:
         raise Conflict("That placement is not this node's, or has been replaced.", code="stale")
     if sandbox.state not in HOLDING_ROOM or sandbox.state == State.RESTARTING:

@@ -21,6 +21,7 @@ from cubespec.network import NetworkPolicy
 from cubespec.requests import LabelChange, NewSandbox, merge_labels
 
 MAX_IDEMPOTENCY_KEY = 255
+LONGEST_QUEUE = 50_000
 
 
 def create_sandbox(
@@ -40,6 +41,10 @@ def create_sandbox(
     if earlier := _made_earlier(project, idempotency_key, digest):
         return earlier, False
 
+    if project.sandboxes.filter(state=State.PENDING).order_by()[LONGEST_QUEUE - 1 :].exists():
+        raise Conflict(
+            f"Project {project} has {LONGEST_QUEUE} sandboxes waiting, which is the limit.", code="too_many"
+        )
     sandbox = admission.admit(project, request, version)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
     if owner:  # A replica that is evicted is replaced, so it has nothing to resume.
@@ -171,7 +176,7 @@ def abandon_create(actor: Actor, sandbox: Sandbox, why: str) -> None:
     """For a caller that never got it. A retry under the same key makes a new one."""
     actor.require(sandbox.project, Role.MEMBER)
     Sandbox.objects.filter(pk=sandbox.pk).update(idempotency_key="")
-    if current := changes.locking().exclude(state=State.DELETED).filter(pk=sandbox.pk).first():
+    if current := changes.lock_one(changes.NOT_DELETED, pk=sandbox.pk):
         changes.remove(current, "Abandoned", why)
 
 

@@ -157,7 +157,7 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
     set_contents(
         version, image, {**config, "state": TemplateVersion.State.READY, "reason": "", "message": ""}
     )
-    for sandbox in changes.locking().filter(template=version.template_id, state=State.PENDING):
+    for sandbox in changes.lock(template=version.template_id, state=State.PENDING):
         request = NewSandbox.model_validate(sandbox.request)
         moves_on = sandbox.awaits_template and not request.pins_a_version
         if moves_on and request.image:
@@ -172,7 +172,7 @@ def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
     version.state, version.reason, version.message = TemplateVersion.State.FAILED, reason, message
     version.save()
     live.touch("template")
-    for sandbox in changes.locking().filter(template_version=version).exclude(state=State.DELETED):
+    for sandbox in changes.lock(changes.NOT_DELETED, template_version=version):
         if sandbox.awaits_template:
             changes.write([sandbox], [{}])  # The scheduler then words its reason anew.
         else:

@@ -23,6 +23,7 @@ from apps.accounts.api import ActorViewSet, InProject
 from apps.accounts.models import Role
 from apps.accounts.revocation import while_permitted
 from apps.common.bodies import Upload
+from apps.common.database import in_database, release
 from apps.common.errors import Missing
 from apps.common.rest import body, query
 from apps.common.schema import parameters
@@ -64,10 +65,8 @@ def _all_snapshots() -> list[dict[str, Any]]:
 
 async def _log(version: TemplateVersion, follow: bool) -> AsyncIterator[bytes]:
     sent, builds = 0, Build.objects.filter(version=version)
-    while (
-        news := await builds.annotate(rest=Substr("log", sent + 1))
-        .values_list("rest", "version__state")
-        .afirst()
+    while news := await in_database(
+        builds.annotate(rest=Substr("log", sent + 1)).values_list("rest", "version__state").first
     ):
         sent += len(news[0])
         yield news[0].encode()
@@ -154,7 +153,9 @@ class TemplateViewSet(ActorViewSet[Template]):
     @action(["GET"], detail=True, url_path=f"{VERSION}/log")
     def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
         log = _log(version := self._version(), query(Following, request).follow)
-        return streamed(while_permitted(log, self.actor, version.template.project, Role.VIEWER), TEXT)
+        project = version.template.project
+        release()
+        return streamed(while_permitted(log, self.actor, project, Role.VIEWER), TEXT)
 
 
 class UploadView(APIView):
@@ -163,6 +164,7 @@ class UploadView(APIView):
         """Store a file or an image's archive for a recipe. If none names it, it goes after 15 minutes."""
         actor = Actor.of(request)
         actor.require(actor.project(query(InProject, request).project), Role.MEMBER)
+        release()
         with blobs.failures_explained("take it"), TemporaryUploadedFile("upload", None, 0, None) as file:
             digest = async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, blobs.LARGEST_IMAGE)
             if not blobs.keep_if_stored(digest):

@@ -122,6 +122,7 @@ class Sandbox(models.Model):
     blobs = models.ManyToManyField(Blob, related_name="sandboxes", editable=False)
 
     created_at = models.DateTimeField(default=timezone.now)
+    queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
     start_by = models.DateTimeField(null=True, db_index=True, help_text="Or else it is deleted.")
     placed_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)

@@ -70,6 +70,9 @@ class TemplateVersion(models.Model):
 
     template = models.ForeignKey(Template, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
+    format = models.PositiveSmallIntegerField(
+        default=1, editable=False, help_text="Of its image and its settings."
+    )
     state = models.CharField(max_length=8, choices=State, default=State.BUILDING)
     reason = models.CharField(max_length=40, blank=True, help_text="Why it failed.")
     message = models.TextField(blank=True)
@@ -102,7 +105,13 @@ class TemplateVersion(models.Model):
         setting = {"env": self.env, "user": self.user, "workdir": self.workdir}
         start = self.start | setting | {"project_id": template.project_id} if self.start else None
         return TemplateSpec.model_validate(
-            {"name": template.name, "image": self.image, "limits": template.limits, "start": start}
+            {
+                "format": self.format,
+                "name": template.name,
+                "image": self.image,
+                "limits": template.limits,
+                "start": start,
+            }
         )
 
 

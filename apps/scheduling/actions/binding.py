@@ -40,8 +40,8 @@ class Plan:
 def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, Sandbox]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
     BindingLock.objects.select_for_update().get_or_create(pk=1)
-    sandboxes = {sandbox.pk: sandbox for sandbox in changes.locking().filter(pk__in=sandbox_ids)}
-    list(Node.objects.select_for_update().filter(name__in=node_names).values_list("pk"))
+    sandboxes = {sandbox.pk: sandbox for sandbox in changes.lock(pk__in=sandbox_ids)}
+    list(Node.objects.select_for_update(no_key=True).filter(name__in=node_names).values_list("pk"))
     view.refresh()
     return sandboxes
 

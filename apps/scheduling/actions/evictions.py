@@ -1,6 +1,5 @@
 """Takes sandboxes off nodes that have a NoExecute taint, are lost, or are being drained."""
 
-import math
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import datetime
@@ -19,7 +18,6 @@ from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
 from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import RELATED, as_engine_taint, as_workload
-from cubespec import placement
 from cubespec.placement import Toleration
 
 # A running sandbox has a deadline only in the respite after a failed pause.
@@ -33,21 +31,12 @@ def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
 
 def _evict(sandbox: Sandbox, reason: str, message: str) -> None:
     with transaction.atomic():
-        if current := changes.locking().filter(pk=sandbox.pk, version=sandbox.version).first():
+        if current := changes.lock_one(pk=sandbox.pk, version=sandbox.version):
             pausing.evict(current, reason, message)
 
 
-def seconds_tolerated(tolerations: Sequence[Toleration], taint: placement.Taint) -> float:
-    """For as long as any of its own that match says so. The defaults count only if none matches."""
-    own, default = (
-        [it for it in among if it.tolerates(taint)] for among in (tolerations, health.DEFAULT_TOLERATIONS)
-    )
-    spans = (it.toleration_seconds for it in own or default)
-    return max((math.inf if it is None else it for it in spans), default=0)
-
-
 def _tolerates(tolerations: Sequence[Toleration], taint: Taint, now: datetime) -> bool:
-    return max(0, (now - taint.added_at).total_seconds()) < seconds_tolerated(
+    return max(0, (now - taint.added_at).total_seconds()) < health.seconds_tolerated(
         tolerations, as_engine_taint(taint)
     )
 
@@ -86,11 +75,7 @@ def enforce_taints() -> None:
             sandbox, (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
         ):
             with transaction.atomic():
-                if (
-                    current := changes.locking()
-                    .filter(pk=sandbox.pk, node=sandbox.node, node__ready=False)
-                    .first()
-                ):
+                if current := changes.lock_one(pk=sandbox.pk, node=sandbox.node, node__ready=False):
                     reports.give_up_on_node(current)
 
 

@@ -1,0 +1,75 @@
+"""Reads the environment for the settings, and says which variable is wrong."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+from urllib.parse import SplitResult, parse_qs, urlsplit
+
+import dj_database_url
+from django.core.exceptions import ImproperlyConfigured
+
+SHORTEST_SECRET_KEY = 50
+
+
+def number(variable: str, default: float) -> float:
+    try:
+        if 0 < (value := float(os.environ.get(variable) or default)) < 1e9:
+            return value
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{variable} must be a positive number.")
+
+
+def seconds(variable: str, default: float) -> timedelta:
+    return timedelta(seconds=number(variable, default))
+
+
+def words(variable: str) -> list[str]:
+    return os.environ.get(variable, "").replace(",", " ").split()
+
+
+def url(variable: str, example: str, *schemes: str) -> SplitResult | None:
+    """The error does not repeat it, since it may hold a password."""
+    if not (text := os.environ.get(variable, "").strip()):
+        return None
+    try:
+        parts = urlsplit(text)
+        if parts.scheme in schemes and parts.port != 0 and (parts.hostname or parts.path):
+            return parts
+    except ValueError:
+        pass
+    raise ImproperlyConfigured(f"{variable} must look like {example}")
+
+
+def secret_key() -> str | None:
+    if (key := os.environ.get("CUBEWEB_SECRET_KEY")) and len(key) < SHORTEST_SECRET_KEY:
+        raise ImproperlyConfigured(f"CUBEWEB_SECRET_KEY must have at least {SHORTEST_SECRET_KEY} characters.")
+    return key
+
+
+def database(own_file: Path) -> dict[str, Any]:
+    if not url("CUBEWEB_DATABASE_URL", "postgresql://USER:PASSWORD@HOST/NAME", "postgresql", "postgres"):
+        durable = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
+        options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": durable}
+        return {"ENGINE": "django.db.backends.sqlite3", "NAME": own_file, "OPTIONS": options}
+    given = dict(dj_database_url.parse(os.environ["CUBEWEB_DATABASE_URL"].strip(), conn_health_checks=True))
+    pool = {"min_size": 1, "max_size": int(number("CUBEWEB_DATABASE_CONNECTIONS", 20)), "timeout": 10}
+    # A process that is cut off in a transaction must not keep its locks, nor wait for ever itself.
+    watchful = {
+        "connect_timeout": 5,
+        "keepalives_idle": 10,
+        "keepalives_interval": 5,
+        "tcp_user_timeout": 30_000,
+    }
+    session = "-c tcp_keepalives_idle=10 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=4 -c jit=off"
+    own: Any = given.get("OPTIONS", {})
+    return given | {"OPTIONS": {"pool": pool, "options": session, **watchful, **own}}
+
+
+def redis_url(own_socket: Path) -> str:
+    if not (parts := url("CUBEWEB_REDIS_URL", "rediss://:PASSWORD@HOST:6379/0", "redis", "rediss")):
+        return f"unix://{own_socket}"
+    if parts.scheme == "rediss" and "ssl_cert_reqs" not in parse_qs(parts.query):  # Celery would not verify.
+        parts = parts._replace(query=f"{parts.query}&ssl_cert_reqs=required".lstrip("&"))
+    return parts.geturl()

@@ -1,0 +1,110 @@
+"""`/metrics`, for Prometheus."""
+
+import contextlib
+from collections.abc import Iterator
+from itertools import accumulate
+
+import redis
+from django.db.models import Count, Min, Sum
+from django.http import HttpResponse
+from django.utils import timezone
+from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily, Metric
+from prometheus_client.registry import Collector
+from prometheus_client.utils import floatToGoString
+from rest_framework.request import Request
+from rest_framework.views import APIView
+
+from apps.common import tallies
+from apps.common.errors import Forbidden
+from apps.nodes.models import Node
+from apps.sandboxes.models import Blob, Sandbox
+from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.scheduling.models import BindingLock
+from cubespec.resources import CPU, MEMORY
+
+LATENCIES = {
+    "scheduling": "From joining the queue to being bound to a node.",
+    "start": "From joining the queue to running, for starts and resumes.",
+}
+UNITS = {CPU: ("cpu_cores", 1000), MEMORY: ("memory_bytes", 1)}
+
+
+def _sandboxes() -> Iterator[Metric]:
+    by_state = GaugeMetricFamily("cubeweb_sandboxes", "Sandboxes, by state.", labels=["project", "state"])
+    living = Sandbox.objects.filter(state__in=set(State) - {State.DELETED}).order_by()
+    for project, state, count in living.values_list("project__name", "state").annotate(Count("state")):
+        by_state.add_metric([project, state], count)
+    yield by_state
+    queue = living.filter(state=State.PENDING).aggregate(depth=Count("*"), since=Min("queued_at"))
+    yield GaugeMetricFamily("cubeweb_queue_depth", "Sandboxes that wait for a node.", queue["depth"])
+    longest = (timezone.now() - queue["since"]).total_seconds() if queue["since"] else 0
+    yield GaugeMetricFamily("cubeweb_queue_longest_wait_seconds", "Of those that wait now.", longest)
+    stored = Blob.objects.aggregate(total=Sum("size", default=0))["total"]
+    yield GaugeMetricFamily("cubeweb_store_bytes", "Paused state, snapshots and images.", stored)
+    if swept := BindingLock.objects.values_list("swept_at", flat=True).first():
+        yield GaugeMetricFamily(
+            "cubeweb_sweep_timestamp_seconds", "About when a scheduler last swept.", swept.timestamp()
+        )
+
+
+def _nodes() -> Iterator[Metric]:
+    nodes = list(Node.objects.defer("snapshots", "sandbox_usage"))
+    state = GaugeMetricFamily(
+        "cubeweb_node_state", "1 while a node is in that state.", labels=["node", "state"]
+    )
+    for node in nodes:
+        states = {"ready": node.ready, "cordoned": node.cordoned, "draining": node.drain_started_at}
+        states |= {"memory_pressure": node.memory_pressure_until, "disk_pressure": node.disk_pressure_until}
+        for name, holds in states.items():
+            state.add_metric([node.name, name], bool(holds))
+    yield state
+    held = Sandbox.objects.filter(state__in=HOLDING_ROOM).order_by().values("node")
+    requested = {it["node"]: it for it in held.annotate(cpu=Sum("cpu_request"), memory=Sum("memory_request"))}
+    for resource, (unit, divisor) in UNITS.items():
+        family = GaugeMetricFamily(
+            f"cubeweb_node_{unit}", "Allocatable, requested and used.", labels=["node", "kind"]
+        )
+        for node in nodes:
+            amounts = {
+                "allocatable": node.allocatable,
+                "requested": requested.get(node.pk, {}),
+                "used": node.usage,
+            }
+            for kind, resources in amounts.items():
+                family.add_metric([node.name, kind], resources.get(resource, 0) / divisor)
+        yield family
+
+
+def _tallies() -> Iterator[Metric]:
+    totals = tallies.totals()
+    yield CounterMetricFamily("cubeweb_preemptions", "Sandboxes that were preempted.", totals["preemptions"])
+    entered = CounterMetricFamily(
+        "cubeweb_sandbox_transitions", "By the state that was entered.", labels=["state"]
+    )
+    for state in State:
+        entered.add_metric([state], totals[f"entered {state}"])
+    yield entered
+    for name, meaning in LATENCIES.items():
+        counts = accumulate(totals[f"{name} {number}"] for number in range(len(tallies.BUCKETS)))
+        buckets = list(zip(map(floatToGoString, tallies.BUCKETS), counts, strict=True))
+        yield HistogramMetricFamily(
+            f"cubeweb_{name}_latency_seconds", meaning, buckets, totals[f"{name} sum"]
+        )
+
+
+class ClusterCollector(Collector):
+    def collect(self) -> Iterator[Metric]:
+        yield from _sandboxes()
+        yield from _nodes()
+        with contextlib.suppress(redis.RedisError):  # The rest is wanted most while something is down.
+            yield from _tallies()
+
+
+class MetricsView(APIView):
+    schema = None
+
+    def get(self, request: Request) -> HttpResponse:
+        if not request.user.is_superuser:
+            raise Forbidden("Metrics take an operator's token. Its scope may be `read`.")
+        return HttpResponse(generate_latest(ClusterCollector()), content_type=CONTENT_TYPE_LATEST)
