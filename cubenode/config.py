@@ -15,7 +15,7 @@ class Remote(BaseModel):
 
     cluster_certificate: str
     identity: Identity
-    gateway: str  # HOST:PORT.
+    gateway_host: str
 
 
 class NodeConfig(BaseModel):

@@ -53,7 +53,7 @@ class Gateway:
         self._server = await asyncio.start_server(
             self._serve, sock=listener, ssl=context, ssl_handshake_timeout=GREETING_SECONDS, backlog=BACKLOG
         )
-        return f"tls:{remote.gateway}"
+        return f"tls:{remote.gateway_host}:{listener.getsockname()[1]}"
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(SocketStream(reader, writer)) as caller:

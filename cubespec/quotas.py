@@ -33,7 +33,7 @@ class NewQuota(Input):
     memory: Bytes | None = None
     cpu_limits: Cores | None = Field(default=None, description="The sum of its sandboxes' limits.")
     memory_limits: Bytes | None = None
-    disk: Bytes | None = Field(default=None, description="Sandboxes' limits and volumes' sizes.")
+    disk: Bytes | None = Field(default=None, description="Sandboxes' limits, volumes and snapshots.")
     sandboxes: Annotated[StrictInt, Field(ge=0, lt=2**31)] | None = None
     priority_classes: Annotated[list[Name], Field(max_length=256)] | None = Field(
         default=None, description="Those that it may use beside the default. Null allows all."

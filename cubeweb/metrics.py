@@ -15,6 +15,7 @@ from prometheus_client.utils import floatToGoString
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
+from apps.accounts.models import Scope
 from apps.common import tallies
 from apps.common.errors import Forbidden
 from apps.nodes.models import Node
@@ -105,6 +106,6 @@ class MetricsView(APIView):
     schema = None
 
     def get(self, request: Request) -> HttpResponse:
-        if not request.user.is_superuser:
-            raise Forbidden("Metrics take an operator's token. Its scope may be `read`.")
+        if not request.user.is_superuser or getattr(request.auth, "scope", None) == Scope.WRITE:
+            raise Forbidden("Metrics take an operator's token, with the scope `read` or `operator`.")
         return HttpResponse(generate_latest(ClusterCollector()), content_type=CONTENT_TYPE_LATEST)

@@ -1,7 +1,14 @@
 """The web process. Its arguments are the descriptors of listening sockets, `nodes=FD` that for nodes."""
 
+import contextlib
+import fcntl
+import os
+import shutil
 import socket
 import sys
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -61,11 +68,37 @@ class Web(uvicorn.Server):
         self.servers += secure.servers
 
 
+@contextlib.contextmanager
+def own_uploads_folder() -> Iterator[None]:
+    """It is locked while this process lives, so that the next can tell what a killed one has left."""
+    shared = Path(str(settings.FILE_UPLOAD_TEMP_DIR))
+
+    def lock(folder: Path | str, mode: int) -> int:
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, mode)
+        except OSError:
+            os.close(descriptor)
+            raise
+        return descriptor
+
+    turn = lock(shared, fcntl.LOCK_EX)
+    for folder in shared.glob("web-*"):
+        with contextlib.suppress(OSError):
+            os.close(lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
+            shutil.rmtree(folder)
+    with tempfile.TemporaryDirectory(prefix="web-", dir=shared) as settings.FILE_UPLOAD_TEMP_DIR:
+        lock(settings.FILE_UPLOAD_TEMP_DIR, fcntl.LOCK_EX)
+        os.close(turn)
+        yield
+
+
 def main() -> None:
     listeners: dict[str, list[socket.socket]] = {"": [], "nodes": []}
     for purpose, _, descriptor in (it.rpartition("=") for it in sys.argv[1:]):
         listeners[purpose].append(socket.socket(fileno=int(descriptor)))
-    Web(listeners["nodes"]).run(listeners[""])
+    with own_uploads_folder():
+        Web(listeners["nodes"]).run(listeners[""])
 
 
 if __name__ == "__main__":

@@ -11,7 +11,6 @@ for name in [name for name in os.environ if name.startswith(("CUBEWEB_", "E2B_")
     if name != "CUBEWEB_DEBIAN_MIRROR":
         del os.environ[name]
 os.environ["CUBEWEB_HOME"] = home = tempfile.mkdtemp(prefix="cubeweb-test-", dir="/tmp")
-os.environ["CUBEWEB_NODE_URL"] = "https://127.0.0.1:9"
 os.mkdir(f"{home}/run")
 atexit.register(shutil.rmtree, home, ignore_errors=True)
 if os.environ.get("TEST_DATABASE") == "postgresql":
@@ -25,6 +24,7 @@ from cubeweb.settings import DATABASES  # noqa: E402
 if "CUBEWEB_DATABASE_URL" not in os.environ:
     # A file, since threads that share a database in memory do not lock as processes do.
     DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
+NODE_URL = "https://127.0.0.1:9"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 
 # Whatever a test forgets, the E2B SDK never falls back on its own hosts.

@@ -7,7 +7,7 @@ from django.contrib.auth.models import User
 from django.contrib.auth.password_validation import validate_password
 from django.contrib.sessions.models import Session
 from django.core.exceptions import ValidationError
-from django.db import models, transaction
+from django.db import IntegrityError, models, transaction
 from django.db.models import ProtectedError
 from django.utils import timezone
 
@@ -53,12 +53,16 @@ def store(actor: Actor, row: models.Model, /, **details: Any) -> None:
     except ValidationError as error:
         raise Conflict(" ".join(error.messages)) from None
     if verb == "create":
-        _check_count(row)
-    row.save()
+        check_count(row)
+    try:
+        with transaction.atomic():
+            row.save()
+    except IntegrityError:
+        raise Conflict(f"{row} was made or changed by someone else just now. Try again.") from None
     audit(actor, verb, row, **details)
 
 
-def _check_count(new: models.Model) -> None:
+def check_count(new: models.Model) -> None:
     rows, where = type(new)._default_manager.all(), "The cluster"
     if project := getattr(new, "project", None):
         rows, where = rows.filter(project=project), f"Project {project}"

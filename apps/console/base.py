@@ -8,6 +8,7 @@ from typing import Any, ClassVar
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
+from django.db import InterfaceError, OperationalError
 from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
@@ -22,7 +23,7 @@ from pydantic import BaseModel
 
 from apps.accounts.actors import Actor, Row
 from apps.accounts.models import Project, Role
-from apps.common.errors import Missing, Refusal
+from apps.common.errors import Missing, Refusal, refusal_for
 from apps.console.forms.base import Form
 from apps.console.visible import visible
 
@@ -82,7 +83,8 @@ class ConsoleView(View):
         try:
             self.admit()
             response = super().dispatch(request, *args, **kwargs)
-        except Refusal as refusal:
+        except (Refusal, OperationalError, InterfaceError) as error:
+            refusal = refusal_for(error)
             frame = (
                 "dialog"
                 if request.headers.get("HX-Target") == "dialog"
@@ -95,6 +97,9 @@ class ConsoleView(View):
                 request, "console/refused.html", context | {"refusal": refusal}, status=refusal.status
             )
         add_never_cache_headers(response)
+        response["CubeWeb-Page"] = (
+            "1"  # The page shows no other error, such as a proxy's, in place of a form.
+        )
         return response
 
 
@@ -161,8 +166,8 @@ class FormView(ConsoleView, ABC):
         try:
             if form.is_valid():
                 return self.perform(form) or self.finish()
-        except Refusal as refusal:
-            form.blame(refusal)
+        except (Refusal, OperationalError, InterfaceError) as error:
+            form.blame(refusal_for(error))
         return self.show(form)
 
 

@@ -11,8 +11,8 @@ from cubespec.resources import DISK, MEMORY
 
 UNREACHABLE = "node.kubernetes.io/unreachable"
 NOT_READY = "node.kubernetes.io/not-ready"
-SILENT, SHUT_DOWN, REVOKED = "HeartbeatsStopped", "ShutDown", "Revoked"
-TAINT_FOR_REASON = {SILENT: UNREACHABLE, SHUT_DOWN: NOT_READY, REVOKED: UNREACHABLE}
+SILENT, SHUT_DOWN, REVOKED, REJOINED = "HeartbeatsStopped", "ShutDown", "Revoked", "Rejoined"
+TAINT_FOR_REASON = {SILENT: UNREACHABLE, SHUT_DOWN: NOT_READY, REVOKED: UNREACHABLE, REJOINED: NOT_READY}
 
 # For each resource: its condition, the column that says how long that holds, and its taint.
 PRESSURES = {

@@ -15,7 +15,7 @@ from apps.accounts import secrets
 from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
 from apps.common.errors import Conflict, Refusal
-from apps.nodes import actions
+from apps.nodes import actions, health
 from apps.nodes.models import ClusterIdentity, JoinToken, Node
 from cubespec import tls
 from cubespec.messages import Application
@@ -102,4 +102,5 @@ def join(secret: str, application: Application) -> tuple[Node, str]:
         )
     invitation.delete()
     audit(actor, "join", node, fingerprint=tls.fingerprint(application.certificate))
-    return node, actions.issue_credentials(node, "NotRegistered", certificate=application.certificate)
+    reason = health.REJOINED if node.heartbeat_at else "NotRegistered"
+    return node, actions.issue_credentials(node, reason, certificate=application.certificate)

@@ -43,8 +43,7 @@ def _mounts(sandbox: Sandbox) -> list[messages.MountSpec]:
 
 
 def _replaced_after(sandbox: Sandbox) -> float | None:
-    """A replica is replaced by another sandbox, so it may run on."""
-    if sandbox.owner or not restarts.is_wanted(sandbox, succeeded=False):
+    if not restarts.may_start_elsewhere(sandbox):
         return None
     tolerations = [Toleration.model_validate(it) for it in sandbox.placement.get("tolerations", ())]
     tolerated = health.seconds_tolerated(tolerations, Taint(key=health.UNREACHABLE, effect="NoExecute"))
@@ -113,8 +112,8 @@ class OrderView(NodeView):
             from_disk=sandbox.saved_state.get("from_disk", False),
             pause=sandbox.pauses,
             grace_seconds=sandbox.grace_period if graceful else 0,
-            replaced_after=_replaced_after(sandbox),
-            start_replaced_after=settings.NODE_GRACE.total_seconds(),
+            replaced_after=_replaced_after(sandbox) if self.node.certificate else None,
+            start_replaced_after=settings.NODE_GRACE.total_seconds() if self.node.certificate else None,
         )
         return answer(order)
 

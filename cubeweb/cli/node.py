@@ -85,7 +85,11 @@ def _join(args: argparse.Namespace) -> None:
             raise CommandError(
                 f"{home.path} holds a control plane. Give the node a folder of its own with CUBEWEB_HOME."
             )
-        joined = _updated(membership.join(args.target, token, name), args)
+        earlier = Membership.load(home) if home.membership.exists() else None
+        if earlier and JoinedNode(home, earlier).is_alive():
+            raise CommandError(f"Node {earlier.name} still has VMs here. End them first: cubeweb node stop")
+        kept = {it: getattr(earlier, it) for it in ("options", "gateway_host", "gateway_port") if earlier}
+        joined = _updated(membership.join(args.target, token, name).model_copy(update=kept), args)
         joined.save(home)
     print(f"Joined as {joined.name}.", flush=True)
     if not args.no_run:  # As a new program, whose command line does not hold the token.

@@ -48,7 +48,7 @@ class JoinedNode(Foreground):
             return next(iter(self._outer.children()), None) if self._outer else None
         return None
 
-    def _is_alive(self) -> bool:
+    def is_alive(self) -> bool:
         if self._launched:
             return self._launched.poll() is None
         with contextlib.suppress(psutil.Error):
@@ -69,13 +69,15 @@ class JoinedNode(Foreground):
         """Hold the home, and let the worker reach the control plane and be heard."""
         home, hold = self._home, self._held.enter_context
         hold(claims.lock_home(home))
-        self._sockets = hold(claims.sockets_folder(home, is_in_use=self._is_alive))
+        self._sockets = hold(claims.sockets_folder(home, is_in_use=self.is_alive))
         with contextlib.suppress(FileExistsError):
             os.mkfifo(self._sockets / "log", 0o600)
         threading.Thread(target=self._relay_log, daemon=True).start()
         host, port = place_of(self._membership.url)
         command = [*services.PYTHON, "cubenode.link", str(self._sockets / CONTROL_SOCKET), host, str(port)]
+        (self._sockets / CONTROL_SOCKET).unlink(missing_ok=True)
         self._launch([Child("link", lambda: command, services.node_environment())])
+        self._wait(lambda: None if (self._sockets / CONTROL_SOCKET).exists() else "Linking to the cluster")
 
     def _start(self) -> None:
         home, membership, options = self._home, self._membership, self._membership.options
@@ -85,12 +87,12 @@ class JoinedNode(Foreground):
         self._terminal.end_progress()
         millicores = options.resources(home.path)[0][CPU]
         cgroup = self._held.enter_context(
-            claims.node_cgroup(home, membership.name, millicores, is_in_use=self._is_alive)
+            claims.node_cgroup(home, membership.name, millicores, is_in_use=self.is_alive)
         )
         remote = Remote(
             cluster_certificate=membership.cluster_certificate,
             identity=membership.identity,
-            gateway=f"{membership.own_address()}:{membership.gateway_port}",
+            gateway_host=membership.own_address(),
         )
         config = services.node_config(
             membership.name, membership.token, options, home, built, self._sockets, cgroup
@@ -99,13 +101,13 @@ class JoinedNode(Foreground):
         self._uplink = services.uplink(config, options, self._inner, place_of(membership.url)[0])
         self._launch([self._uplink])
         self._held.callback(self._leave)
-        if self._is_alive() and (inner := self._inner()):
+        if self.is_alive() and (inner := self._inner()):
             self._terminal.log("up", f"Taking over {self._vm_count()} running VMs")
             inner.send_signal(signal.SIGHUP)
         else:
             self._enclose()
         self._terminal.log(
-            "up", f"Node {membership.name} is starting. The control plane reaches it at {remote.gateway}"
+            "up", f"Node {membership.name} is starting. The control plane reaches it at {remote.gateway_host}"
         )
 
     def _enclose(self) -> None:
@@ -136,7 +138,7 @@ class JoinedNode(Foreground):
                 self._terminal.log(self._membership.name, line.rstrip())
 
     def _tend(self) -> None:
-        if self._outer and not self._is_alive():
+        if self._outer and not self.is_alive():
             self._supervisor.stop([self._uplink])
             delay = self._backoff.after_exit()
             self._outer, self._not_before = None, time.monotonic() + delay
@@ -148,15 +150,15 @@ class JoinedNode(Foreground):
     def _leave(self) -> None:
         if count := self._vm_count():
             self._terminal.log(
-                "up",
-                f"{count} VMs keep running. `cubeweb node run` takes them over; `node stop` ends them",
+                "up", f"{count} VMs keep running, with no network. Start the node again within five minutes,"
             )
+            self._terminal.log("up", "before they are given up, or end them with: cubeweb node stop")
         else:
             self._end_enclosure()
 
     def _end_enclosure(self) -> None:
         deadline = time.monotonic() + STOP_SECONDS
-        while self._outer and self._is_alive():
+        while self._outer and self.is_alive():
             with contextlib.suppress(psutil.Error):
                 if time.monotonic() > deadline:
                     self._outer.kill()
@@ -172,7 +174,7 @@ class Stopping(JoinedNode):
     def _start(self) -> None:
         self._connect()
         self._held.enter_context(
-            claims.node_cgroup(self._home, self._membership.name, 1000, is_in_use=self._is_alive)
+            claims.node_cgroup(self._home, self._membership.name, 1000, is_in_use=self.is_alive)
         )
         self._end_enclosure()
         raise StopRequested

@@ -45,7 +45,7 @@ class Membership(BaseModel):
             ) from None
         except (ValueError, KeyError, TypeError):
             raise CommandError(
-                f"{home.membership} is damaged. Restore it from a backup, or join again."
+                f"{home.membership} is damaged. Restore it, or delete it and join again."
             ) from None
 
     def save(self, home: Home) -> None:

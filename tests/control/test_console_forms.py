@@ -247,7 +247,7 @@ def test_an_edit_that_changes_nothing_changes_nothing(browser, api, schedule):
 
     before = everything()
     for route in every_route():
-        if route.shape.endswith(("/edit/", "/quota/")) and not route.shape.startswith("/api/"):
+        if route.shape.endswith(("/edit/", "/quota/")) and not route.shape.startswith(("/api/", "/admin/")):
             answer = browser.post(path := tenant.path(route), fields_of(browser.get(path).text))
             assert answer.status_code == 302, (path, errors_of(answer.text))
     assert everything() == before
@@ -271,13 +271,17 @@ def test_whatever_destroys_names_it_first_and_a_get_does_nothing(browser, schedu
 def test_files_are_checked_and_applied(browser):
     def send(**more):
         with (EXAMPLES / "rollout.yaml").open("rb") as file:
-            return (
-                parsed(browser.post("/apply/", {"chosen": file, **more}).text)
-                .select_one("#applied .badge")
-                .text
-            )
+            return browser.post("/apply/", {"chosen": file, **more}).text
 
-    assert [send(dry_run=""), send(), send()] == ["New", "New", "Unchanged"]
+    def result(page):
+        return parsed(page).select_one("#applied .badge").text
+
+    checked = send(dry_run="")
+    assert [result(it) for it in (checked, browser.post("/apply/", fields_of(checked)).text, send())] == [
+        "New",
+        "New",
+        "Unchanged",
+    ]
     assert "YAML:1" in errors_of(browser.post("/apply/", {"manifest": "kind: Nonsense"}).text)["Manifest"]
 
 

@@ -1,8 +1,14 @@
+from datetime import timedelta
+from types import SimpleNamespace
+
+import pytest
 from django.test import Client
 from django.utils import timezone
 
 from apps.nodes.actions import mark_silent_nodes, register
-from apps.nodes.models import Node, Taint
+from apps.nodes.models import JoinToken, Node, Taint
+from apps.scheduling.actions.evictions import enforce_taints
+from cubespec.tls import Identity
 from tests.support.fakes import (
     BASE_KEY,
     change_node,
@@ -107,3 +113,54 @@ def test_deleting_a_node_in_use_names_its_users(api, schedule):
     report(sandbox, "lost")
     assert api.delete("/api/v1/nodes/n1/").status_code == 204
     assert (fresh(sandbox).state, fresh(sandbox).node) == ("Failed", None)
+
+
+@pytest.mark.parametrize(("version", "verdict"), [("0", "too old"), ("2", "too new")])
+def test_every_call_of_a_node_of_another_version_says_which_to_upgrade(version, verdict):
+    headers = {"Authorization": f"Bearer {fake_node('n1').token}", "CubeWeb-Protocol": version}
+    for route in ("heartbeat", "join"):
+        assert verdict in Client().post(f"/node/v1/{route}/", headers=headers).json()["message"]
+
+
+def join(api, certificate=None, *, expired=False, **wish):
+    secret = api.post("/api/v1/join-tokens/", wish).json()["token"].partition(".")[0]
+    if expired:
+        JoinToken.objects.update(expires_at=timezone.now())
+    application = {"name": "far", "certificate": certificate or Identity.generate("far").certificate}
+    return as_node(SimpleNamespace(token=secret)).send("join/", application)
+
+
+def test_a_join_needs_a_fresh_token_and_a_certificate(api):
+    assert join(api, expired=True).status_code == 401
+    assert join(api, "-----BEGIN CERTIFICATE-----\nAAAA\n-----END CERTIFICATE-----").json()[
+        "fields"
+    ].keys() == {"certificate"}
+    assert not Node.objects.exists()
+    assert join(api, name="chosen").json()["name"] == "chosen"
+
+
+def test_a_node_that_joins_again_loses_its_old_credentials_and_is_not_waited_for_for_ever(api, running):
+    old = SimpleNamespace(token=join(api).json()["token"])
+    heartbeat(register(Node.objects.get(), registration("far")))
+    sandbox = running()
+    assert join(api).status_code == 409
+    assert join(api, name="far").status_code == 200
+    assert as_node(old).get(f"/node/v1/sandboxes/{sandbox.pk}/").status_code == 401
+    Taint.objects.update(added_at=timezone.now() - timedelta(seconds=301))
+    enforce_taints()
+    assert fresh(sandbox).reason == "NodeLost"
+
+
+@pytest.mark.parametrize(
+    ("wish", "seconds"),
+    [
+        ({}, None),
+        ({"restart_policy": "Always"}, 330),
+        ({"restart_policy": "Always", "node_name": "far"}, None),
+        ({"restart_policy": "Always", "tolerations": [{"operator": "Exists"}]}, None),
+    ],
+)
+def test_a_node_is_told_when_a_sandbox_could_start_elsewhere(api, running, wish, seconds):
+    node = SimpleNamespace(token=join(api).json()["token"])
+    heartbeat(register(Node.objects.get(), registration("far")))
+    assert as_node(node).get(f"/node/v1/sandboxes/{running(**wish).pk}/").json()["replaced_after"] == seconds

@@ -65,7 +65,7 @@ def test_forks_rollbacks_volumes_and_replicas_are_bound_too(api, running):
     parent = vacate(pausing.pause_sandbox(CLUSTER, running()))
     snapshot = snapshots.take_snapshot(CLUSTER, parent, "then")
     ended = report(running(), "exited", exit_code=0)
-    set_quota(sandboxes=2, disk="13Gi")
+    set_quota(sandboxes=2, disk="14Gi")
     with pytest.raises(Forbidden):
         snapshots.make_forks(CLUSTER, parent, snapshot, Fork(count=2))
     api.post("/api/v1/deployments/", {"name": "web", "replicas": 3, "sandbox": {}})
@@ -112,3 +112,12 @@ def test_sandboxes_from_before_quotas_count(api):
     assert (
         api.get(URL).json()["used"].items() >= {"cpu": "2", "memory_limits": "512Mi", "disk": "4Gi"}.items()
     )
+
+
+def test_snapshots_count_as_disk(running):
+    fake_node("n1")
+    sleeper = vacate(pausing.pause_sandbox(CLUSTER, running()))
+    set_quota(disk=sleeper.disk_limit + sleeper.saved_state["bytes"])
+    snapshots.take_snapshot(CLUSTER, sleeper)
+    with pytest.raises(Forbidden, match="disk"):
+        snapshots.take_snapshot(CLUSTER, sleeper)

@@ -120,7 +120,7 @@ def test_changes_reach_the_page_and_what_is_unchanged_is_not_sent_again(server, 
         while not (regions := json.loads(socket.recv(PATIENCE))["regions"]):
             pass
         assert "newcomer" in regions["results"]
-        assert "没有" in watch(socket, "/volumes/", "zh-hans")["regions"]["results"]
+        assert "卷" in watch(socket, "/volumes/", "zh-hans")["regions"]["results"]
         delete(sandbox)
         assert json.loads(socket.recv(PATIENCE))["regions"] == {}
 

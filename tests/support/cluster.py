@@ -21,17 +21,21 @@ NO_REGISTRY = "127.0.0.1:9"  # So that a misspelt image is never looked for outs
 
 
 def clean_environment(**variables):
-    inherited = {name: value for name, value in os.environ.items() if name != "DJANGO_SETTINGS_MODULE"}
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if name not in ("DJANGO_SETTINGS_MODULE", "CUBEWEB_DATABASE_URL")
+    }
     return inherited | {name: str(value) for name, value in variables.items()}
 
 
 class Cluster:
-    def __init__(self, home, *arguments, prefix=(), inside=(), **variables):
+    def __init__(self, home, *arguments, prefix=(), inside=(), program=CUBEWEB, **variables):
         """`prefix` comes before `up`, and `inside`, which enters a network namespace, before clients too."""
         self.home = Path(home)
         self.env = clean_environment(CUBEWEB_HOME=home, CUBEWEB_DEFAULT_REGISTRY=NO_REGISTRY, **variables)
-        self._inside = inside
-        self._command = [*inside, *prefix, *CUBEWEB, "up", "--port=0", *arguments]
+        self._inside, self._program = inside, program
+        self._command = [*inside, *prefix, *program, "up", "--port=0", *arguments]
         self._log = self.home.parent / "up.log"
         self.process = None
 
@@ -129,7 +133,7 @@ class Cluster:
 
     def cli(self, *arguments, stdin=b"", timeout=180, **options):
         return subprocess.run(
-            [*self._inside, *CUBEWEB, *map(str, arguments)],
+            [*self._inside, *self._program, *map(str, arguments)],
             env=self.env,
             input=stdin,
             capture_output=True,
@@ -145,7 +149,7 @@ class Cluster:
 
     def spawn_cli(self, *arguments):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
-        return subprocess.Popen([*self._inside, *CUBEWEB, *map(str, arguments)], env=self.env, **pipes)
+        return subprocess.Popen([*self._inside, *self._program, *map(str, arguments)], env=self.env, **pipes)
 
     def manage(self, code):
         command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "-c", code]

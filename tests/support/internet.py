@@ -6,7 +6,6 @@ It has no link to this machine's own network. Run as a module, this file is the 
 import contextlib
 import hashlib
 import io
-import os
 import socket
 import subprocess
 import sys
@@ -18,9 +17,8 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 import dns.message
 import dns.rcode
 import dns.rrset
-import psutil
 
-from cubenode import programs
+from tests.support.hosts import Host
 from tests.support.waiting import until
 
 MACHINE, PUBLIC, OTHER, PRIVATE, MIRROR = (
@@ -37,7 +35,6 @@ NAMES = {
     "other.test": OTHER,
     "sneaky.public.test": PRIVATE,
 }
-IS_ROOT = os.geteuid() == 0
 
 
 class World:
@@ -46,25 +43,23 @@ class World:
 
     def __enter__(self):
         with self._held as held:
-            self._user = []
-            self._machine = self._namespace("unshare", *([] if IS_ROOT else ["--map-root-user"]))
-            self._user = (
-                [] if IS_ROOT else [f"--user=/proc/{self._machine}/ns/user", "--preserve-credentials"]
-            )
-            self._outside = self._namespace(*self.on_machine, "unshare")
-            self._ip(self._machine, f"link add wire type veth peer name wire netns {self._outside}")
-            self._ip(
-                self._machine,
+            machine = self._machine = held.enter_context(Host.new())
+            outside = held.enter_context(Host.new(beside=machine))
+            self.on_machine, self.outside, self.as_user = machine.as_root, outside.as_root, machine.as_user
+            machine.ip(
+                f"link add wire type veth peer name wire netns {outside.pid}",
                 f"address add {MACHINE}/24 dev wire",
                 "link set wire up",
                 f"route add default via {PUBLIC}",
             )
             others = (f"address add {it}/32 dev wire" for it in (OTHER, PRIVATE, MIRROR))
-            self._ip(self._outside, f"address add {PUBLIC}/24 dev wire", *others, "link set wire up")
+            outside.ip(f"address add {PUBLIC}/24 dev wire", *others, "link set wire up")
             (resolver := self._folder / "resolv.conf").write_text(f"nameserver {PUBLIC}\n")
             self.run("mount", "--bind", resolver, "/etc/resolv.conf")
-            for prefix in (self.on_machine, self.outside):
-                held.enter_context(self._running(*prefix, sys.executable, "-m", __name__))
+            for prefix in (self.on_machine, self.outside):  # Each ends with its input.
+                held.enter_context(
+                    subprocess.Popen([*prefix, sys.executable, "-m", __name__], stdin=subprocess.PIPE)
+                )
             until(lambda: self.fetch(f"http://{PUBLIC}/") and self.fetch(f"http://{MACHINE}/"))
             self._held = held.pop_all()
         return self
@@ -72,49 +67,12 @@ class World:
     def __exit__(self, *_):
         self._held.close()
 
-    @contextlib.contextmanager
-    def _running(self, *command):
-        with subprocess.Popen(command, stdin=subprocess.PIPE) as process:  # It ends with its input.
-            yield process
-
-    def _namespace(self, *unshare):
-        holder = self._held.enter_context(self._running(*unshare, "--net", "--mount", "cat"))
-        until(lambda: psutil.Process(holder.pid).name() == "cat")
-        self._ip(holder.pid, "link set lo up")
-        return holder.pid
-
-    def _enter(self, pid):
-        user = self._user or ([] if IS_ROOT else ["--user", "--preserve-credentials"])
-        return ["nsenter", f"--target={pid}", *user, "--net", "--mount", f"--wd={os.getcwd()}"]
-
     def network_of(self, pid):
         """Enters that of a process on the machine."""
-        return ["nsenter", *self._user, f"--net=/proc/{pid}/ns/net"]
-
-    @property
-    def as_user(self):
-        """Enters the machine as whoever runs the tests."""
-        back = [] if IS_ROOT else ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
-        return [*self.on_machine, *back]
-
-    def _ip(self, pid, *lines):
-        subprocess.run(
-            [*self._enter(pid), programs.find("ip"), "-batch", "-"],
-            input="\n".join(lines),
-            text=True,
-            check=True,
-        )
-
-    @property
-    def on_machine(self):
-        return self._enter(self._machine)
-
-    @property
-    def outside(self):
-        return self._enter(self._outside)
+        return ["nsenter", *self._machine.user_flags, f"--net=/proc/{pid}/ns/net"]
 
     def run(self, *command):
-        return subprocess.run([*self.on_machine, *command], capture_output=True, text=True, check=True).stdout
+        return self._machine.run(*command)
 
     def fetch(self, url, *, from_outside=False):
         command = [

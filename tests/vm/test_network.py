@@ -10,7 +10,8 @@ import pytest
 
 from cubenode import programs
 from tests.support.cluster import Cluster
-from tests.support.internet import IS_ROOT, MACHINE, MIRROR, MIRRORS, OTHER, PRIVATE, PUBLIC, World
+from tests.support.hosts import IS_ROOT
+from tests.support.internet import MACHINE, MIRROR, MIRRORS, OTHER, PRIVATE, PUBLIC, World
 from tests.support.waiting import until
 
 SERVE = ["sh", "-c", "echo from the guest > index.html; exec python3 -m http.server 8000"]

@@ -1,5 +1,6 @@
 """Manifests, typed or chosen as files."""
 
+import contextlib
 from abc import abstractmethod
 from typing import Any
 
@@ -16,6 +17,10 @@ from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Text
 from apps.manifests.actions import apply_manifests
 from cubespec import export
+from cubespec.manifests import ManifestError
+from cubespec.manifests.encoding import decode
+
+LONGEST_KEPT = 500_000
 
 
 class SeveralFiles(forms.FileInput):
@@ -51,6 +56,7 @@ class Apply(FormView):
             files.append(("YAML", typed.encode()))
         if not files:
             raise Invalid({"": gettext("Type a manifest, or choose a file.")})
+        self._keep(form, files)
         is_trial = "dry_run" in self.request.POST
         applied = apply_manifests(
             self.actor, files, project=form.cleaned_data.get("into") or None, dry_run=is_trial
@@ -58,6 +64,13 @@ class Apply(FormView):
         if self.kwargs and not (is_trial or applied.warnings):
             return self.finish(self.page_url())
         return self.show(form, applied=applied)
+
+    def _keep(self, form: Form, files: list[tuple[str, bytes]]) -> None:
+        """A page cannot choose files again, so the form is shown with their text."""
+        with contextlib.suppress(ManifestError):
+            texts = [decode(data, name).strip("\n") for name, data in files]
+            if self.request.FILES and sum(map(len, texts)) < LONGEST_KEPT:
+                form.data = {**self.request.POST.dict(), "manifest": "\n---\n".join(texts)}
 
     def page_url(self) -> str:
         return ""

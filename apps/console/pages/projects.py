@@ -30,7 +30,7 @@ class QuotaForm(Form):
     memory = Quantity(MEMORY, _("Memory requests"), example="16Gi")
     cpu_limits = Quantity(CPU, _("CPU limits"))
     memory_limits = Quantity(MEMORY, _("Memory limits"))
-    disk = Quantity(DISK, _("Disk"), _("Sandboxes' limits and volumes' sizes."))
+    disk = Quantity(DISK, _("Disk"), _("Sandboxes' limits, volumes and snapshots."))
     sandboxes = Number(_("Sandboxes"), _("Paused ones count too."))
     every_class = Switch(_("It may use every priority class"))
     priority_classes = forms.MultipleChoiceField(

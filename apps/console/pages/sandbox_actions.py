@@ -137,7 +137,7 @@ class Network(SandboxAction):
 
     def perform(self, form: Form) -> None:
         sandbox = requests.change_network(self.actor, self.row, form.wish(wishes.NewSandbox).network)
-        async_to_sync(guest.until_network_changed)(sandbox)
+        guest.ask(guest.until_network_changed, sandbox)
 
 
 class PortForm(Form):

@@ -66,7 +66,13 @@ class Issue(FormView):
 
 class Revoke(Deletion):
     model, section = Token, "tokens"
-    title, intro = _("Revoke the token %(name)s?"), _("Whatever uses it is cut off at once.")
+    title, intro = (
+        _("Revoke the token %(name)s?"),
+        _(
+            "Its requests and sockets are cut off at once. "
+            "A sandbox's own SDK and port tokens work until that is deleted."
+        ),
+    )
     button, done = _("Revoke"), _("Revoked %(name)s.")
 
     def perform(self, form: Form) -> None:

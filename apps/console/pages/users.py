@@ -53,6 +53,8 @@ class EditUser(FormView):
         for name, value in form.cleaned_data.items():
             setattr(user, name, value)
         actions.save_user(self.actor, user, password)
+        if password and user == self.actor.user:
+            update_session_auth_hash(self.request, user)
 
 
 class DeleteUser(Deletion):

@@ -13,6 +13,7 @@ from apps.common.errors import Missing, Refusal, parse
 from apps.deployments import rollout
 from apps.deployments.actions import changes, status
 from apps.deployments.models import OWNER_PREFIX, Deployment, Revision
+from apps.nodes.models import Node
 from apps.sandboxes.actions import changes as sandbox_changes
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox, random_word
@@ -71,6 +72,7 @@ def remove_orphans(project_id: int, owner: str) -> None:
             if not Deployment.objects.filter(
                 project=project_id, name=owner.removeprefix(OWNER_PREFIX)
             ).exists():
+                _lock_with_nodes(ids)
                 _remove(ids, "OwnerDeleted", f"{owner} was deleted.")
 
 
@@ -88,6 +90,7 @@ def reconcile(deployment: Deployment) -> None:
     step = _plan(deployment, revision, sandboxes, now)
     if faulty := next((it for it in ended if _is_faulty(it, revision)), None):
         _back_off(deployment, f"{faulty.name} failed: {faulty.message}")
+    _lock_with_nodes([it.pk for it in ended] + [it.id for it in step.remove[:BATCH]])
     waits = deployment.retry_at is not None and deployment.retry_at > now
     added = [] if waits else _add(deployment, revision, min(step.add, BATCH))
     removed = _retire(deployment, step.remove[:BATCH])
@@ -103,6 +106,12 @@ def reconcile(deployment: Deployment) -> None:
     by_id = {it.pk: it for it in (*sandboxes, *added, *removed)}
     remaining = [it for it in by_id.values() if it.state != State.DELETED]
     status.record(deployment, revision, remaining, now, settled=not (added or removed))
+
+
+def _lock_with_nodes(ids: Sequence[str]) -> None:
+    """Sandboxes first, then nodes by name, as the scheduler does."""
+    if nodes := {it.node_id for it in sandbox_changes.lock(pk__in=ids) if it.node_id}:
+        list(Node.objects.select_for_update(no_key=True).filter(pk__in=nodes).values_list("pk"))
 
 
 def _load(deployment: Deployment) -> list[Sandbox]:

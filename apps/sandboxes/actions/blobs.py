@@ -13,6 +13,7 @@ from django.db import DatabaseError, transaction
 from django.db.models import QuerySet
 from django.utils import timezone
 
+from apps.common.database import release
 from apps.common.errors import Missing, Refusal
 from apps.sandboxes.models import Blob
 from cubespec.quantity import format_bytes
@@ -55,6 +56,7 @@ def keep_if_stored(digest: str) -> bool:
         return False
     if blob.verified_at and now - blob.verified_at < TRUSTED_FOR:
         return True
+    release()
     seen = hashlib.sha256()
     with storage.open(blob.path) as file:
         for chunk in file.chunks(1 << 20):
@@ -81,6 +83,7 @@ def store(digest: str, file: File[Any]) -> None:
     blob = Blob(pk=digest, size=file.size or 0)
     # First, so that pruning finds the file whatever happens next. Another pause may be relying on the row.
     Blob.objects.update_or_create(pk=digest, defaults={"size": blob.size, "used_at": blob.used_at})
+    release()
     storages["states"].save(blob.path, file)
     Blob.objects.filter(pk=digest).update(verified_at=timezone.now())
 

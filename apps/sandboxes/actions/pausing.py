@@ -112,7 +112,12 @@ def begin_pause(
 def record_saved(sandbox: Sandbox, state: SavedState) -> None:
     assert sandbox.node
     wanted = state.own_digests | state.base.digests
-    blobs = list(Blob.objects.select_for_update().filter(pk__in=wanted).exclude(verified_at=None))
+    blobs = list(
+        Blob.objects.select_for_update(no_key=True)
+        .order_by("pk")
+        .filter(pk__in=wanted)
+        .exclude(verified_at=None)
+    )
     if len(blobs) < len(wanted):
         give_up_pause(sandbox, "The store lacks a part of its state.")
         return

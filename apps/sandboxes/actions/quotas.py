@@ -4,13 +4,16 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 
 from django.db import transaction
-from django.db.models import Count, Sum
+from django.db.models import BigIntegerField, Count, Sum
+from django.db.models.fields.json import KT
+from django.db.models.functions import Cast
 
 from apps.accounts.actions import discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project
 from apps.common.errors import Forbidden, parse
-from apps.sandboxes.models import PriorityClass, Quota, Sandbox, Volume
+from apps.sandboxes.models import PriorityClass, Quota, Sandbox, Snapshot, Volume
+from apps.sandboxes.models.sandbox import BUILDER
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.quotas import BOUNDS, NewQuota
 from cubespec.resources import format_amount
@@ -65,16 +68,28 @@ def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
     volumes = Volume.objects.filter(project__in=ids, deleted=False).order_by()
     for project, size in volumes.values_list("project").annotate(Sum("size")):
         usage[project]["disk"] += size
+    saved = Sum(Cast(KT("saved_state__bytes"), BigIntegerField()), default=0)
+    for project, size in (
+        Snapshot.objects.filter(project__in=ids).order_by().values_list("project").annotate(size=saved)
+    ):
+        usage[project]["disk"] += size
     return usage
 
 
 def charge_sandbox(sandbox: Sandbox) -> None:
-    """Before a new, paused or ended one is queued."""
+    """Before a new, paused or ended one is queued. A build's is let in, since others may wait for it."""
+    if sandbox.owner.startswith(BUILDER):
+        return
     more = {name: getattr(sandbox, column) for name, column in WHILE_AWAKE.items()}
     if sandbox.state != State.PAUSED:
         more |= {"disk": sandbox.disk_limit, "sandboxes": 1}
     if (quota := charge(sandbox.project, more)) and sandbox.state != State.PAUSED:
         check_priority_class(quota, sandbox.priority_class)
+
+
+def hold(project: Project) -> None:
+    """For whoever locks volumes or files before charging: the quota comes first, against deadlocks."""
+    charge(project, {})
 
 
 def charge(project: Project, more: Mapping[str, int]) -> Quota | None:

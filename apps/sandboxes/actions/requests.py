@@ -99,7 +99,7 @@ def _hold_what_it_needs(sandbox: Sandbox, request: NewSandbox) -> None:
 
 
 def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
-    if not (blobs := list(snapshot.blobs.select_for_update(of=["self"]))):
+    if not (blobs := list(snapshot.blobs.select_for_update(of=["self"], no_key=True).order_by("pk"))):
         raise Conflict(f"Snapshot {snapshot} was deleted meanwhile.")
     sandbox.blobs.set(blobs)
 

@@ -17,6 +17,12 @@ def is_wanted(sandbox: Sandbox, *, succeeded: bool) -> bool:
     return policy == RestartPolicy.ALWAYS or (policy == RestartPolicy.ON_FAILURE and not succeeded)
 
 
+def may_start_elsewhere(sandbox: Sandbox) -> bool:
+    """Once its node is given up. A replica is replaced by another sandbox instead."""
+    is_tied = sandbox.volume_names or sandbox.placement.get("node_name")
+    return is_wanted(sandbox, succeeded=False) and not (sandbox.owner or is_tied)
+
+
 def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) -> None:
     now = timezone.now()
     has_run = sandbox.state != State.STARTING

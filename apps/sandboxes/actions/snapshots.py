@@ -5,7 +5,7 @@ from datetime import timedelta
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit, discard
+from apps.accounts.actions import audit, check_count, discard
 from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.errors import Conflict, Missing
@@ -35,6 +35,9 @@ def take_snapshot(
     if not sandbox.saved_state and sandbox.state not in (State.RUNNING, State.PAUSING):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
     name = name or f"{sandbox.name[:40].rstrip('.-')}-{random_word(8)}"
+    if not passing:  # Its size is not known yet, so the last one may overshoot.
+        quotas.charge(sandbox.project, {"disk": sandbox.saved_state.get("bytes") or 1})
+        check_count(Snapshot(project=sandbox.project))
     try:
         snapshot = Snapshot.objects.create(
             project=sandbox.project,
@@ -94,6 +97,7 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str) -> Sandbox:
             f"Sandbox {sandbox.name} cannot go back to snapshot {name}: its {difference} not the same."
         )
     message = f"Rolled back to the snapshot {name} by {actor.name}."
+    quotas.hold(sandbox.project)
     requests.share_files(snapshot, sandbox)
     changes.write(
         [sandbox],

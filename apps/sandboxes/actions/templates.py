@@ -90,7 +90,7 @@ def first_version(actor: Actor, template: Template) -> TemplateVersion:
 
 def add_version(actor: Actor, template: Template) -> TemplateVersion:
     recipe = parse(Recipe, template.recipe)
-    uploads = list(Blob.objects.select_for_update().filter(pk__in=recipe.uploads))
+    uploads = list(Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk__in=recipe.uploads))
     if missing := recipe.uploads - {blob.pk for blob in uploads}:
         field = "archive" if recipe.archive in missing else "files"
         raise Invalid(
@@ -149,7 +149,7 @@ def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]
     version.key = version.spec(version.template).key
     version.save()
     live.touch("template")
-    version.blobs.add(*Blob.objects.select_for_update().filter(pk=image))
+    version.blobs.add(*Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk=image))
 
 
 def finish_version(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:

@@ -27,6 +27,7 @@ def save_volume(actor: Actor, volume: Volume) -> None:
         raise Invalid({"project": "is required"})
     actor.require(volume.project, Role.MEMBER)
     parse(NewVolume, {"name": volume.name, "size": volume.size, "labels": volume.labels or {}})
+    quotas.hold(volume.project)
     if stored := Volume.objects.select_for_update().filter(pk=volume.pk).first():
         if stored.node_id and stored.size != volume.size:
             raise Invalid(

@@ -12,7 +12,7 @@ from django.utils import timezone
 from apps.nodes import health
 from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
 from apps.nodes.models import Node, Taint
-from apps.sandboxes.actions import changes, pausing, reports
+from apps.sandboxes.actions import changes, pausing, reports, restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
@@ -67,13 +67,16 @@ def enforce_taints() -> None:
     for sandbox in _evictable_on(list(taints)):
         if reason := intolerable(sandbox, taints[sandbox.node_id]):
             _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {reason}.")
-    if not taints or health.most_nodes_are_silent():
-        return
+    is_believed = bool(taints) and not health.most_nodes_are_silent()
     cut_off = Sandbox.objects.filter(node__in=list(taints), node__ready=False, state__in=HOLDING_ROOM)
-    for sandbox in cut_off.select_related(*RELATED):
-        if intolerable(
-            sandbox, (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
-        ):
+    for sandbox in (cut_off if is_believed else cut_off.filter(node__reason=health.REVOKED)).select_related(
+        *RELATED
+    ):
+        assert sandbox.node
+        unready = (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
+        # One that could then run twice waits until its node, if that is only cut off, has stopped it.
+        is_lost = sandbox.node.reason == health.REVOKED and not restarts.may_start_elsewhere(sandbox)
+        if is_lost or intolerable(sandbox, unready):
             with transaction.atomic():
                 if current := changes.lock_one(pk=sandbox.pk, node=sandbox.node, node__ready=False):
                     reports.give_up_on_node(current)
@@ -88,6 +91,7 @@ def advance_drains(view: ClusterView) -> None:
             continue
         with view.fresh(), transaction.atomic():
             BindingLock.objects.select_for_update().get_or_create(pk=1)
+            changes.lock(node=node, state__in=HOLDING_ROOM)
             view.load_budgets()
             for sandbox in _evictable_on([node.pk]).filter(earlier).order_by("-priority", "created_at"):
                 if sandbox.volume_names and not node.drain_forced:

@@ -24,6 +24,10 @@ document.addEventListener("htmx:configRequest", ({ detail }) => {
   for (const [name, value] of [...detail.formData]) if (!value) detail.formData.delete(name); // For a tidy URL.
 });
 
+document.addEventListener("htmx:beforeSwap", ({ detail }) => {
+  if (detail.isError && detail.xhr.getResponseHeader("CubeWeb-Page")) Object.assign(detail, { shouldSwap: true, isError: false });
+});
+
 document.addEventListener("htmx:afterSwap", ({ detail }) => {
   if (detail.target !== dialog) return;
   if (!dialog.open) dialog.showModal();

@@ -65,6 +65,12 @@ function lose() {
   fetch("/api/v1/whoami/").then((answer) => answer.status === 401 && location.reload(), () => {});
 }
 
+function startOver() {
+  // The answer to a form may still bring a new cookie, as after a change of password.
+  if (document.querySelector("dialog .htmx-request")) setTimeout(startOver, 500);
+  else location.reload();
+}
+
 function expectNews() {
   clearTimeout(timer);
   timer = setTimeout(lose, SILENCE_MILLISECONDS);
@@ -76,7 +82,7 @@ function connect() {
   if (!failures) show("connecting");
   socket = new WebSocket(socketUrl("/ws/live/"));
   socket.onopen = watch;
-  socket.onclose = (event) => (event.code === REVOKED ? location.reload() : lose());
+  socket.onclose = (event) => (event.code === REVOKED ? startOver() : lose());
   socket.onmessage = (event) => {
     expectNews();
     receive(JSON.parse(event.data));

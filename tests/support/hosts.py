@@ -1,0 +1,58 @@
+"""Hosts that are network and mount namespaces, with no link to this machine's own network."""
+
+import contextlib
+import os
+import subprocess
+
+import psutil
+
+from cubenode import programs
+from tests.support.waiting import until
+
+IS_ROOT = os.geteuid() == 0
+
+
+class Host:
+    def __init__(self, pid):
+        self.pid = pid
+
+    @classmethod
+    @contextlib.contextmanager
+    def new(cls, beside=None):
+        """Those beside each other share a user namespace, so that an ordinary user can link them."""
+        unshare = (
+            [*beside.as_root, "unshare"] if beside else ["unshare", *([] if IS_ROOT else ["--map-root-user"])]
+        )
+        with subprocess.Popen([*unshare, "--net", "--mount", "cat"], stdin=subprocess.PIPE) as holder:
+            until(lambda: psutil.Process(holder.pid).name() == "cat")
+            (host := cls(holder.pid)).ip("link set lo up")
+            yield host
+
+    @property
+    def user_flags(self):
+        return [] if IS_ROOT else [f"--user=/proc/{self.pid}/ns/user", "--preserve-credentials"]
+
+    @property
+    def as_root(self):
+        return [
+            "nsenter",
+            f"--target={self.pid}",
+            *self.user_flags,
+            "--net",
+            "--mount",
+            f"--wd={os.getcwd()}",
+        ]
+
+    @property
+    def as_user(self):
+        """Enters it as whoever runs the tests."""
+        back = [] if IS_ROOT else ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
+        return [*self.as_root, *back]
+
+    def run(self, *command, stdin=""):
+        return subprocess.run(
+            [*self.as_root, *command], input=stdin, capture_output=True, text=True, check=True
+        ).stdout
+
+    def ip(self, *lines):
+        self.run(programs.find("ip"), "-batch", "-", stdin="\n".join(lines))

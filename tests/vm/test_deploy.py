@@ -1,0 +1,112 @@
+"""The files of deploy/, as they are, on a host of their own: the units' commands behind the proxy."""
+
+import configparser
+import contextlib
+import json
+import shlex
+import subprocess
+import sys
+
+from cubenode import programs
+from cubespec.tls import Identity
+from tests.support.cluster import CHECKOUT, CUBEWEB, clean_environment
+from tests.support.fleet import Redis
+from tests.support.hosts import Host
+from tests.support.html import parsed
+from tests.support.postgres import Postgres
+from tests.support.waiting import until
+
+DEPLOY = CHECKOUT / "deploy"
+SITE = "cubeweb.example.org"
+UNITS = ["web@", "web@", "scheduler@", "clock", "builder"]
+WATCH = f"""import socket, ssl, sys
+from websockets.sync.client import connect
+connection = socket.create_connection(("127.0.0.1", 443))
+trust = ssl.create_default_context(cafile=sys.argv[1])
+options = {{"origin": "https://{SITE}", "additional_headers": {{"Cookie": sys.stdin.read()}}}}
+with connect("wss://{SITE}/ws/live/", sock=connection, ssl=trust, **options) as live:
+    live.send('{{"url": "/queue/"}}')
+    while "nodes a" not in live.recv(90):
+        pass
+"""
+
+
+def command_of(unit):
+    (file := configparser.ConfigParser(interpolation=None)).read(DEPLOY / f"cubeweb-{unit}.service")
+    return [*CUBEWEB, *shlex.split(file["Service"]["ExecStart"])[1:]]
+
+
+def proxy_settings(folder):
+    identity, site = Identity.generate(SITE), (DEPLOY / "nginx.conf").read_text()
+    (folder / "fullchain.pem").write_text(identity.certificate)
+    (folder / "key.pem").write_text(identity.key)
+    scratch = "".join(
+        f"{it}_temp_path {folder}/{it};" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
+    )
+    main = f"daemon off; master_process off; user root; pid {folder}/pid; error_log stderr; events {{}}"
+    (file := folder / "nginx.conf").write_text(
+        f"{main} http {{ access_log off; {scratch}\n{site.replace('/etc/cubeweb/tls', str(folder))}}}"
+    )
+    return file
+
+
+def test_the_control_plane_runs_as_deployed(tmp_path):
+    with contextlib.ExitStack() as held:
+        host, postgres = held.enter_context(Host.new()), held.enter_context(Postgres())
+        (redis := Redis(host, tmp_path)).start()
+        held.callback(redis.stop)
+        lines = (DEPLOY / "control.env").read_text().splitlines()
+        given = dict(it.split("=", 1) for it in lines if it and not it.startswith("#"))
+        given |= {
+            "CUBEWEB_HOME": tmp_path / "home",
+            "XDG_CACHE_HOME": tmp_path / "cache",
+            "CUBEWEB_REDIS_URL": redis.url,
+        }
+        env = clean_environment(
+            **given | {"CUBEWEB_DATABASE_URL": postgres.url(), "CUBEWEB_SECRET_KEY": "0123456789" * 6}
+        )
+
+        def cubeweb(*words):
+            result = subprocess.run(
+                [*host.as_user, *CUBEWEB, *words], env=env, capture_output=True, text=True
+            )
+            assert result.returncode == 0, result.stderr
+            return result.stdout.strip()
+
+        def fetch(path, *options):
+            known = [
+                "--cacert",
+                tmp_path / "fullchain.pem",
+                "--resolve",
+                f"{SITE}:443:127.0.0.1",
+                "--noproxy",
+                "*",
+            ]
+            jar = ["-b", tmp_path / "cookies", "-c", tmp_path / "cookies", "-e", f"https://{SITE}/"]
+            command = [*host.as_root, "curl", "-s", *known, *jar, *options, f"https://{SITE}{path}"]
+            return subprocess.run(command, capture_output=True, text=True).stdout
+
+        bearer = f"Authorization: Bearer {cubeweb('migrate', '--print-token')}"
+        assert "no issues" in cubeweb("manage", "check", "--deploy", "--fail-level=WARNING")
+        commands = [[*host.as_user, *command_of(it)] for it in UNITS]
+        for command in [
+            *commands,
+            [*host.as_root, programs.find("nginx"), "-e", "stderr", "-c", proxy_settings(tmp_path)],
+        ]:
+            held.callback(held.enter_context(subprocess.Popen(command, env=env, cwd="/")).terminate)
+        token = until(lambda: parsed(fetch("/login/")).find(attrs={"name": "csrfmiddlewaretoken"}))["value"]
+        password = (tmp_path / "home/admin-password").read_text().strip()
+        fetch("/login/", "-d", f"username=admin&password={password}&csrfmiddlewaretoken={token}")
+        assert "Overview" in fetch("/")
+
+        assert json.loads(fetch("/api/v1/sandboxes/", "-H", bearer, "-d", "{}"))["state"] == "Pending"
+        cookies = [
+            it.split("\t")[-2:] for it in (tmp_path / "cookies").read_text().splitlines() if "__Host-" in it
+        ]
+        host.run(
+            sys.executable, "-c", WATCH, tmp_path / "fullchain.pem", stdin="; ".join(map("=".join, cookies))
+        )
+        assert (
+            json.loads(fetch("/api/v1/join-tokens/", "-H", bearer, "-d", "{}"))["url"]
+            == f"https://{SITE}:8443"
+        )

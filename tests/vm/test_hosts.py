@@ -1,0 +1,173 @@
+"""Nodes on other hosts, with a control plane of several processes on PostgreSQL."""
+
+import json
+import os
+import shlex
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+from tests.support import fleet as fleets
+from tests.support.faults import Run
+from tests.support.fleet import CONTROL, NODE_PORT, REDIS_PASSWORD
+from tests.support.waiting import until
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with fleets.fleet(tmp_path_factory.mktemp("fleet")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def fleet(hosts):
+    yield hosts
+    hosts.delete_all()
+
+
+def on(name):
+    return {"node_selector": {"kubernetes.io/hostname": name}}
+
+
+def answers(cluster, sandbox):
+    return cluster.api.post(f"sandboxes/{sandbox['id']}/exec/", json={"command": ["true"]}).is_success
+
+
+def curl(host, *arguments):
+    command = [*host.as_root, "curl", "--silent", "--noproxy", "*", "--max-time", "30", *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_a_sandbox_moves_between_hosts_with_its_bytes(fleet):
+    sandbox, content = fleet.create(), os.urandom(3 << 20)
+    path = f"sandboxes/{sandbox['id']}/files/?path=/dev/shm/data"
+    assert fleet.api.put(path, content=content).is_success
+    fleet.said("drain", sandbox["node"])
+    assert fleet.reaches(sandbox, "Running")["node"] != sandbox["node"]
+    fleet.said("uncordon", sandbox["node"])
+    assert fleet.api.get(path).content == content
+    assert (
+        fleet.cli(
+            "exec", "-i", sandbox["id"], "--", "sh", "-c", "head -c 2; exit 3", stdin=content
+        ).returncode
+        == 3
+    )
+
+    def measured():
+        text = fleet.api.get(f"{fleet.url}/metrics").text
+        return {it.name: it.value for family in text_string_to_metric_families(text) for it in family.samples}
+
+    until(lambda: measured()["cubeweb_start_latency_seconds_count"] >= 2)
+
+
+def test_only_the_pinned_ends_can_talk(fleet):
+    a, b = fleet.machines["a"], fleet.machines["b"]
+    door = f"{CONTROL}:{NODE_PORT}"
+    assert curl(a.host, f"http://{door}/node/v1/heartbeat/").returncode != 0
+    assert "not the token of a node" in curl(a.host, "-k", f"https://{door}/node/v1/nudges/").stdout
+    assert "for CubeWeb's nodes" in curl(a.host, "-k", f"https://{door}/login/").stdout
+    # One node's own certificate does not open another's gateway.
+    own = json.loads((a.home / "control/membership.json").read_text())["identity"]
+    greet = f"""import socket, sys
+from cubespec.tls import Identity, pinned_to
+context = pinned_to(sys.argv[1], Identity.model_validate_json(sys.stdin.read()))
+with context.wrap_socket(socket.create_connection(("{b.address}", 8444))) as gateway:
+    try:
+        gateway.sendall(b"\\3\\0\\0\\0\\2{{}}")
+        print("answered" if gateway.recv(99) else "closed")
+    except OSError:
+        print("closed")
+"""
+    theirs = json.loads((b.home / "control/membership.json").read_text())["identity"]["certificate"]
+    assert a.host.run(sys.executable, "-c", greet, theirs, stdin=json.dumps(own)) == "closed\n"
+    cluster_key = dict(
+        zip(
+            ("certificate", "key"),
+            Run(fleet, 0).sql("SELECT certificate, key FROM nodes_clusteridentity")[0],
+            strict=True,
+        )
+    )
+    assert a.host.run(sys.executable, "-c", greet, theirs, stdin=json.dumps(cluster_key)) == "answered\n"
+
+    reach = f"for it in {door} {b.address}:8444; do curl -k -m 20 -o /dev/null https://$it/; echo $?; done"
+    control, other_host = fleet.shell(fleet.create(**on("a")), reach).split()
+    assert control == "7"  # Refused, where a host of the same network can be reached.
+    assert other_host not in ("7", "28")
+
+
+def test_restarts_of_the_service_and_the_control_plane_leave_vms_running(fleet):
+    machine, sandbox = fleet.machines["b"], fleet.create(**on("b"), env={"KEY": "the-sandboxs-secret"})
+    (qemu,) = machine.processes("qemu-system")
+    for how in (signal.SIGTERM, signal.SIGKILL):
+        worker = machine.processes("cubenode.worker")[0]
+        machine.stop(how)
+        machine.start()
+        until(lambda worker=worker: not worker.is_running())
+        until(lambda: answers(fleet, sandbox))
+    log = fleet.log
+    fleet.stop()
+    fleet.start()
+    until(lambda: answers(fleet, sandbox))
+    assert machine.processes("qemu-system") == [qemu]
+
+    lines = [json.loads(it) for it in (log + machine.log).splitlines() if it.startswith("{")]
+    assert {it["process"].split("-")[0] for it in lines if it.get("sandbox") == sandbox["id"]} >= {
+        "scheduler",
+        "web",
+        "b",
+    }
+    everything = [log, machine.log, str(fleet.events(sandbox)), fleet.api.get("audit/?limit=1000").text]
+    for root in (fleet.process, machine.service):
+        everything += [
+            str(it.cmdline()) for it in (psutil.Process(root.pid), *psutil.Process(root.pid).children())
+        ]
+    everything += [str(it.cmdline()) for it in machine.processes()]
+    for secret in (fleet.token, REDIS_PASSWORD, "the-sandboxs-secret", "cwnode_", "cwjoin_", "PRIVATE KEY"):
+        assert not [it for it in everything if secret in it], secret
+
+
+def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
+    brief = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]
+    mover = fleet.create(restart_policy="Always", tolerations=brief)
+    machine, stayer = fleet.machines[mover["node"]], fleet.create(**on(mover["node"]))
+    until(
+        lambda: json.loads((machine.state / "sandboxes" / stayer["id"] / "record.json").read_text())[
+            "is_acknowledged"
+        ]
+    )
+    with machine.cut_off():
+        until(lambda: fleet.get(mover)["generation"] > mover["generation"])
+        assert machine.running_vms() == [f"sandbox-{stayer['id']}-1"]
+        assert len(machine.processes("qemu-system")) == 2
+    until(lambda: len(machine.processes("qemu-system")) == 1)
+    until(lambda: answers(fleet, stayer) and answers(fleet, mover))
+
+
+def test_faults_break_no_promise(fleet):
+    run = Run(fleet, seed=7).carry_out(10)
+    assert run.violations == []
+    assert run.done["write"] > 0
+
+
+def test_a_revoked_node_is_cut_off_until_it_joins_again(fleet):
+    machine, sandbox = fleet.machines["c"], fleet.create(**on("c"))
+    assert b"in use by" in fleet.cli("delete", "node", "c").stderr
+    fleet.said("node", "revoke", "c")
+    assert not answers(fleet, sandbox)
+    until(lambda: not machine.processes("qemu-system"))
+    fleet.reaches(sandbox, "Failed", reason="NodeLost")
+    machine.stop()
+    assert machine.processes() == []
+
+    words = shlex.split(fleet.said("node", "token"))[1:]
+    assert "There already is a node c" in machine.cubeweb(*words, "--name=c").stderr
+    assert "certificate differs" in machine.cubeweb(*words[:-1], words[-1][:-8] + "0" * 8).stderr
+    fleet.said("delete", "node", "c")
+    assert machine.cubeweb(*words, "--name=c", "--no-run", "--accelerator=tcg").returncode == 0
+    assert "unknown, expired or used" in machine.cubeweb(*words, "--name=d").stderr
+    machine.start()
+    assert answers(fleet, fleet.create(**on("c")))
