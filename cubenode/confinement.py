@@ -5,7 +5,7 @@ import logging
 from pathlib import Path
 
 from cubenode import layout
-from cubenode.cgroups import Cgroups
+from cubenode.cgroups import UNHINDERED_MILLICORES, Cgroups
 from cubenode.config import NodeConfig
 from cubespec.messages import SandboxSpec
 from cubespec.qos import oom_score_adjustment
@@ -39,6 +39,13 @@ class Confinement:
                 self._cgroups.confine(name, pid, spec.requests.get(CPU, 0), spec.limits[CPU])
         except OSError as error:
             log.warning("Cannot limit the CPU of %s on the host: %s", name, error)
+
+    def put_last(self, name: str, pid: int) -> None:
+        """It runs when no sandbox wants to, and is the first that the kernel kills."""
+        set_oom_score(pid, 1000)
+        with contextlib.suppress(OSError):
+            if self._cgroups:
+                self._cgroups.confine(name, pid, 0, UNHINDERED_MILLICORES)
 
     def relax(self, name: str) -> None:
         if self._cgroups:

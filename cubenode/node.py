@@ -15,8 +15,10 @@ from cubenode.errors import NodeError
 from cubenode.gateway import Gateway
 from cubenode.image_cache import ImageCache
 from cubenode.network import Network
-from cubenode.reconciler import Reconciler, vm_memory_cap
+from cubenode.pools import Pools
+from cubenode.reconciler import Reconciler
 from cubenode.records import guests_of, stored_records
+from cubenode.room import vm_memory_cap
 from cubenode.sandbox import Services
 from cubenode.threads import finish
 from cubenode.usage import UsageMeter
@@ -27,6 +29,7 @@ from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
 from cubenode.volumes import Volumes
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
+from cubespec.resources import MEMORY
 
 RETRY_SECONDS = 1
 
@@ -57,7 +60,8 @@ class Node:
         snapshots = Snapshots(host, ImageCache(config.image_cache_bytes), self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
         volumes = Volumes(host, snapshots)
-        services = Services(host, snapshots, self._control, volumes, self._confinement)
+        pools = Pools(config, host, snapshots, self._confinement, self._control, self._news.set)
+        services = Services(host, snapshots, self._control, volumes, self._confinement, pools)
         reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
         await volumes.listen()
@@ -69,19 +73,20 @@ class Node:
             async with asyncio.TaskGroup() as group:
                 group.create_task(host.network.serve())
                 group.create_task(reconciler.fence.keep())
+                group.create_task(pools.keep())
                 group.create_task(_trim_logs(host.hypervisor))
                 group.create_task(self._follow_nudges(reconciler))
-                while (
-                    True
-                ):  # It registers again after any trouble, since the database may have been restored.
+                # It registers again after any trouble, since the database may have been restored.
+                while True:
                     welcome = await self._register(registration, reconciler)
                     for template in welcome.prepare:
                         group.create_task(_prepare(snapshots, template))
                     await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
         except asyncio.CancelledError:  # After a fault of its own, the VMs are left to the next worker.
             with contextlib.suppress(Unreachable):
-                await self._control.heartbeat(await self._heartbeat(snapshots, reconciler, ready=False))
+                await self._control.heartbeat(await self._heartbeat(services, reconciler, ready=False))
             await reconciler.shut_down()
+            await pools.shut_down()
             await snapshots.stop_builds()
             raise
 
@@ -136,24 +141,26 @@ class Node:
             await asyncio.sleep(RETRY_SECONDS)
 
     async def _heartbeat(
-        self, snapshots: Snapshots, reconciler: Reconciler, *, ready: bool = True
+        self, services: Services, reconciler: Reconciler, *, ready: bool = True
     ) -> Heartbeat:
         pids = {name: pid for name, sandbox in reconciler.sandboxes.items() if (pid := sandbox.pid)}
         usage = await asyncio.to_thread(self._usage.measure, pids)
+        is_short = usage.pressure or usage.node[MEMORY] > self._config.allocatable[MEMORY]
+        is_relieved = is_short and services.pools.relieve()  # Spares go before anyone is evicted.
         return Heartbeat(
             ready=ready,
             usage=usage.node,
-            snapshots=list(snapshots.statuses.values()),
+            snapshots=[services.pools.counted(it) for it in services.snapshots.statuses.values()],
             sandboxes=usage.sandboxes,
             volumes=usage.volumes,
-            pressure=usage.pressure if ready else [],
+            pressure=usage.pressure if ready and not is_relieved else [],
         )
 
     async def _send_heartbeats(self, seconds: float, services: Services, reconciler: Reconciler) -> None:
         """Until one fails."""
         while True:
             self._news.clear()
-            heartbeat, asked_at = await self._heartbeat(services.snapshots, reconciler), time.monotonic()
+            heartbeat, asked_at = await self._heartbeat(services, reconciler), time.monotonic()
             try:
                 reply = await self._control.heartbeat(heartbeat)
             except Unreachable as error:
@@ -163,6 +170,7 @@ class Node:
             reconciler.fence.heard(asked_at, reply.assignments)
             reconciler.compare(reply.assignments)
             services.volumes.erase(reply.deleted_volumes)
+            services.pools.configure(reply.pools)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
 

@@ -8,6 +8,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
+from cubenode import room
 from cubenode.config import NodeConfig
 from cubenode.control import ControlPlane, Disowned, Unreachable
 from cubenode.fencing import Fence
@@ -15,16 +16,10 @@ from cubenode.network import Guest
 from cubenode.records import Record, guests_of
 from cubenode.sandbox import Sandbox, Services
 from cubenode.threads import finish
-from cubespec import sizes
 from cubespec.logs import current_sandbox
-from cubespec.messages import Assignment, Goal, Order, Outcome, Report
-from cubespec.resources import MEMORY, PODS
+from cubespec.messages import Assignment, Goal, Order, Outcome, Report, SandboxSpec
 
 log = logging.getLogger(__name__)
-
-
-def vm_memory_cap(config: NodeConfig) -> int:
-    return int(config.allocatable[MEMORY] * config.memory_overcommit)
 
 
 class Reconciler:
@@ -37,6 +32,7 @@ class Reconciler:
         self._stopping = False
         self.sandboxes: dict[str, Sandbox] = {}
         self.fence = Fence(self.sandboxes.values())
+        services.pools.occupants = self._occupants
 
     async def recover(self, records: Iterable[Record]) -> None:
         """Adopt the VMs that were running, and destroy every other."""
@@ -133,7 +129,7 @@ class Reconciler:
         if order.goal in (Goal.RUN, Goal.PAUSE):
             text = "Its node no longer has it."
             return Report(generation=order.generation, outcome=Outcome.LOST, reason="VMStopped", message=text)
-        if lacking := self._lacking(order):
+        if lacking := room.lacking(self._config, order.spec, self._occupants()):
             text = f"The node has too little {lacking} left."
             return Report(generation=order.generation, outcome=Outcome.REFUSED, message=text)
         self.sandboxes[order.id] = Sandbox(
@@ -142,22 +138,8 @@ class Reconciler:
         self.sandboxes[order.id].start()
         return None
 
-    def _lacking(self, order: Order) -> str:
-        specs = [order.spec, *(other.order.spec for other in self.sandboxes.values() if not other.ended)]
-        allocatable = self._config.allocatable
-        if len(specs) > allocatable[PODS]:
-            return "room for sandboxes"
-        if sum(sizes.vm_memory(spec.limits) for spec in specs) > vm_memory_cap(self._config):
-            return "memory for VMs"
-        for name, amount in order.spec.requests.items():
-            # An operator may have given the node an extended resource that it does not know of.
-            if (
-                amount
-                and name in allocatable
-                and sum(spec.requests.get(name, 0) for spec in specs) > allocatable[name]
-            ):
-                return name
-        return ""
+    def _occupants(self) -> list[SandboxSpec]:
+        return [sandbox.order.spec for sandbox in self.sandboxes.values() if not sandbox.ended]
 
     async def shut_down(self) -> None:
         self._stopping = True

@@ -19,6 +19,7 @@ FORMAT = 1
 class Record(BaseModel):
     format: int = FORMAT
     order: Order
+    spare: str | None = None  # The name of its domain, if that came from a pool.
     slot: int | None = None
     network: Guest = Guest()
     snapshot: Path | None = None

@@ -13,7 +13,9 @@ from cubenode.control import ControlPlane, Unreachable
 from cubenode.errors import NodeError, Unable
 from cubenode.logs import Log
 from cubenode.network import Slot
+from cubenode.pools import Pools
 from cubenode.records import Record
+from cubenode.spare import Spare
 from cubenode.store import Store
 from cubenode.threads import finish, uninterrupted
 from cubenode.usage import disk_is_full
@@ -46,6 +48,7 @@ class Services:
     control: ControlPlane
     volumes: Volumes
     confinement: Confinement
+    pools: Pools
 
 
 class Sandbox:
@@ -57,7 +60,7 @@ class Sandbox:
         self.wanted_pause = record.saved.pause if record.saved else None
         self.pause_report = record.saved
         self._services = services
-        self._store = Store(services.control, self.order.id)
+        self._store = Store(services.control, f"sandboxes/{self.order.id}")
         self._life: asyncio.Task[None] | None = None
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
@@ -69,8 +72,12 @@ class Sandbox:
         return self.record.order
 
     @property
-    def domain_name(self) -> str:
+    def name(self) -> str:
         return f"sandbox-{self.order.id}-{self.order.generation}"
+
+    @property
+    def domain_name(self) -> str:
+        return self.record.spare or self.name
 
     @property
     def ended(self) -> bool:
@@ -183,50 +190,73 @@ class Sandbox:
         await self.conclude(ending)
 
     def _make_machine(self, slot: Slot, snapshot: Snapshot) -> Machine:
-        self._services.snapshots.hold(snapshot, self.order.id)
-        self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         domain = snapshot.clone_domain(self.domain_name, self.record.folder, slot, self.order.spec.limits)
         domain = dataclasses.replace(domain, sandbox=(self.order.id, self.order.generation))
         if self.order.saved and not self.order.from_disk:
             domain = dataclasses.replace(domain, cpus=self.order.saved.cpus)
+        return self._own(Machine(self._services.host, domain, self.logs["console"]), snapshot)
+
+    def _claim(self, spare: Spare) -> Machine:
+        self.record.spare = spare.name
+        machine = self._own(spare.machine, spare.snapshot)
+        spare.hand_over()
+        machine.move_to(self.record.folder, self.logs["console"])
+        return machine
+
+    def _own(self, machine: Machine, snapshot: Snapshot) -> Machine:
+        self.machine, slot = machine, machine.domain.slot
+        self._services.snapshots.hold(snapshot, self.order.id)
+        self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         self._services.volumes.grant(slot, self.order.spec.mounts)
         self._services.host.network.watch(slot, self.record.save_if_possible)
-        self.machine = Machine(self._services.host, domain, self.logs["console"])
-        return self.machine
+        return machine
 
     async def _begin(self) -> Report | None:
         order, spec, services = self.order, self.order.spec, self._services
         layout.make_folder(self.record.folder)
         snapshot = await starting.snapshot_for(order, services.snapshots, self._store)
-        machine = self._make_machine(slot := services.host.network.reserve(), snapshot)
-        self.record.network.forwards = services.host.network.forwards_for(spec.host_ports)
-        self.record.save()
-        await services.host.network.govern(slot, self.record.network)
-        await services.volumes.prepare(slot)
-        async with machine.starting(RESUME_SECONDS if order.saved else START_SECONDS):
-            if order.saved and not order.from_disk:
-                await starting.load(machine, order.saved, self._store, self.logs["main"])
-                await wake(machine, order.id, spec)
-            else:
-                await starting.clone(
-                    machine, order.id, spec, snapshot, services.snapshots, has_its_disk=order.from_disk
-                )
-                if spec.mounts:
-                    await machine.channel.call("mount", **mount_request(spec.mounts))
-                if spec.command and (refusal := await self._start_main(machine.channel)):
+        with services.pools.making_way():
+            spare = None if order.saved else services.pools.claim(spec, snapshot)
+            machine = (
+                self._claim(spare) if spare else self._make_machine(services.host.network.reserve(), snapshot)
+            )
+            slot = machine.domain.slot
+            self.record.network.forwards = services.host.network.forwards_for(spec.host_ports)
+            self.record.save()
+            await services.pools.give_way()
+            await services.host.network.govern(slot, self.record.network)
+            await services.volumes.prepare(slot)
+            async with machine.starting(RESUME_SECONDS if order.saved else START_SECONDS):
+                if order.saved and not order.from_disk:
+                    await starting.load(machine, order.saved, self._store, self.logs["main"])
+                    await wake(machine, order.id, spec)
+                elif refusal := await self._start_anew(machine, snapshot):
                     return refusal
-                self._is_fresh = True
         self._reachable.set()
         ready = not (spec.probes.startup or spec.probes.readiness)
-        await together(
-            self._confine(machine),
-            self.conclude(self.report_of(Outcome.RUNNING, address=slot.address, ready=ready)),
-        )
+        report = self.report_of(Outcome.RUNNING, address=slot.address, ready=ready, is_from_pool=bool(spare))
+        await together(self._confine(machine), self.conclude(report))
+        if spare:
+            with contextlib.suppress(NodeError):  # It may have ended, which is noticed next.
+                await machine.mark_as(order.id, order.generation)
         return None
+
+    async def _start_anew(self, machine: Machine, snapshot: Snapshot) -> Report | None:
+        order, spec, is_spare = self.order, self.order.spec, bool(self.record.spare)
+        if not is_spare:
+            await starting.launch_clone(machine, snapshot)
+            await starting.run_clone(machine, snapshot, self._services.snapshots)
+        await starting.personalize(machine, order.id, spec, has_its_disk=order.from_disk, moves=not is_spare)
+        if spec.mounts:
+            await machine.channel.call("mount", **mount_request(spec.mounts))
+        self._is_fresh = True
+        return await self._start_main(machine.channel) if spec.command else None
 
     async def _confine(self, machine: Machine) -> None:
         """Not before it runs: a small share would make a start or a pause slow."""
-        await finish(self._services.confinement.confine, self.domain_name, machine.pid, self.order.spec)
+        await finish(self._services.confinement.confine, self.name, machine.pid, self.order.spec)
+        if self.record.spare:
+            self._services.confinement.release(self.record.spare)
 
     async def _start_main(self, channel: Channel) -> Report | None:
         try:
@@ -279,7 +309,7 @@ class Sandbox:
             )
             if self._is_fenced and not watch.done():
                 return None
-            self._services.confinement.relax(self.domain_name)
+            self._services.confinement.relax(self.name)
             with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
                 async with asyncio.timeout(DETACH_SECONDS):
                     if not watch.done():
@@ -336,7 +366,7 @@ class Sandbox:
 
     async def _destroy(self, machine: Machine) -> None:
         services = self._services
-        services.confinement.relax(self.domain_name)
+        services.confinement.relax(self.name)
         if any(
             mount.volume for mount in self.order.spec.mounts
         ):  # What it wrote to them must not die with it.
@@ -344,7 +374,8 @@ class Sandbox:
                 await asyncio.wait_for(machine.channel.call("flush"), FLUSH_SECONDS)
         await services.volumes.revoke(machine.domain.slot)
         await machine.destroy()
-        services.confinement.release(self.domain_name)
+        for name in {self.name, self.domain_name}:
+            services.confinement.release(name)
 
     async def _tear_down(self) -> None:
         machine, self.machine = self.machine, None

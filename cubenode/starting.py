@@ -11,20 +11,29 @@ from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
 from cubenode.vm.waking import wake
 from cubespec import sizes
-from cubespec.messages import STATE_FORMAT, TEMPLATE_FORMAT, Order, SandboxSpec, SavedState
+from cubespec.messages import STATE_FORMAT, TEMPLATE_FORMAT, Order, SandboxSpec, SavedState, TemplateSpec
 from cubespec.racing import together
 from cubespec.streams import StreamError
 
 
-async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snapshot:
-    """Hold it at once, or its image may be evicted."""
-    saved, limits, template, images = order.saved, order.spec.limits, order.spec.template, snapshots.images
+def _check_format(template: TemplateSpec) -> None:
     if template.format > TEMPLATE_FORMAT:
         raise Unable(f"The template has format {template.format}, so this node is too old for it.")
+
+
+async def template_snapshot(spec: SandboxSpec, snapshots: Snapshots, store: Store) -> Snapshot:
+    _check_format(template := spec.template)
+    with snapshots.images.pinned(template.image):
+        await snapshots.images.fetch(template.image, store)
+        return await snapshots.get(template, spec.limits)
+
+
+async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snapshot:
+    """Hold it at once, or its image may be evicted."""
+    saved, limits, images = order.saved, order.spec.limits, snapshots.images
     if saved is None:
-        with images.pinned(template.image):
-            await images.fetch(template.image, store)
-            return await snapshots.get(template, limits)
+        return await template_snapshot(order.spec, snapshots, store)
+    _check_format(order.spec.template)
     if saved.format > STATE_FORMAT:
         raise Unable(f"The state has format {saved.format}, so this node is too old for it.")
     with images.pinned(saved.base.image):
@@ -36,26 +45,34 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
         return await snapshots.get_base(saved.base, fetch)
 
 
-async def clone(
-    machine: Machine,
-    own_id: str,
-    spec: SandboxSpec,
-    snapshot: Snapshot,
-    snapshots: Snapshots,
-    *,
-    has_its_disk: bool = False,
-) -> None:
+async def launch_clone(machine: Machine, snapshot: Snapshot) -> None:
     shutil.copyfile(snapshot.blank_overlay, machine.domain.disk)
     await machine.launch(boots=False)
+
+
+async def run_clone(machine: Machine, snapshot: Snapshot, snapshots: Snapshots) -> None:
     try:
         await machine.run(snapshot.device_state.read_bytes())
     except (NodeError, StreamError, FileNotFoundError):
         snapshots.discard(snapshot)
         raise
+
+
+async def personalize(
+    machine: Machine, own_id: str, spec: SandboxSpec, *, has_its_disk: bool = False, moves: bool = True
+) -> None:
     disk = sizes.disk_size(spec.limits)
     if grow := not has_its_disk and disk > snapshot_disk(spec.template, spec.limits):
         await machine.resize_disk(disk)
-    await wake(machine, own_id, spec, is_new=True, grow_disk_to=disk if grow else 0)
+    await wake(machine, own_id, spec, is_new=True, grow_disk_to=disk if grow else 0, moves=moves)
+
+
+async def clone(
+    machine: Machine, own_id: str, spec: SandboxSpec, snapshot: Snapshot, snapshots: Snapshots
+) -> None:
+    await launch_clone(machine, snapshot)
+    await run_clone(machine, snapshot, snapshots)
+    await personalize(machine, own_id, spec)
 
 
 async def load(machine: Machine, state: SavedState, store: Store, main_log: Log) -> None:

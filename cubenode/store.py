@@ -1,4 +1,4 @@
-"""The control plane's store of saved state, as one sandbox's node may use it."""
+"""The control plane's store of saved state, as a node may use it for one sandbox, or for its pools."""
 
 import asyncio
 import hashlib
@@ -22,9 +22,10 @@ async def digest_of(path: Path) -> str:
 
 
 class Store:
-    def __init__(self, control: ControlPlane, sandbox_id: str) -> None:
+    def __init__(self, control: ControlPlane, owner: str) -> None:
+        """`owner` is the route of what the files are for."""
         self._control = control
-        self._route = f"sandboxes/{sandbox_id}/blobs"
+        self._route = f"{owner}/blobs"
 
     async def has(self, digest: str) -> bool:
         async with self._control.transfer("POST", f"{self._route}/{digest}/") as response:

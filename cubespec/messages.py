@@ -129,6 +129,11 @@ class SnapshotStatus(Message):
     message: Text = ""
     stored_bytes: Amount = 0
     boot_seconds: float | None = None
+    spares: Amount = 0  # Clones of it that are ready to be claimed.
+
+    @property
+    def shape(self) -> tuple[str, int, int, int]:
+        return self.key, self.cpus, self.memory, self.disk
 
 
 class Heartbeat(Message):
@@ -156,9 +161,17 @@ class Assignment(Message):
     network_changes: int = 0
 
 
+class PoolSpec(Message):
+    template: TemplateSpec
+    memory_request: Amount  # What each spare counts for.
+    least: Amount
+    most: Amount
+
+
 class HeartbeatReply(Message):
     assignments: list[Assignment]
     deleted_volumes: list[Identifier] = []
+    pools: list[PoolSpec] = []
 
 
 class VolumeSpec(Message):
@@ -249,5 +262,6 @@ class Report(Message):
     exit_code: Annotated[int, Field(ge=0, le=255)] | None = None
     address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""
     ready: bool = True
+    is_from_pool: bool = False
     pause: Amount | None = None
     saved: SavedState | None = None

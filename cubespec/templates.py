@@ -141,6 +141,19 @@ class NewTemplate(Recipe):
     limits: Quantities = Field(default_factory=dict, description="Each replaces that of its parent.")
 
 
+class PoolBounds(Input):
+    """Spare clones on each node. Between the bounds, a node keeps as many as it started in the last minute."""
+
+    min: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
+    max: Annotated[StrictInt, Field(ge=0, le=1000, description="0 ends the pool.")]
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min > self.max:
+            raise ValueError("min must not be above max")
+        return self
+
+
 class NewRegistryLogin(Input):
     registry: Annotated[str, Field(pattern=f"^{_HOST}$", max_length=253), AfterValidator(str.lower)]
     project: Line | None = Field(default=None, description="By default, the token's.")

@@ -29,7 +29,7 @@ from apps.sandboxes.api import (
     VolumeViewSet,
 )
 from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
-from apps.sandboxes.store_api import BlobView
+from apps.sandboxes.store_api import BlobView, PoolImageView
 from apps.scheduling.api import (
     DisruptionBudgetViewSet,
     ProfileViewSet,
@@ -64,10 +64,17 @@ router.register("audit", AuditViewSet, "audit")
 
 admin.site.site_header = admin.site.site_title = "CubeWeb admin"
 
+# They are tried in turn, so what programs call comes before the many pages.
 urlpatterns = [
-    path("", include("apps.console.urls")),
-    path("admin/password_change/", login_required(RedirectView.as_view(pattern_name="password"))),
-    path("admin/", admin.site.urls),
+    path("node/v1/registration/", RegistrationView.as_view()),
+    path("node/v1/join/", JoinView.as_view()),
+    path("node/v1/nudges/", NudgeView.as_view()),
+    path("node/v1/heartbeat/", HeartbeatView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
+    re_path(
+        r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
+    ),
+    re_path(r"^node/v1/pools/blobs/(?P<digest>[0-9a-f]{64})/$", PoolImageView.as_view()),
     path("healthz", health.alive),
     path("readyz", health.ready),
     path("metrics", MetricsView.as_view()),
@@ -90,12 +97,7 @@ urlpatterns = [
         with_policy(OWN_STYLES, login_required(SpectacularSwaggerSplitView.as_view(url_name="schema"))),
         name="api-docs",
     ),
-    path("node/v1/registration/", RegistrationView.as_view()),
-    path("node/v1/join/", JoinView.as_view()),
-    path("node/v1/nudges/", NudgeView.as_view()),
-    path("node/v1/heartbeat/", HeartbeatView.as_view()),
-    path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
-    re_path(
-        r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
-    ),
+    path("", include("apps.console.urls")),
+    path("admin/password_change/", login_required(RedirectView.as_view(pattern_name="password"))),
+    path("admin/", admin.site.urls),
 ]

@@ -89,6 +89,7 @@ SCORES: dict[str, StrOrPromise] = {
     "NodeResourcesBalancedAllocation": _("CPU and memory equally full"),
     "ImageLocality": _("Its template is already there"),
     "StateLocality": _("It was paused there"),
+    "WarmPool": _("A clone is ready there"),
     "FewestSandboxes": _("Few sandboxes"),
     "RoundRobin": _("Each node in turn"),
     "ResourceRatio": _("Room for the most copies"),

@@ -39,6 +39,7 @@ class SnapshotSerializer(serializers.Serializer[Any]):
     message = serializers.CharField()
     stored_bytes = serializers.IntegerField()
     boot_seconds = serializers.FloatField(allow_null=True, help_text="How long its cold boot took.")
+    spares = serializers.IntegerField(default=0, help_text="Clones that are ready to be claimed.")
 
 
 class NodeTaintSerializer(serializers.ModelSerializer[Taint]):

@@ -14,7 +14,7 @@ from apps.common.bodies import Upload
 from apps.common.database import release
 from apps.common.errors import Conflict, Missing, Refusal
 from apps.nodes.node_api import NodeView
-from apps.sandboxes.actions import blobs
+from apps.sandboxes.actions import blobs, pools
 from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import State
 from cubespec import sizes
@@ -26,6 +26,12 @@ async def _contents(file: IO[bytes]) -> AsyncIterator[bytes]:
     with file:
         while chunk := await asyncio.to_thread(file.read, READ_BYTES):
             yield chunk
+
+
+def _download(blob: Blob) -> StreamingHttpResponse:
+    with blobs.failures_explained("give it back"):
+        release()
+        return StreamingHttpResponse(_contents(blobs.open_stored(blob)))
 
 
 class BlobView(NodeView):
@@ -60,6 +66,12 @@ class BlobView(NodeView):
         )
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
-        with blobs.failures_explained("give it back"):
-            release()
-            return StreamingHttpResponse(_contents(blobs.open_stored(blob)))
+        return _download(blob)
+
+
+class PoolImageView(NodeView):
+    def get(self, request: Request, digest: str) -> StreamingHttpResponse:
+        is_wanted = any(it.template.image == digest for it in pools.Wishes().of(self.node))
+        if not (is_wanted and (blob := Blob.objects.filter(pk=digest).first())):
+            raise Missing(f"No pool of this node has the image {digest[:12]}.")
+        return _download(blob)

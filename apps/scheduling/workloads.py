@@ -127,6 +127,7 @@ def as_engine_node(node: Node) -> engine.Node:
         accelerator=node.accelerator,
         platform=node.platform,
         templates=_cached_templates(node.snapshots),
+        spares={(it["key"], it["memory"]): it["spares"] for it in node.snapshots if it.get("spares")},
         usage=node.usage,
         max_starting=node.max_starts,
         max_vm_memory=node.vm_memory_cap,

@@ -123,7 +123,7 @@ class Agent:
 
     async def _wake(self, request: Event, stream: Stream) -> None:
         """After any standstill. A clone or a fork also learns who it is."""
-        has_run, is_new = bool(self._machine_id), request["is_new"]
+        is_new = request["is_new"]
         steps: list[Callable[[], None]] = [
             lambda: identity.set_clock(request["time_ns"]),
             lambda: identity.reseed(bytes.fromhex(request["entropy"])),
@@ -134,15 +134,17 @@ class Agent:
             # A workload may have rearranged /dev or the network, or filled its disk.
             with contextlib.suppress(*(() if is_new else (OSError,))):
                 step()
-        if has_run:
+        if not (request["stays_frozen"] or self._attached.is_set()):
             identity.freeze_workload(False)
-        self.commands.attach()
-        self._jobs.hold(False)
-        self._tunnels.hold(False)
-        self._attached.set()
+            self.commands.attach()
+            self._jobs.hold(False)
+            self._tunnels.hold(False)
+            self._attached.set()
         await stream.send_event("done")
 
-    def _move_to(self, network: Event) -> None:
+    def _move_to(self, network: Event | None) -> None:
+        if network is None:
+            return
         identity.set_address(network)
         if not self._tunnels.own_address:
             identity.set_resolver(network["gateway"])

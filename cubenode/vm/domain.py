@@ -105,6 +105,11 @@ def volume_xml(path: Path, number: int, serial: str) -> str:
     return tostring(disk, encoding="unicode")
 
 
+def sandbox_xml(sandbox_id: str, generation: int) -> str:
+    """The metadata of a domain that was started before it had a sandbox."""
+    return tostring(Element("sandbox", id=sandbox_id, generation=str(generation)), encoding="unicode")
+
+
 def _add_devices(devices: Element, domain: Domain) -> None:
     if domain.image:
         _add_disks(devices, domain, domain.image)

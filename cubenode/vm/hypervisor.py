@@ -21,6 +21,7 @@ from cubenode.errors import NodeError
 from cubenode.layout import NOBODY
 from cubenode.network import Slot
 from cubenode.vm import daemon
+from cubenode.vm.domain import METADATA_NAMESPACE
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
@@ -94,6 +95,16 @@ class Hypervisor:
     def suspend(self, name: str) -> None:
         with _explained():
             self._connection.lookupByName(name).suspend()
+
+    def set_metadata(self, name: str, xml: str) -> None:
+        with _explained():
+            self._connection.lookupByName(name).setMetadata(
+                libvirt.VIR_DOMAIN_METADATA_ELEMENT,
+                xml,
+                "cubeweb",
+                METADATA_NAMESPACE,
+                libvirt.VIR_DOMAIN_AFFECT_LIVE,
+            )
 
     def pid(self, name: str) -> int:
         return int((self._pids / f"{name}.pid").read_text())

@@ -5,7 +5,7 @@ import contextlib
 import functools
 import os
 from collections.abc import AsyncIterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cubenode.errors import NodeError
@@ -14,7 +14,7 @@ from cubenode.network import Network
 from cubenode.threads import finish, uninterrupted
 from cubenode.vm import pages
 from cubenode.vm.channel import Channel
-from cubenode.vm.domain import Domain, Platform, domain_xml, volume_xml
+from cubenode.vm.domain import Domain, Platform, domain_xml, sandbox_xml, volume_xml
 from cubenode.vm.hypervisor import Hypervisor, vm_user
 from cubespec.streams import CHUNK, StreamError
 
@@ -68,6 +68,16 @@ class Machine:
             await finish(self._host.hypervisor.load_device_state, self.domain.name, device_state)
         await finish(self._host.hypervisor.resume, self.domain.name)
         await self.channel.greet()
+
+    def move_to(self, folder: Path, console: Log) -> None:
+        """QEMU keeps its open disk and its sockets through that. The folder must be empty."""
+        self.domain.folder.rename(folder)
+        self.domain, self._console = replace(self.domain, folder=folder), console
+
+    async def mark_as(self, sandbox_id: str, generation: int) -> None:
+        await finish(
+            self._host.hypervisor.set_metadata, self.domain.name, sandbox_xml(sandbox_id, generation)
+        )
 
     def _hand_over(self, path: Path) -> None:
         path.chmod(0o600)

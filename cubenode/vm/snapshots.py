@@ -107,6 +107,18 @@ def snapshot_disk(template: TemplateSpec, limits: Resources) -> int:
     return usual if sizes.disk_size(limits) >= usual else sizes.SMALLEST[DISK]
 
 
+def size_of(template: TemplateSpec, limits: Resources) -> SnapshotStatus:
+    """The snapshot that a sandbox with these limits is cloned from, as it is before its build."""
+    return SnapshotStatus(
+        template=template.name,
+        key=template.key,
+        cpus=vm_cpus(limits),
+        memory=sizes.vm_memory(limits),
+        disk=snapshot_disk(template, limits),
+        state=SnapshotState.BUILDING,
+    )
+
+
 class Snapshots:
     def __init__(self, host: Host, images: ImageCache, on_change: Callable[[], None]) -> None:
         self.images = images
@@ -142,14 +154,7 @@ class Snapshots:
 
     async def get(self, template: TemplateSpec, limits: Resources) -> Snapshot:
         """The snapshot for these limits, built first if there is none. Callers share one build."""
-        wanted = SnapshotStatus(
-            template=template.name,
-            key=template.key,
-            cpus=vm_cpus(limits),
-            memory=sizes.vm_memory(limits),
-            disk=snapshot_disk(template, limits),
-            state=SnapshotState.BUILDING,
-        )
+        wanted = size_of(template, limits)
         key = self._key(template.image, wanted)
         if key in self._ready and self._ready[key].description.exists():
             self._ready[key] = self._ready.pop(key)
@@ -209,7 +214,8 @@ class Snapshots:
     def release(self, user: str) -> None:
         if snapshot := self._users.pop(user, None):
             self._remove_if_orphaned(snapshot)
-            self._evict()
+            if snapshot not in self._users.values():
+                self._evict()
 
     def discard(self, snapshot: Snapshot) -> None:
         """Make no more clones of a snapshot. Its files stay for those that use them."""

@@ -20,8 +20,16 @@ KEPT_OUTPUT = 1500
 
 
 async def wake(
-    machine: Machine, own_id: str, spec: SandboxSpec, *, is_new: bool = False, grow_disk_to: int = 0
+    machine: Machine,
+    own_id: str,
+    spec: SandboxSpec,
+    *,
+    is_new: bool = False,
+    grow_disk_to: int = 0,
+    moves: bool = True,
+    stays_frozen: bool = False,
 ) -> None:
+    """A spare is woken with its template's processes left frozen, and keeps its address when it is claimed."""
     identity = {
         "hostname": spec.name[:63].rstrip(".-"),
         "machine_id": hashlib.sha256(own_id.encode()).hexdigest()[:32],
@@ -30,9 +38,15 @@ async def wake(
         "grow_disk_to": grow_disk_to,
         **spec.model_dump(include={"user", "workdir", "env"}),
     }
-    network, entropy = machine.domain.slot.for_guest(), os.urandom(64).hex()
+    network, entropy = machine.domain.slot.for_guest() if moves else None, os.urandom(64).hex()
     await machine.channel.call(
-        "wake", is_new=is_new, identity=identity, network=network, entropy=entropy, time_ns=time.time_ns()
+        "wake",
+        is_new=is_new,
+        identity=identity,
+        network=network,
+        entropy=entropy,
+        time_ns=time.time_ns(),
+        stays_frozen=stays_frozen,
     )
 
 

@@ -27,6 +27,7 @@ COMMANDS = {
     "url": "Print a link to a port of a sandbox or a deployment",
     "network": "Set what a sandbox may reach",
     "build": "Build a template from an image, or from another with packages, files and commands",
+    "pool": "Have each node keep clones of a template ready",
     "login": "Give the project a login for an image registry",
     "extend": "Set what is left of a sandbox's lifetime",
     "pause": "Save sandboxes to disk, and free their room",

@@ -88,10 +88,17 @@ def _decision(explanation: Object) -> Iterator[str]:
 
 def _snapshots(title: str, first_column: str, snapshots: list[Object]) -> str:
     rows = [
-        (it[first_column], it["cpus"], it["memory"], it["disk"], f"{it['state']} {it['message']}".strip())
+        (
+            it[first_column],
+            it["cpus"],
+            it["memory"],
+            it["disk"],
+            it["spares"],
+            f"{it['state']} {it['message']}".strip(),
+        )
         for it in snapshots
     ]
-    return _section(title, (first_column.upper(), "CPUS", "MEMORY", "DISK", "STATE"), rows)
+    return _section(title, (first_column.upper(), "CPUS", "MEMORY", "DISK", "SPARES", "STATE"), rows)
 
 
 def _node(client: Client, node: Object) -> Iterator[str]:

@@ -44,6 +44,7 @@ def new_cluster(db):
     importlib.import_module("apps.accounts.migrations.0002_default_project").add_default_project(apps, None)
     templates = importlib.import_module("apps.sandboxes.migrations.0002_built_in_templates")
     templates.add_built_in_templates(apps, None)
+    importlib.import_module("apps.sandboxes.migrations.0007_warm_pools").give_base_a_pool(apps, None)
     shared_view.forget()
 
 

@@ -16,6 +16,7 @@ from apps.console.forms.fields import (
     Command,
     Duration,
     Lines,
+    Number,
     Pairs,
     Structure,
     Switch,
@@ -28,12 +29,12 @@ from apps.console.listing import ListPage
 from apps.console.pages.apply import EditManifest
 from apps.console.words import choices
 from apps.nodes.models import Node
-from apps.sandboxes.actions import templates
+from apps.sandboxes.actions import pools, templates
 from apps.sandboxes.models import Template, TemplateVersion
 from apps.sandboxes.template_serializers import TemplateSerializer
 from cubespec import export
 from cubespec.probes import Probe
-from cubespec.templates import NewTemplate
+from cubespec.templates import NewTemplate, PoolBounds
 
 SHOWN_NODES = 20
 
@@ -146,6 +147,25 @@ class Rebuild(TemplateAction):
         return self.finish(reverse("template", args=[self.row.pk]))
 
 
+class PoolForm(Form):
+    min = Number(_("Always"), initial=0)
+    max = Number(
+        _("At most"),
+        _("Between the two, a node keeps as many as it started in the last minute."),
+        required=True,
+    )
+
+
+class Pool(TemplateAction):
+    form_class, title, for_operators = PoolForm, _("Spare clones of %(name)s on each node"), True
+
+    def initial(self) -> Context:
+        return {"min": self.row.pool_min, "max": self.row.pool_max}
+
+    def perform(self, form: Form) -> None:
+        pools.set_pool(self.actor, self.row, form.wish(PoolBounds))
+
+
 class Edit(EditManifest):
     model, section = Template, "templates"
 
@@ -188,6 +208,7 @@ urls = [
     path("templates/new/", CreateTemplate.as_view(), name="template-new"),
     path("templates/<int:pk>/", TemplatePage.as_view(), name="template"),
     path("templates/<int:pk>/build/", Rebuild.as_view(), name="template-build"),
+    path("templates/<int:pk>/pool/", Pool.as_view(), name="template-pool"),
     path("templates/<int:pk>/edit/", Edit.as_view(), name="template-edit"),
     path("templates/<int:pk>/delete/", Delete.as_view(), name="template-delete"),
     path("templates/versions/<int:pk>/delete/", DeleteVersion.as_view(), name="version-delete"),

@@ -109,7 +109,8 @@ def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
 def _started(sandbox: Sandbox, report: Report) -> None:
     now = timezone.now()
     how = "BootedFromDisk" if sandbox.saved_state.get("from_disk") else "Resumed"
-    changes.note(sandbox, how if sandbox.saved_state else "Started", f"Running on {sandbox.node}.")
+    message = f"Running on {sandbox.node}{', from its warm pool' if report.is_from_pool else ''}."
+    changes.note(sandbox, how if sandbox.saved_state else "Started", message)
     if sandbox.volume_names:
         sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}

@@ -62,7 +62,8 @@ def save_template(actor: Actor, template: Template) -> None:
         NewSandbox.model_construct(requests=template.requests, limits=template.limits), template
     )
     stored = Template.objects.select_for_update().filter(pk=template.pk).first()
-    template.last_number = stored.last_number if stored else 0
+    for name in ("last_number", "pool_min", "pool_max") if stored else ():
+        setattr(template, name, getattr(stored, name))
     store(actor, template)
     if not stored or stored.recipe != template.recipe:
         add_version(actor, template)

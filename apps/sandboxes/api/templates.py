@@ -29,7 +29,7 @@ from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.nodes.models import Node
 from apps.sandboxes import sources
-from apps.sandboxes.actions import blobs, templates
+from apps.sandboxes.actions import blobs, pools, templates
 from apps.sandboxes.api.inside import BYTES, TEXT, streamed
 from apps.sandboxes.models import Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.template_serializers import (
@@ -37,7 +37,7 @@ from apps.sandboxes.template_serializers import (
     TemplateSerializer,
     TemplateVersionSerializer,
 )
-from cubespec.templates import NewRegistryLogin, NewTemplate
+from cubespec.templates import NewRegistryLogin, NewTemplate, PoolBounds
 
 FOLLOW_SECONDS = 0.25
 VERSION = r"versions/(?P<number>[0-9]{1,9})"
@@ -128,6 +128,13 @@ class TemplateViewSet(ActorViewSet[Template]):
         """409 names the sandboxes, snapshots and deployments that still use it."""
         templates.delete_template(self.actor, self.get_object())
         return Response(status=204)
+
+    @extend_schema(request=PoolBounds)
+    @action(["PUT"], detail=True)
+    def pool(self, request: Request, name: str) -> Response:
+        """Have each node keep spare clones of it ready. For operators."""
+        pools.set_pool(self.actor, template := self.get_object(), body(PoolBounds, request))
+        return self.answer(template)
 
     @extend_schema(request=None, responses={202: TemplateVersionSerializer})
     @action(["POST"], detail=True)

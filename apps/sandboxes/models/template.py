@@ -27,6 +27,8 @@ class Template(models.Model):
     requests = models.JSONField(default=dict, blank=True)
     limits = models.JSONField(default=dict)
     recipe = models.JSONField(default=dict, blank=True, help_text="A change builds a new version.")
+    pool_min = models.PositiveIntegerField(default=0, editable=False, help_text="Spare clones on each node.")
+    pool_max = models.PositiveIntegerField(default=0, editable=False, help_text="The same, under demand.")
     last_number = models.PositiveIntegerField(default=0, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 

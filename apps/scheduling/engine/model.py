@@ -35,6 +35,8 @@ class Node:
     platform: str = ""
     # The size in bytes of each template that the node has cached.
     templates: Mapping[str, int] = _EMPTY
+    # The clones that it has ready, by template and VM memory.
+    spares: Mapping[tuple[str, int], int] = field(default_factory=dict)
     usage: Mapping[str, int] = _EMPTY
     max_starting: int | None = None
     max_vm_memory: int | None = None

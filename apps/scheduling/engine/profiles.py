@@ -17,17 +17,27 @@ from cubespec.placement.base import advise
 from cubespec.profiles import DEFAULT_PROFILE, ProfileSpec
 
 # Profiles with their own idea of the best node still honour what workloads and taints ask for.
-_ONLY_PREFERENCES = {"NodeResourcesFit": 0, "NodeResourcesBalancedAllocation": 0, "ImageLocality": 0}
+_ONLY_PREFERENCES = {
+    "NodeResourcesFit": 0,
+    "NodeResourcesBalancedAllocation": 0,
+    "ImageLocality": 0,
+    "WarmPool": 0,
+}
 
 BUILT_IN_PROFILES = {
     DEFAULT_PROFILE: ProfileSpec(description="kube-scheduler's scores and weights"),
     "spread": ProfileSpec(
         description="The node with the fewest sandboxes, then the least allocated",
-        scores={"FewestSandboxes": 3, "NodeResourcesBalancedAllocation": 0, "ImageLocality": 0},
+        scores={
+            "FewestSandboxes": 3,
+            "NodeResourcesBalancedAllocation": 0,
+            "ImageLocality": 0,
+            "WarmPool": 0,
+        },
     ),
     "binpack": ProfileSpec(
         description="The fullest node that has room",
-        scores={"NodeResourcesBalancedAllocation": 0, "ImageLocality": 0},
+        scores={"NodeResourcesBalancedAllocation": 0, "ImageLocality": 0, "WarmPool": 0},
         strategy="MostAllocated",
     ),
     "round-robin": ProfileSpec(description="Each node in turn", scores=_ONLY_PREFERENCES | {"RoundRobin": 1}),

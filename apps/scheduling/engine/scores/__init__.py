@@ -14,6 +14,7 @@ from apps.scheduling.engine.scores.scale import Score
 from apps.scheduling.engine.scores.spread import topology_spread
 from apps.scheduling.engine.scores.state_locality import state_locality
 from apps.scheduling.engine.scores.taints import taint_toleration
+from apps.scheduling.engine.scores.warm_pool import warm_pool
 
 # Each with its weight in the default profile.
 SCORES: dict[str, tuple[Score, int]] = {
@@ -25,6 +26,7 @@ SCORES: dict[str, tuple[Score, int]] = {
     "NodeResourcesBalancedAllocation": (balanced_allocation, 1),
     "ImageLocality": (image_locality, 1),
     "StateLocality": (state_locality, 1),
+    "WarmPool": (warm_pool, 1),
     "FewestSandboxes": (fewest_sandboxes, 0),
     "RoundRobin": (round_robin, 0),
     "ResourceRatio": (resource_ratio, 0),

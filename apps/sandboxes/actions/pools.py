@@ -1,0 +1,53 @@
+"""Warm pools: how many spare clones of a template each node is to keep."""
+
+from django.db import transaction
+
+from apps.accounts.actions import audit
+from apps.accounts.actors import Actor
+from apps.nodes.models import Node
+from apps.sandboxes.actions import templates
+from apps.sandboxes.models import Template, TemplateVersion
+from cubespec.messages import PoolSpec
+from cubespec.resources import MEMORY
+from cubespec.templates import PoolBounds
+
+LEAST_MEMORY_REQUEST = 64 << 20  # About what a spare takes, also where its template requests nothing.
+
+
+@transaction.atomic
+def set_pool(actor: Actor, template: Template, bounds: PoolBounds) -> None:
+    """Spares are charged to no quota, so this is for operators."""
+    actor.require_operator()
+    template.pool_min, template.pool_max = bounds.min, bounds.max
+    Template.objects.filter(pk=template.pk).update(pool_min=bounds.min, pool_max=bounds.max)
+    audit(actor, "pool", template, **bounds.model_dump())
+    if bounds.min:
+        templates.first_version(actor, template)
+
+
+class Wishes:
+    """All pools, read once for any number of nodes."""
+
+    def __init__(self) -> None:
+        ready = TemplateVersion.objects.filter(template__pool_max__gt=0, state=TemplateVersion.State.READY)
+        newest = {it.template_id: it for it in ready.select_related("template")}
+        self._pools = [(version.template, _spec(version)) for version in newest.values()]
+
+    def of(self, node: Node) -> list[PoolSpec]:
+        if node.cordoned or node.memory_pressure_until or node.disk_pressure_until:
+            return []
+        return [
+            spec
+            for template, spec in self._pools
+            if template.architecture == node.architecture and template.accelerator in ("", node.accelerator)
+        ]
+
+
+def _spec(version: TemplateVersion) -> PoolSpec:
+    template = version.template
+    return PoolSpec(
+        template=version.spec(template),
+        memory_request=max(template.requests.get(MEMORY, 0), LEAST_MEMORY_REQUEST),
+        least=template.pool_min,
+        most=template.pool_max,
+    )
