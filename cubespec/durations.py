@@ -2,11 +2,14 @@
 
 import re
 
+_MAX_LENGTH = 100  # Keeps the sum finite.
 _UNITS = {"d": 86400, "h": 3600, "m": 60, "s": 1, "ms": 0.001}
 _PART = r"([0-9]+(?:\.[0-9]+)?)(ms|[dhms])"
 
 
 def parse_duration(text: str) -> float:
+    if len(text) > _MAX_LENGTH:
+        raise ValueError(f"a duration has at most {_MAX_LENGTH} characters")
     if re.fullmatch(r"[0-9]+(\.[0-9]+)?", text):
         return float(text)
     if not re.fullmatch(f"({_PART})+", text):

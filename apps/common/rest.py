@@ -24,7 +24,8 @@ def _refuse_constant(name: str) -> None:
 def read_json(text: str | bytes) -> Any:
     try:
         data = json.loads(text, parse_constant=_refuse_constant)
-        json.dumps(data, ensure_ascii=False).encode()  # Refuses lone surrogates, which no database stores.
+        # Refuses lone surrogates and 1e999, which no database stores.
+        json.dumps(data, ensure_ascii=False, allow_nan=False).encode()
     except RecursionError:
         raise Invalid({"": "The JSON is nested too deeply."}) from None
     except ValueError as error:

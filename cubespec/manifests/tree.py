@@ -17,6 +17,7 @@ MAX_ALIASED_VALUES = 1_000_000
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
 _STANDARD_TAG = re.compile(r"!|tag:yaml\.org,2002:(str|int|float|bool|null|map|seq|timestamp|binary|merge)")
 _JSON_TOKEN = re.compile(r'"(?:[^"\\]++|\\.)*+"|[{}\[\]\n]|[^\s,:{}\[\]"]+')
+_SURROGATE = re.compile(r"[\ud800-\udfff]")
 _SPACE = re.compile(r"\s*")
 _TOO_DEEP = f"nested more than {MAX_DEPTH} levels deep"
 _INVALID = "not valid YAML or JSON"
@@ -62,6 +63,10 @@ class _Builder:
         self._values = self._aliased = 0
 
     def scalar(self, item: Item, anchor: str | None = None) -> None:
+        if isinstance(item.value, str) and not item.value.isascii() and _SURROGATE.search(item.value):
+            raise ManifestError(
+                "an escape from \\ud800 to \\udfff lacks its other half", self._file, item.line
+            )
         self._values += 1
         if anchor:
             self._anchors[anchor] = item, 1 + len(item.value) // 100, 0
