@@ -49,6 +49,8 @@ class BoundedBodies:
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
         upload = Upload(receive)
         body, limit = bytearray(), self._limits.get(scope["path"], settings.MAX_BODY_BYTES)
+        if b"%00" in scope["query_string"] or "\0" in scope["path"]:  # PostgreSQL cannot even look for one.
+            return await _refuse(Refusal("A path or a query must not hold a NUL character."), send)
         if scope["method"] == "PUT" and self._streamed.fullmatch(scope["path"]):
             scope = {**scope, "upload": upload}
         else:

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import IO, Any
 
 from django.core.exceptions import ValidationError
+from django.db import DataError
 from django.http import Http404
 from rest_framework import exceptions
 from rest_framework.negotiation import BaseContentNegotiation
@@ -78,7 +79,7 @@ class Pages(CursorPagination):
     def paginate_queryset(self, queryset: Any, request: Request, view: Any = None) -> list[Any] | None:
         try:
             return super().paginate_queryset(queryset, request, view)
-        except (ValueError, OverflowError, ValidationError, exceptions.NotFound):
+        except (ValueError, OverflowError, DataError, ValidationError, exceptions.NotFound):
             raise Invalid({"cursor": "take it from the `next` of an earlier page"}) from None
 
     def get_ordering(self, request: Request, queryset: Any, view: Any) -> tuple[str, ...]:

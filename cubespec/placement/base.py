@@ -4,7 +4,7 @@ from collections.abc import Collection, Hashable, Iterable, Mapping
 from difflib import get_close_matches
 from typing import Annotated, Any, NoReturn, TypeVar
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, Field, model_validator
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, field_validator, model_validator
 from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
@@ -54,6 +54,15 @@ class Spec(BaseModel):
                 context = {"field": str(key)[:80], "advice": advise(str(key), aliases)}
                 raise PydanticCustomError("unknown_field", "unknown field '{field}'; {advice}", context)
         return {key: value for key, value in data.items() if value is not None}
+
+    @field_validator("*")
+    @classmethod
+    def _without_nul(cls, value: Any) -> Any:
+        """PostgreSQL stores none, and even an IPv6 address may hold one, in its zone."""
+        for text in value if isinstance(value, tuple) else (value,):
+            if isinstance(text, str) and "\0" in text:
+                raise ValueError("must not hold a NUL character")
+        return value
 
 
 def resembling(word: str, choices: Iterable[str], likeness: float = 0.6) -> str | None:
