@@ -141,7 +141,7 @@ def main():
     parser.add_argument("--sockets", type=int, default=100)
     parser.add_argument("--changes", type=int, default=1000)
     args = parser.parse_args()
-    with control_plane() as start_web:
+    with control_plane() as plane:
         furnish_cluster()
         scheduler = Scheduler(ClusterView())
         tenant = Tenant("red", lambda: all(iter(scheduler.run_pass, False)))
@@ -150,7 +150,7 @@ def main():
         viewers = [
             Viewer(logged_in(f"viewer-{it}", projects[it % 3]), WATCHED[it % 5]) for it in range(args.sockets)
         ]
-        host, web = start_web()
+        host, web = plane.start_web()
         asyncio.run(watch_burst(host, viewers, args.changes, psutil.Process(web.pid)))
         true = sum(it.is_true() for it in viewers)
         print(f"{true} of {len(viewers)} sockets show what a fresh page shows.")

@@ -5,6 +5,7 @@ The guest agent carries this module, so it imports only the standard library.
 
 import asyncio
 import json
+import math
 import select
 import struct
 from abc import ABC, abstractmethod
@@ -50,14 +51,19 @@ def encode_event(event: Event) -> bytes:
     return json.dumps(event, separators=(",", ":")).encode()
 
 
-def _refuse_constant(name: str) -> None:
-    raise ValueError(name)
+def _finite(text: str) -> float:
+    if not math.isfinite(number := float(text)):
+        raise ValueError(text)
+    return number
+
+
+_decoder = json.JSONDecoder(parse_constant=_finite, parse_float=_finite)
 
 
 def decode_event(payload: bytes) -> Event:
     """Parse an untrusted event, raising the error that it carries, if any."""
     try:
-        event = json.loads(payload, parse_constant=_refuse_constant)
+        event = _decoder.decode(payload.decode(errors="surrogatepass"))
     except (ValueError, RecursionError):
         raise garbled("an event that is not JSON") from None
     if not isinstance(event, dict) or not isinstance(event.get("event"), str):

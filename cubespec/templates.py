@@ -142,7 +142,7 @@ class NewTemplate(Recipe):
 
 
 class PoolBounds(Input):
-    """Spare clones on each node. Between the bounds, a node keeps as many as it started in the last minute."""
+    """Spare clones on each node: as many as it started in the last minute, within these bounds."""
 
     min: Annotated[StrictInt, Field(ge=0, le=1000)] = 0
     max: Annotated[StrictInt, Field(ge=0, le=1000, description="0 ends the pool.")]

@@ -1,21 +1,23 @@
 import os
 from typing import cast
 
+import django
 from channels.routing import ProtocolTypeRouter, URLRouter
-from django.core.asgi import get_asgi_application
 from django.urls import path, re_path
 from starlette.types import ASGIApp
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
-django_application = get_asgi_application()
+django.setup(set_prefix=False)
 
 from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be set up.
 from apps.common.bodies import BoundedBodies  # noqa: E402
+from apps.common.handler import Handler  # noqa: E402
 from apps.common.rates import RateLimited  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
 from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
+from apps.sandboxes.heartbeats import RoutineHeartbeats  # noqa: E402
 from cubespec import manifests  # noqa: E402
 
 UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/api/v1/uploads/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
@@ -28,7 +30,7 @@ websocket_routes = [
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
     re_path("", Refuse.as_asgi()),
 ]
-bounded = BoundedBodies(django_application, streamed_puts=UPLOADS, limits=BODY_LIMITS)
+bounded = BoundedBodies(RoutineHeartbeats(Handler()), streamed_puts=UPLOADS, limits=BODY_LIMITS)
 own_routes = ProtocolTypeRouter(
     {"http": E2BRoutes(cast(ASGIApp, bounded)), "websocket": URLRouter(websocket_routes)}
 )

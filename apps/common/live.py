@@ -7,7 +7,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Iterable
+from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
 from typing import Any
 
 from channels.layers import get_channel_layer
@@ -24,18 +24,8 @@ log = logging.getLogger(__name__)
 Change = dict[str, Any]
 
 
-def project_group(project_id: int) -> str:
-    return f"project.{project_id}"
-
-
 def send(group: str, change: Change) -> None:
     transaction.on_commit(lambda: _outbox().put_nowait((group, {"type": "change", **change})), robust=True)
-
-
-def publish(group: str, kind: str, objects: Iterable[Any]) -> None:
-    """Send whole objects. Each has a `version`, by which a listener drops what is stale."""
-    send(group, {"kind": kind, "objects": list(objects)})
-    touch(kind)
 
 
 def touch(kind: str) -> None:
@@ -107,14 +97,6 @@ async def subscription(group: str, take: Callable[[Change], None]) -> AsyncItera
     finally:
         receiver.cancel()
         await asyncio.gather(receiver, return_exceptions=True)
-
-
-@contextlib.asynccontextmanager
-async def listen(group: str) -> AsyncIterator["asyncio.Queue[Change]"]:
-    """The group's changes from now on."""
-    changes: asyncio.Queue[Change] = asyncio.Queue()
-    async with subscription(group, changes.put_nowait):
-        yield changes
 
 
 async def beats(kinds: Collection[str], at_least_every: float) -> AsyncGenerator[None]:

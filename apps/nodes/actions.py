@@ -1,5 +1,4 @@
 from collections.abc import Collection, Iterable
-from datetime import datetime, timedelta
 from typing import Any
 
 from django.conf import settings
@@ -12,16 +11,13 @@ from apps.accounts.actions import audit, discard
 from apps.accounts.actors import Actor
 from apps.common import live
 from apps.common.errors import Conflict, Invalid, Missing
-from apps.nodes import health, nudges
-from apps.nodes.models import Node, Taint, UsageSample
+from apps.nodes import health, heartbeats, nudges
+from apps.nodes.models import Node, Taint
 from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
 from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration
 from cubespec.requests import NodeChange, merge_labels
-from cubespec.resources import CPU, DISK, MEMORY, STANDARD, Resources
-
-SAMPLE_SECONDS = 15
-USAGE_RETENTION = timedelta(hours=3)
+from cubespec.resources import STANDARD, Resources
 
 
 def lock_node(node: Node) -> Node:
@@ -163,37 +159,18 @@ def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
     node, now = _as_authenticated(node), timezone.now()
     if not node.gateway:
         raise Conflict("The node has not registered.")
-    reason = "HeartbeatReceived" if heartbeat.ready else health.SHUT_DOWN
-    snapshots = [snapshot.model_dump(mode="json") for snapshot in heartbeat.snapshots]
-    pressure = _pressure(node, heartbeat.pressure)
-    if node.heartbeat_at is None or _period(node.heartbeat_at) != _period(now):
-        used = {
-            name: heartbeat.usage.get(it, 0)
-            for name, it in (("cpu", CPU), ("memory", MEMORY), ("disk", DISK))
-        }
-        UsageSample.objects.create(node=node, at=now, **used)
+    reason = heartbeats.RECEIVED if heartbeat.ready else health.SHUT_DOWN
+    snapshots, pressure = heartbeats.snapshots_in(heartbeat), _pressure(node, heartbeat.pressure)
+    heartbeats.sample_usage([(node, heartbeat)], now)
     pressure_changed = any(bool(until) != bool(getattr(node, column)) for column, until in pressure.items())
     _update(
         node,
         affects_placement=pressure_changed or (reason, snapshots) != (node.reason, node.snapshots),
-        heartbeat_at=now,
-        heartbeat_due_at=now + settings.NODE_GRACE,
-        used_cpu=heartbeat.usage.get(CPU, 0),
-        used_memory=heartbeat.usage.get(MEMORY, 0),
-        used_disk=heartbeat.usage.get(DISK, 0),
         snapshots=snapshots,
-        sandbox_usage=heartbeat.sandboxes,
+        **heartbeats.measurements(heartbeat, now),
         **pressure,
         **_readiness(node, heartbeat.ready, reason),
     )
-
-
-def _period(moment: datetime) -> float:
-    return moment.timestamp() // SAMPLE_SECONDS
-
-
-def prune_usage() -> None:
-    UsageSample.objects.filter(at__lt=timezone.now() - USAGE_RETENTION).delete()
 
 
 def excuse_silence() -> None:

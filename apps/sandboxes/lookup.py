@@ -5,15 +5,15 @@ import contextlib
 from collections.abc import Callable
 from typing import Any
 
-from asgiref.sync import sync_to_async
+from asgiref.sync import async_to_sync
 
 from apps.accounts.actors import Actor
-from apps.common import live
-from apps.common.database import release
+from apps.common.database import in_database, release
 from apps.common.errors import Missing
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import State
+from apps.sandboxes.status import Status, status_of, statuses
 
 POLL_SECONDS = 2  # In case a live update is lost.
 
@@ -22,6 +22,8 @@ SandboxData = dict[str, Any]
 
 def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_too: bool = False) -> Sandbox:
     """By its id in any project that the actor sees, or else by its name in one."""
+    if "\0" in reference:
+        raise Missing(f"There is no sandbox {reference[:253]!r}.")
     sandboxes = Sandbox.objects.select_related("project", "template", "template_version", "node")
     sandbox = sandboxes.filter(pk=reference, project__in=actor.projects()).first()
     if sandbox is None:
@@ -34,33 +36,34 @@ def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_t
     return sandbox
 
 
-def _current(sandbox_id: str) -> SandboxData:
-    sandboxes = Sandbox.objects.select_related("project", "template", "template_version", "node")
-    sandbox = sandboxes.filter(pk=sandbox_id).first()
-    release()
-    if sandbox is None:
+def _current(sandbox_id: str, *related: str) -> Sandbox:
+    if not (found := list(Sandbox.objects.select_related("node", *related).filter(pk=sandbox_id).order_by())):
         raise Missing("The sandbox is gone.")
-    return SandboxSerializer(sandbox).data
+    return found[0]
 
 
-async def wait_until(sandbox: Sandbox, reached: Callable[[SandboxData], bool], seconds: float) -> SandboxData:
-    """The sandbox as it was when it met the condition, or as it is when the time is up."""
-    async with live.listen(live.project_group(sandbox.project_id)) as changes:
-        data = await sync_to_async(_current)(sandbox.pk)
+async def wait_until(sandbox: Sandbox, reached: Callable[[Status], bool], seconds: float) -> Status:
+    """Its status when it met the condition, or when the time is up."""
+
+    async def read() -> Status:
+        return status_of(await in_database(_current, sandbox.pk))
+
+    async with statuses.line(sandbox.pk) as line:
+        status = await read()
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while not reached(data):
-                    news = await _next_news(changes, sandbox.pk) or await sync_to_async(_current)(sandbox.pk)
-                    data = news if news["version"] > data["version"] else data
-    return data
+                while not reached(status):
+                    try:
+                        async with asyncio.timeout(POLL_SECONDS):
+                            news = await line.get()
+                    except TimeoutError:
+                        news = await read()
+                    status = news if news["version"] > status["version"] else status
+    return status
 
 
-async def _next_news(changes: "asyncio.Queue[live.Change]", sandbox_id: str) -> SandboxData | None:
-    with contextlib.suppress(TimeoutError):
-        async with asyncio.timeout(POLL_SECONDS):
-            while True:
-                change = await changes.get()
-                for data in change["objects"] if change["kind"] == "sandbox" else ():
-                    if data["id"] == sandbox_id:
-                        return dict(data)
-    return None
+def described_once(sandbox: Sandbox, reached: Callable[[Status], bool], seconds: float) -> SandboxData:
+    """For a view: all of it, with the status that ended the wait."""
+    release()
+    status = async_to_sync(wait_until)(sandbox, reached, seconds)
+    return SandboxSerializer(_current(sandbox.pk, "project", "template", "template_version")).data | status

@@ -11,7 +11,7 @@ from apps.scheduling import engine
 from apps.scheduling.actions.binding import Plan, commit
 from apps.scheduling.engine import Outcome
 from apps.scheduling.view import ClusterView
-from apps.scheduling.workloads import RELATED, as_workload
+from apps.scheduling.workloads import as_workload, load
 
 PASS_SIZE = 500
 WAITING_REASONS = {
@@ -72,8 +72,8 @@ class Scheduler:
         if any(pk in self._attempts for pk in head):
             rest.sort(key=lambda pk: self._attempts[pk].number if pk in self._attempts else 0)
             head += rest[: self._pass_size]
-        chosen = Sandbox.objects.filter(pk__in=head, state=State.PENDING).order_by("-priority", "created_at")
-        return list(chosen.select_related(*RELATED))
+        chosen = {it.pk: it for it in load(head) if it.state == State.PENDING}
+        return [chosen[pk] for pk in due if pk in chosen]
 
     def _plan(self, sandboxes: list[Sandbox]) -> list[Plan]:
         """A preemption or a volume's first use ends the pass, so that the rest is planned on its result."""
@@ -104,8 +104,7 @@ class Scheduler:
             return Plan(sandbox, wait=Wait("OutsideScheduler", message))
         workload = as_workload(sandbox)
         # Until the view changes, sandboxes that differ only in name get the same answer.
-        kind = repr(replace(workload, key="", name=""))
-        if not workload.nominated_node and (same := refused.get(kind)):
+        if refused and not workload.nominated_node and (same := refused.get(_kind(workload))):
             return replace(same, sandbox=sandbox)
 
         decision = engine.decide(cluster, workload, profile, rng=self._rng, explain=True)
@@ -113,14 +112,18 @@ class Scheduler:
             self._view.load_budgets()
             decision = engine.decide(cluster, workload, profile, rng=self._rng, explain=True)
         if decision.node:
-            cluster.bind(workload, decision.node)
             refused.clear()
-            return Plan(sandbox, decision)
+            decision.ranking = None  # Its arrays would fill the memory, and the processor's cache.
+            return Plan(sandbox, decision, placed=cluster.bind(workload, decision.node))
         if workload.nominated_node and not decision.nominated:
             cluster.clear_nomination(workload.key)
             refused.clear()
-        refused[kind] = Plan(sandbox, decision, _wait(decision))
-        return refused[kind]
+        plan = refused[_kind(workload)] = Plan(sandbox, decision, _wait(decision))
+        return plan
+
+
+def _kind(workload: engine.Workload) -> str:
+    return repr(replace(workload, key="", name=""))
 
 
 def _wait(decision: engine.Decision) -> Wait:

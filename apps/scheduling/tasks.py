@@ -2,7 +2,7 @@ from celery import shared_task
 
 from apps.accounts.actions import prune_accounts
 from apps.common import hints
-from apps.nodes.actions import prune_usage
+from apps.nodes.heartbeats import prune_usage
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
@@ -16,6 +16,7 @@ _scheduler = Scheduler(shared_view)
 
 @shared_task(name=SCHEDULE_TASK)
 def schedule() -> None:
+    hints.note_begun(SCHEDULE_TASK)
     if _scheduler.run_pass():
         wake()  # Through the queue, so that sweeps get their turn.
 

@@ -3,8 +3,10 @@
 import contextlib
 import itertools
 import threading
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterator, Sequence
 from typing import Any
+
+from django.db.models import Count, Max, Sum
 
 from apps.nodes.models import Node
 from apps.sandboxes.models import Sandbox
@@ -12,10 +14,10 @@ from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling import engine
 from apps.scheduling.budgets import standings
 from apps.scheduling.models import DisruptionBudget, Profile
-from apps.scheduling.workloads import RELATED, as_engine_node, as_workload
+from apps.scheduling.workloads import as_engine_node, as_workload, load
 from cubespec.resources import CPU, DISK, MEMORY
 
-NODES_IN_A_QUERY = 10_000
+IN_A_QUERY = 10_000
 
 
 class ClusterView:
@@ -30,6 +32,8 @@ class ClusterView:
         # Differs after any change that could help a waiting sandbox.
         self.epoch = object()
         self._revisions: dict[int, tuple[str, int]] = {}
+        self._versions: dict[str, int] = {}  # Of the sandboxes that hold room.
+        self._sums: dict[str, Any] = {}
         self._stored_profiles: dict[str, Any] | None = None
         self._nominations: dict[str, str] = {}
 
@@ -44,8 +48,8 @@ class ClusterView:
                 self.forget()
                 raise
 
-    def refresh(self) -> None:
-        changed = [self._refresh_nodes(), self._refresh_nominations(), self._refresh_profiles()]
+    def refresh(self, *, with_usage: bool = True) -> None:
+        changed = [self._refresh_nodes(with_usage), self._refresh_nominations(), self._refresh_profiles()]
         if any(changed):
             self.epoch = object()
 
@@ -54,14 +58,23 @@ class ClusterView:
         budgets = standings(DisruptionBudget.objects.select_related("project"))
         self.cluster.set_budgets(standing.budget for standing in budgets.values())
 
-    def note_bound(self, nodes: Iterable[Node]) -> None:
-        """Our own bindings, already in the view, raised these nodes' revisions by one."""
-        for node in set(nodes):
-            name, revision = self._revisions[node.pk]
-            self._revisions[node.pk] = name, revision + 1
+    def note_bound(self, bindings: Sequence[tuple[Sandbox, Node]]) -> None:
+        """Our own bindings, already in the view, raised their nodes' revisions by one."""
+        for pk in {node.pk for _, node in bindings}:
+            name, revision = self._revisions[pk]
+            self._revisions[pk] = name, revision + 1
+            self._sums["revisions"] += 1
             self.epoch = object()
 
-    def _refresh_nodes(self) -> bool:
+    def _refresh_nodes(self, with_usage: bool) -> bool:
+        # Each of these only rises, unless a node goes, so together they show whether anything has changed.
+        sums = Node.objects.aggregate(
+            count=Count("pk"), newest=Max("pk"), revisions=Sum("revision", default=0), versions=Sum("version")
+        )
+        if not with_usage:
+            sums["versions"] = self._sums.get("versions")
+        if sums == self._sums:
+            return False
         # Revisions are read before what they cover, so a change in between is only read twice.
         rows = list(
             Node.objects.order_by().values_list(
@@ -71,13 +84,19 @@ class ClusterView:
         current = {pk: (name, revision) for pk, name, revision, *_ in rows}
         gone = [self._revisions[pk][0] for pk in self._revisions.keys() - current.keys()]
         for name in gone:
-            self._replace_workloads(name, [])
+            self._remove_workloads(name)
             self.cluster.remove_node(name)
             self.nodes.pop(name, None)
         stale = iter(changed := [pk for pk, seen in current.items() if self._revisions.get(pk) != seen])
-        while batch := list(itertools.islice(stale, NODES_IN_A_QUERY)):
+        while batch := list(itertools.islice(stale, IN_A_QUERY)):
             self._reload(batch)
         self._revisions = current
+        revisions = sum(revision for _, revision in current.values())
+        self._sums = sums | {
+            "count": len(current),
+            "newest": max(current, default=None),
+            "revisions": revisions,
+        }
         for _, name, _, *used in rows:
             if (node := self.nodes.get(name)) and used != [node.used_cpu, node.used_memory, node.used_disk]:
                 node.used_cpu, node.used_memory, node.used_disk = used
@@ -85,37 +104,35 @@ class ClusterView:
         return bool(gone or changed)
 
     def _reload(self, node_ids: list[int]) -> None:
+        """Of their sandboxes, only those that have changed are read whole."""
         nodes = {node.pk: node for node in Node.objects.filter(pk__in=node_ids).prefetch_related("taints")}
-        workloads: dict[int, list[engine.Workload]] = {pk: [] for pk in nodes}
         held = Sandbox.objects.filter(node__in=list(nodes), state__in=HOLDING_ROOM).order_by("created_at")
-        for sandbox in (
-            held.prefetch_related("project", "template", "template_version")
-            .defer("env", "command")
-            .iterator(5000)
-        ):
-            assert sandbox.node_id
-            sandbox.node = nodes[sandbox.node_id]
-            workloads[sandbox.node_id].append(as_workload(sandbox))
-        for pk, node in nodes.items():
+        versions = dict(held.values_list("pk", "version"))
+        for node in nodes.values():
             self.nodes[node.name] = node
             if (updated := as_engine_node(node)) != self.cluster.node(node.name):
                 self.cluster.set_node(updated)
-            self._replace_workloads(node.name, workloads[pk])
+            self._remove_workloads(node.name, but=versions)
+        stale = (pk for pk, version in versions.items() if self._versions.get(pk) != version)
+        while batch := list(itertools.islice(stale, IN_A_QUERY)):
+            rows = {it.pk: it for it in load(batch)}
+            for sandbox in (rows[pk] for pk in batch if pk in rows):
+                # One that has changed again since has raised its node's revision too.
+                if (workload := as_workload(sandbox)).node and sandbox.node_id in nodes:
+                    self._versions[sandbox.pk] = sandbox.version
+                    if workload != self.cluster.workload(workload.key):
+                        self.cluster.set_workload(workload)
 
-    def _replace_workloads(self, node: str, workloads: list[engine.Workload]) -> None:
-        kept = {workload.key for workload in workloads}
+    def _remove_workloads(self, node: str, but: Container[str] = ()) -> None:
         for old in self.cluster.workloads_on(node):
-            if old.key not in kept:
+            if old.key not in but:
                 self.cluster.remove_workload(old.key)
-        for workload in workloads:
-            if workload != self.cluster.workload(workload.key):
-                self.cluster.set_workload(workload)
+                self._versions.pop(old.key, None)
 
     def _refresh_nominations(self) -> bool:
-        nominated = (
-            Sandbox.objects.filter(state=State.PENDING).exclude(nominated_node="").select_related(*RELATED)
-        )
-        workloads = [as_workload(sandbox) for sandbox in nominated]
+        nominated = Sandbox.objects.filter(state=State.PENDING, nominated_node__gt="").order_by()
+        sandboxes = load(ids) if (ids := list(nominated.values_list("pk", flat=True))) else []
+        workloads = [as_workload(it) for it in sandboxes if it.state == State.PENDING and it.nominated_node]
         for key in list(self.cluster.nominees):
             self.cluster.clear_nomination(key)
         for workload in workloads:

@@ -2,9 +2,10 @@
 
 import functools
 import json
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, cast
 
+from django.db.models import ForeignKey
 from django.utils import timezone
 
 from apps.nodes.models import Node, Taint
@@ -22,6 +23,25 @@ from cubespec.resources import DISK
 RELATED = ("project", "template", "template_version", "node")
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
+# Neither deciding nor binding reads these.
+UNREAD = """
+    annotations request created_by idempotency_key request_digest command env user workdir cpu_request
+    memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
+    network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
+    start_failures pauses pause_failures terminate_unless_paused created_at start_by placed_at
+"""
+
+
+def load(sandbox_ids: Sequence[str]) -> list[Sandbox]:
+    """Rows that become workloads without a further query. Many share one copy of each related row."""
+    sandboxes = list(Sandbox.objects.filter(pk__in=sandbox_ids).order_by().defer(*UNREAD.split()))
+    for field in (cast("ForeignKey[Any]", Sandbox._meta.get_field(name)) for name in RELATED):
+        related = field.related_model._default_manager.in_bulk(
+            {getattr(it, field.attname) for it in sandboxes} - {None}
+        )
+        for sandbox in sandboxes:
+            field.set_cached_value(sandbox, related.get(getattr(sandbox, field.attname)))
+    return sandboxes
 
 
 @functools.lru_cache(maxsize=4096)

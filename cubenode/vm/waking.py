@@ -29,7 +29,7 @@ async def wake(
     moves: bool = True,
     stays_frozen: bool = False,
 ) -> None:
-    """A spare is woken with its template's processes left frozen, and keeps its address when it is claimed."""
+    """A spare leaves its template's processes frozen, and keeps its address when it is claimed."""
     identity = {
         "hostname": spec.name[:63].rstrip(".-"),
         "machine_id": hashlib.sha256(own_id.encode()).hexdigest()[:32],

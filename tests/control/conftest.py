@@ -89,7 +89,7 @@ def wakes(django_capture_on_commit_callbacks):
     @contextlib.contextmanager
     def block():
         with redis.Redis(unix_socket_path=str(settings.SOCKETS_FOLDER / BROKER_SOCKET)) as queues:
-            queues.delete("control")
+            queues.flushall()
             with django_capture_on_commit_callbacks(execute=True):
                 yield
             assert any(SCHEDULE_TASK.encode() in message for message in queues.lrange("control", 0, -1))

@@ -131,3 +131,7 @@ def test_a_sandbox_that_never_ran_still_expires(starting):
     report(starting, "exited", exit_code=127)
     let_pass(starting, "expires_at")
     assert fresh(starting).state == "Deleted"
+
+
+def test_a_refusal_that_arrives_after_the_start_is_ignored(running):
+    assert report(running(), "refused").state == "Running"

@@ -1,23 +1,23 @@
 """The one way in which a sandbox's row changes, and all that follows from a change."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from datetime import timedelta
 from typing import Any
 
 from django.db import connection
-from django.db.models import Case, F, Q, Value, When
+from django.db.models import Q
 from django.utils import timezone
 
-from apps.common import live
+from apps.common import bulk, live
 from apps.common.errors import Missing
 from apps.nodes import nudges
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import telemetry
 from apps.sandboxes.models import Event, Sandbox, Snapshot
-from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.signals import replicas_changed, schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
+from apps.sandboxes.status import status_of, statuses
 
 KEPT_EVENTS = 100
 NOT_DELETED = ~Q(state=State.DELETED)
@@ -26,6 +26,7 @@ TIME_IN_STATE = {
     State.PAUSING: timedelta(minutes=5),
     State.TERMINATING: timedelta(minutes=5),
 }
+_COLUMNS = {field.name: field.attname for field in Sandbox._meta.concrete_fields}
 
 
 class IllegalTransition(RuntimeError):
@@ -42,6 +43,12 @@ def lock(*conditions: Q, **fields: Any) -> list[Sandbox]:
     return list(rows.select_related("project", "template", "template_version", "node"))
 
 
+def lock_versions(sandbox_ids: Sequence[str]) -> dict[str, int]:
+    """For a caller that has the rows already: one whose version is the same has not changed."""
+    rows = Sandbox.objects.select_for_update(no_key=True).filter(pk__in=sandbox_ids).order_by("pk")
+    return dict(rows.values_list("pk", "version"))
+
+
 def lock_one(*conditions: Q, **fields: Any) -> Sandbox | None:
     return next(iter(lock(*conditions, **fields)), None)
 
@@ -56,34 +63,21 @@ def write(sandboxes: Sequence[Sandbox], each: Sequence[dict[str, Any]]) -> None:
     """Give each locked sandbox its own new fields, in one conditional UPDATE. All are in one state."""
     if not sandboxes:
         return
-    state = sandboxes[0].state
-    columns: dict[str, Any] = {"version": F("version") + 1}
-    for name, first in each[0].items():
-        if all(fields[name] == first for fields in each):
-            columns[name] = first
-        else:
-            ids_by_value = defaultdict(list)
-            for sandbox, fields in zip(sandboxes, each, strict=True):
-                ids_by_value[getattr(fields[name], "pk", fields[name])].append(sandbox.pk)
-            columns[name] = Case(
-                *(When(pk__in=ids, then=Value(value)) for value, ids in ids_by_value.items())
-            )
-    if Sandbox.objects.filter(pk__in=[it.pk for it in sandboxes], state=state).update(**columns) != len(
-        sandboxes
-    ):
-        raise IllegalTransition(f"a sandbox was no longer {state}")
+    state, rows = sandboxes[0].state, []
+    columns = [_COLUMNS[name] for name in ("id", "version", *each[0])]
     for sandbox, fields in zip(sandboxes, each, strict=True):
-        for name, value in {**fields, "version": sandbox.version + 1}.items():
+        sandbox.version += 1
+        for name, value in fields.items():
             setattr(sandbox, name, value)
+        rows.append({column: getattr(sandbox, column) for column in columns})
+    if bulk.update(Sandbox, rows, state=state) != len(rows):
+        raise IllegalTransition(f"a sandbox was no longer {state}")
     announce(sandboxes)
 
 
 def announce(sandboxes: Sequence[Sandbox]) -> None:
-    by_project = defaultdict(list)
-    for sandbox, data in zip(sandboxes, SandboxSerializer(sandboxes, many=True).data, strict=True):
-        by_project[sandbox.project_id].append(data)
-    for project_id, objects in by_project.items():
-        live.publish(live.project_group(project_id), "sandbox", objects)
+    statuses.send((it.pk, status_of(it)) for it in sandboxes)
+    live.touch("sandbox")
     if any(it.owner for it in sandboxes):
         replicas_changed.send(Sandbox)
 
@@ -148,10 +142,24 @@ def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
 
 
 def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
-    kind = Event.Type.WARNING if warning else Event.Type.NORMAL
-    Event.objects.create(
-        sandbox=sandbox, project_id=sandbox.project_id, type=kind, reason=reason, message=message
-    )
+    note_all([(sandbox, Event.Type.WARNING if warning else Event.Type.NORMAL, reason, message)])
+
+
+def note_all(notes: Iterable[tuple[Sandbox, str, str, str]]) -> None:
+    """Each is a sandbox, a type of event, a reason and a message."""
+    now = timezone.now()
+    rows = [
+        {
+            "sandbox_id": it.pk,
+            "project_id": it.project_id,
+            "at": now,
+            "type": kind,
+            "reason": reason,
+            "message": message,
+        }
+        for it, kind, reason, message in notes
+    ]
+    bulk.insert(Event, rows)
 
 
 def forget_old_events(sandbox: Sandbox) -> None:

@@ -32,6 +32,9 @@ class Wait:
     suggestion: str = ""
     nominated_node: str = ""
 
+    def __str__(self) -> str:
+        return self.message + (f" Suggestion: {self.suggestion}" if self.suggestion else "")
+
     @classmethod
     def of(cls, sandbox: Sandbox) -> "Wait":
         return cls(sandbox.reason, sandbox.message, sandbox.suggestion, sandbox.nominated_node)
@@ -61,13 +64,8 @@ def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
     ]
     changes.move_all([sandbox for sandbox, _ in bindings], State.STARTING, fields)
     volumes.bind_volumes(bindings)
-    Event.objects.bulk_create(
-        Event(
-            sandbox=sandbox,
-            project_id=sandbox.project_id,
-            reason="Scheduled",
-            message=f"Placed on {node} by {by or sandbox.scheduler_name}.",
-        )
+    changes.note_all(
+        (sandbox, Event.Type.NORMAL, "Scheduled", f"Placed on {node} by {by or sandbox.scheduler_name}.")
         for sandbox, node in bindings
     )
 
@@ -78,16 +76,7 @@ def keep_waiting(waits: Sequence[tuple[Sandbox, Wait]]) -> None:
     for reason in {wait.reason for _, wait in waits}:
         repeated = [sandbox for sandbox, wait in waits if wait.reason == reason]
         Event.objects.filter(sandbox__in=repeated, reason=reason).delete()
-    Event.objects.bulk_create(
-        Event(
-            sandbox=sandbox,
-            project_id=sandbox.project_id,
-            type=WAITING_EVENTS[wait.reason],
-            reason=wait.reason,
-            message=wait.message + (f" Suggestion: {wait.suggestion}" if wait.suggestion else ""),
-        )
-        for sandbox, wait in waits
-    )
+    changes.note_all((sandbox, WAITING_EVENTS[it.reason], it.reason, str(it)) for sandbox, it in waits)
 
 
 def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:

@@ -25,6 +25,8 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         raise Conflict("That placement is not this node's, or has been replaced.", code="stale")
     if sandbox.state not in HOLDING_ROOM or sandbox.state == State.RESTARTING:
         return
+    if report.outcome is Outcome.REFUSED and sandbox.state in (State.RUNNING, State.PAUSING):
+        return  # It was held up on its way, and the node has taken the sandbox since.
     if report.outcome is Outcome.RUNNING:
         if sandbox.state == State.STARTING:
             _started(sandbox, report)

@@ -1,7 +1,6 @@
 from collections.abc import Callable
 from typing import Annotated, Any, cast
 
-from asgiref.sync import async_to_sync
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, Field
 from rest_framework import viewsets
@@ -10,7 +9,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.api import InProject
 from apps.common.rest import query
 from apps.common.schema import T, parameters
-from apps.sandboxes.lookup import SandboxData, find_sandbox, wait_until
+from apps.sandboxes.lookup import SandboxData, described_once, find_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import State
@@ -29,7 +28,7 @@ class WaitOptions(Patience):
 def settled(sandbox: Sandbox, options: WaitOptions, *passing: State) -> SandboxData:
     if not options.wait:
         return SandboxSerializer(sandbox).data
-    return async_to_sync(wait_until)(sandbox, lambda it: it["state"] not in passing, options.timeout)
+    return described_once(sandbox, lambda it: it["state"] not in passing, options.timeout)
 
 
 def documented(*queries: type[BaseModel], **details: Any) -> Callable[[T], T]:

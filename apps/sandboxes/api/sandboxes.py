@@ -1,5 +1,4 @@
 import django_filters
-from asgiref.sync import async_to_sync
 from django.db.models import QuerySet
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
@@ -14,7 +13,7 @@ from apps.common.schema import parameters
 from apps.sandboxes import guest
 from apps.sandboxes.actions import pausing, requests
 from apps.sandboxes.api.base import Patience, SandboxRoutes, WaitOptions, documented, settled
-from apps.sandboxes.lookup import SandboxData, wait_until
+from apps.sandboxes.lookup import SandboxData, described_once
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
 from apps.sandboxes.states import State
@@ -78,7 +77,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         options, sandbox = query(ReadOptions, request), self.sandbox()
         if (seen := options.after_version) is None:
             return Response(SandboxSerializer(sandbox).data)
-        return Response(async_to_sync(wait_until)(sandbox, lambda it: it["version"] > seen, options.timeout))
+        return Response(described_once(sandbox, lambda it: it["version"] > seen, options.timeout))
 
     @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> Response:
@@ -92,9 +91,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         sandbox = requests.delete_sandbox(self.actor, self.sandbox(), force=options.force)
         data: SandboxData = SandboxSerializer(sandbox).data
         if options.wait and sandbox.state != State.DELETED:
-            data = async_to_sync(wait_until)(
-                sandbox, lambda it: it["state"] == State.DELETED, options.timeout
-            )
+            data = described_once(sandbox, lambda it: it["state"] == State.DELETED, options.timeout)
         return Response(status=204) if data["state"] == State.DELETED else Response(data, 202)
 
     @documented(request=Extension)
@@ -109,7 +106,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def network(self, request: Request, id: str) -> Response:
         """Replace its network policy, and answer once that is in force."""
         sandbox = requests.change_network(self.actor, self.sandbox(), body(NetworkPolicy, request))
-        async_to_sync(guest.until_network_changed)(sandbox)
+        guest.ask(guest.until_network_changed, sandbox)
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(WaitOptions, request=None)

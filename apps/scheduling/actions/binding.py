@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from django.db import transaction
 from django.db.models import F
@@ -9,6 +10,7 @@ from django.utils import timezone
 
 from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
+from apps.common import bulk
 from apps.common.errors import Conflict, Invalid
 from apps.nodes.models import Node
 from apps.sandboxes.actions import changes, placing
@@ -31,77 +33,83 @@ class Plan:
     sandbox: Sandbox
     decision: engine.Decision | None = None
     wait: Wait | None = None
+    placed: engine.Workload | None = None  # As it will stand on its node.
+
+    @cached_property
+    def is_news(self) -> bool:
+        return self.wait is None or self.wait != Wait.of(self.sandbox) or _preempts(self)
 
     @property
     def node(self) -> str | None:
         return self.decision.node if self.decision else None
 
 
-def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, Sandbox]:
+def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, int]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
     BindingLock.objects.select_for_update().get_or_create(pk=1)
-    sandboxes = {sandbox.pk: sandbox for sandbox in changes.lock(pk__in=sandbox_ids)}
+    versions = changes.lock_versions(sandbox_ids)
     list(Node.objects.select_for_update(no_key=True).filter(name__in=node_names).values_list("pk"))
-    view.refresh()
-    return sandboxes
+    view.refresh(with_usage=False)
+    return versions
 
 
 def commit(view: ClusterView, plans: Sequence[Plan]) -> list[Sandbox]:
     """Carry out the plans that still hold. Returns the sandboxes that are now known to have to wait."""
-    if not (news := list(filter(_is_news, plans))):
+    if not (news := [plan for plan in plans if plan.is_news]):
         return [plan.sandbox for plan in plans]
     decisions = [plan.decision for plan in news if plan.decision]
-    sandbox_ids = [plan.sandbox.pk for plan in news]
-    for decision in decisions:
-        sandbox_ids += [*(victim.key for victim in decision.victims), *decision.displaced]
+    others = [victim.key for it in decisions for victim in it.victims]
+    others += [key for it in decisions for key in it.displaced]
+    nodes = [name for it in decisions if (name := it.node or it.nominated)]
     with transaction.atomic():
         epoch = view.epoch
-        rows = _lock(view, sandbox_ids, [name for it in decisions if (name := it.node or it.nominated)])
-        valid = list(_still_valid(view, plans, rows, disturbed=view.epoch is not epoch))
-        _write(view, list(filter(_is_news, valid)), rows)
+        versions = _lock(view, [*(plan.sandbox.pk for plan in news), *others], nodes)
+        valid = list(_still_valid(view, plans, versions, disturbed=view.epoch is not epoch))
+        _write(view, [plan for plan in valid if plan.is_news], others)
     return [plan.sandbox for plan in valid if plan.wait]
 
 
-def _is_news(plan: Plan) -> bool:
-    return plan.wait != Wait.of(plan.sandbox) or _preempts(plan)
-
-
 def _still_valid(
-    view: ClusterView, plans: Sequence[Plan], rows: dict[str, Sandbox], *, disturbed: bool
+    view: ClusterView, plans: Sequence[Plan], versions: dict[str, int], *, disturbed: bool
 ) -> Iterator[Plan]:
-    """Each plan counts on the bindings before it, so the first of those that fails ends the batch."""
+    """Each plan counts on the bindings before it, so the first of those that fails ends the batch.
+
+    Where no node's revision has moved, the cluster is the very one on which the plans were found to fit.
+    """
     for plan in plans:
-        current = rows.get(plan.sandbox.pk) if _is_news(plan) else plan.sandbox
-        if current is None or current.version != plan.sandbox.version:
+        if plan.is_news and versions.get(plan.sandbox.pk) != plan.sandbox.version:
             if plan.wait is None:
                 return
             disturbed = True
-        elif plan.node and not _claim(view, current, plan.node):
-            return
+        elif plan.placed:
+            if disturbed and not _still_fits(view, plan):
+                return
+            view.cluster.set_workload(plan.placed)
+            yield plan
         elif not (_preempts(plan) and disturbed) or _still_needed(view, plan):
-            yield replace(plan, sandbox=current)
+            yield plan
 
 
-def _write(view: ClusterView, plans: Sequence[Plan], rows: dict[str, Sandbox]) -> None:
+def _write(view: ClusterView, plans: Sequence[Plan], others: Sequence[str]) -> None:
     _record(plans)
     bindings = [(plan.sandbox, view.nodes[plan.node]) for plan in plans if plan.node]
     placing.bind(bindings)
-    view.note_bound(node for _, node in bindings)
+    view.note_bound(bindings)
     placing.keep_waiting([(plan.sandbox, plan.wait) for plan in plans if plan.wait])
     for plan in filter(_preempts, plans):
-        _preempt(plan, rows)
+        _preempt(plan, {it.pk: it for it in changes.lock(pk__in=others)})
 
 
 def _preempts(plan: Plan) -> bool:
     return plan.decision is not None and plan.decision.outcome is Outcome.PREEMPT
 
 
-def _claim(view: ClusterView, sandbox: Sandbox, node: str) -> bool:
-    workload, profile = as_workload(sandbox), view.profiles.get(sandbox.scheduler_name)
-    if profile is None or engine.check(view.cluster, workload, node, profile):
-        return False
-    view.cluster.bind(workload, node)
-    return True
+def _still_fits(view: ClusterView, plan: Plan) -> bool:
+    assert plan.node
+    profile = view.profiles.get(plan.sandbox.scheduler_name)
+    return profile is not None and not engine.check(
+        view.cluster, as_workload(plan.sandbox), plan.node, profile
+    )
 
 
 def _still_needed(view: ClusterView, plan: Plan) -> bool:
@@ -134,22 +142,17 @@ def _preempt(plan: Plan, rows: dict[str, Sandbox]) -> None:
 def _record(plans: Sequence[Plan]) -> None:
     now = timezone.now()
     decisions = [
-        Decision(
-            sandbox=plan.sandbox,
-            generation=plan.sandbox.generation + 1,
-            outcome=plan.decision.outcome,
-            at=now,
-            explanation=plan.decision.explanation,
-        )
+        {
+            "sandbox_id": plan.sandbox.pk,
+            "generation": plan.sandbox.generation + 1,
+            "outcome": plan.decision.outcome,
+            "at": now,
+            "explanation": plan.decision.explanation,
+        }
         for plan in plans
         if plan.decision
     ]
-    Decision.objects.bulk_create(
-        decisions,
-        update_conflicts=True,
-        unique_fields=["sandbox", "generation", "outcome"],
-        update_fields=["at", "explanation"],
-    )
+    bulk.insert(Decision, decisions, replacing=["sandbox_id", "generation", "outcome"])
     if often_placed := [plan.sandbox for plan in plans if plan.sandbox.generation >= KEPT_PLACEMENTS]:
         old = F("sandbox__generation") + 1 - KEPT_PLACEMENTS
         Decision.objects.filter(sandbox__in=often_placed, generation__lte=old).delete()
@@ -159,7 +162,8 @@ def bind_from_outside(actor: Actor, view: ClusterView, sandbox: Sandbox, node: s
     """Take an outside scheduler's choice, after the same checks as our own."""
     actor.require_operator()
     with view.fresh(), transaction.atomic():
-        sandbox = _lock(view, [sandbox.pk], [node])[sandbox.pk]
+        _lock(view, [sandbox.pk], [node])
+        (sandbox,) = changes.lock(pk=sandbox.pk)
         if not (refusal := _why_not(view, sandbox, node)):
             _bind_for_outsider(actor, view, sandbox, node)
     if refusal:  # Raised out here, since an error inside would cost the view.

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 from apps.scheduling.engine.arrays import Ints
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.scene import Scene
@@ -30,7 +32,7 @@ def warm_pool(scene: Scene, spec: ProfileSpec) -> Points:
     # For replicas, being spread matters more than a moment at their start.
     if kind is None or scene.workload.siblings or (ready := _ready(scene.nodes, kind)) is None:
         return None
-    return (scene.of(ready) > scene.placed(Claims(kind))) * MAX_SCORE
+    return np.where(scene.of(ready) > scene.placed(Claims(kind)), MAX_SCORE, 0.0)
 
 
 @derived("spares")

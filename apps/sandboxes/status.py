@@ -1,0 +1,40 @@
+"""What has become of a sandbox, in the API's words. Each change is announced as one of these."""
+
+from datetime import datetime
+from typing import Any
+
+from apps.common.switchboard import Switchboard
+from apps.sandboxes.models import Sandbox
+
+Status = dict[str, Any]
+
+COPIED = (
+    "version",
+    "state",
+    "restarts",
+    "reason",
+    "message",
+    "suggestion",
+    "exit_code",
+    "nominated_node",
+    "generation",
+    "address",
+    "lifetime",
+)
+TIMES = ("started_at", "expires_at", "ended_at")
+
+statuses: Switchboard[str] = Switchboard("sandboxes")
+
+
+def _text(moment: datetime | None) -> str | None:
+    return moment.isoformat().replace("+00:00", "Z") if moment else None
+
+
+def status_of(sandbox: Sandbox) -> Status:
+    return {
+        **{name: getattr(sandbox, name) for name in COPIED},
+        **{name: _text(getattr(sandbox, name)) for name in TIMES},
+        "ready": sandbox.ready,
+        "node": sandbox.node and sandbox.node.name,
+        "saved_bytes": sandbox.saved_state.get("bytes"),
+    }

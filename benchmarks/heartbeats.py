@@ -1,0 +1,85 @@
+"""What the heartbeats of many fake nodes cost a web process and PostgreSQL.
+
+Usage: python -m benchmarks.heartbeats [--nodes 1000] [--each 10] [--seconds 30]
+"""
+
+import argparse
+import asyncio
+import os
+import random
+import time
+
+os.environ |= {"TEST_DATABASE": "postgresql", "TEST_DURABLY": "1"}
+
+from benchmarks.control_plane import control_plane  # It sets Django up, so it comes first.
+
+# isort: split
+import psutil
+from django.conf import settings
+
+from apps.accounts import secrets
+from apps.nodes.models import Node
+from benchmarks.figures import Spread, cpu_seconds, judge
+from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, HeartbeatReply
+from tests.support.crowd import add_nodes, add_sandboxes
+
+INTERVAL = settings.HEARTBEAT_INTERVAL.total_seconds()
+
+
+async def beat(host, node, sandbox_ids, latencies):
+    """Over a connection of its own. A client library would take more of the machine than the server does."""
+    rng = random.Random(node.pk)
+    await asyncio.sleep(rng.uniform(0, INTERVAL))
+    reader, writer = await asyncio.open_connection(*host.split(":"))
+    head = (
+        f"POST /node/v1/heartbeat/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {node.name}\r\n"
+        f"{PROTOCOL_HEADER}: {PROTOCOL_VERSION}\r\nContent-Length: "
+    )
+    while True:
+        usage = {"cpu": rng.randrange(1000), "memory": rng.randrange(1 << 30), "ephemeral-storage": 1 << 20}
+        heartbeat = Heartbeat(
+            usage=usage, snapshots=node.snapshots, sandboxes=dict.fromkeys(sandbox_ids, usage)
+        )
+        body, began = heartbeat.model_dump_json(), time.perf_counter()
+        writer.write(f"{head}{len(body)}\r\n\r\n{body}".encode())
+        answer = (await reader.readuntil(b"\r\n\r\n")).lower()
+        reply = await reader.readexactly(int(answer.partition(b"content-length:")[2].split()[0]))
+        assert {it.id for it in HeartbeatReply.model_validate_json(reply).assignments} == set(sandbox_ids)
+        latencies.append(time.perf_counter() - began)
+        await asyncio.sleep(INTERVAL - latencies[-1])
+
+
+async def measure(host, nodes, sandboxes, seconds):
+    latencies, held = [], {node.pk: [] for node in nodes}
+    for sandbox in sandboxes:
+        held[sandbox.node_id].append(sandbox.pk)
+    async with asyncio.TaskGroup() as group:
+        tasks = [group.create_task(beat(host, it, held[it.pk], latencies)) for it in nodes]
+        await asyncio.sleep(4 * INTERVAL)  # The first of each brings news.
+        latencies.clear()
+        before = cpu_seconds(psutil.Process().children(recursive=True))
+        await asyncio.sleep(seconds)
+        used = cpu_seconds(psutil.Process().children(recursive=True)) - before
+        for task in tasks:
+            task.cancel()
+    print(f"{len(latencies) / seconds:.0f} heartbeats a second, answered in {Spread.of(latencies)}")
+    judge(f"Cores that the heartbeats of {len(nodes)} nodes take", used / seconds, at_most=0.5)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--nodes", type=int, default=1000)
+    parser.add_argument("--each", type=int, default=10, help="sandboxes on each node")
+    parser.add_argument("--seconds", type=float, default=30)
+    args = parser.parse_args()
+    with control_plane() as plane:
+        nodes = add_nodes(args.nodes)
+        for node in nodes:
+            node.token_digest = secrets.digest(node.name)
+        Node.objects.bulk_update(nodes, ["token_digest"])
+        sandboxes = add_sandboxes(args.each * args.nodes, nodes)
+        asyncio.run(measure(plane.start_web()[0], nodes, sandboxes, args.seconds))
+
+
+if __name__ == "__main__":
+    main()
