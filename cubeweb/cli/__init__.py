@@ -16,6 +16,8 @@ COMMANDS = {
     "node": "Make another machine a node, run it, or revoke it",
     "serve": "Run one process of a control plane, as a service does",
     "migrate": "Create or upgrade a control plane's database",
+    "backup": "Save this machine's cluster or node to one archive",
+    "restore": "Bring a backup back, into a new home",
     "manage": "Run one of Django's commands",
     "run": "Run a command in a new sandbox, or create a sandbox that stays",
     "apply": "Create or change what Kubernetes manifests describe",

@@ -1,0 +1,1 @@
+"""`cubeweb backup` and `cubeweb restore`. docs/backups.md describes the archive."""

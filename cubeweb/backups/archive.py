@@ -1,0 +1,139 @@
+"""The file: a ZIP whose manifest has the SHA-256 of every other member. Members pass through as streams."""
+
+import contextlib
+import hashlib
+import json
+import os
+import re
+import tempfile
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from typing import IO
+
+from cubeweb.backups.disk import sync
+from cubeweb.backups.manifest import FORMAT, MANIFEST, Manifest
+from cubeweb.cli.errors import CommandError
+
+CHUNK = 1 << 20
+SAFE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
+# All that zipfile raises for wrong bytes. A flipped flag reads as a password, or as another compression.
+DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OSError)
+
+
+class Writer:
+    def __init__(self, packed: zipfile.ZipFile) -> None:
+        self._packed = packed
+        self._digests: dict[str, str] = {}
+
+    def add(self, name: str, chunks: Iterable[bytes]) -> str:
+        """Returns its digest."""
+        seen = hashlib.sha256()
+        with self._packed.open(name, "w", force_zip64=True) as member:
+            for chunk in chunks:
+                seen.update(chunk)
+                member.write(chunk)
+        self._digests[name] = seen.hexdigest()
+        return self._digests[name]
+
+    def finish(self, manifest: Manifest) -> None:
+        manifest.members = self._digests
+        self._packed.writestr(MANIFEST, manifest.model_dump_json(indent=1))
+
+
+@contextlib.contextmanager
+def create(path: Path) -> Iterator[Writer]:
+    """It is private, and gets its name only when it is whole and on the disk."""
+    if os.path.lexists(path):
+        raise CommandError(f"{path} already exists. Choose another name.")
+    try:
+        descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.", suffix=".draft")
+    except OSError as error:
+        raise CommandError(f"Cannot write {path}: {error.strerror}") from None
+    try:
+        with (
+            open(descriptor, "wb") as file,
+            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed,
+        ):
+            yield Writer(packed)
+        sync(Path(draft))
+        os.rename(draft, path)
+        sync(path.parent)
+    finally:
+        Path(draft).unlink(missing_ok=True)
+
+
+class Damaged(CommandError):
+    def __init__(self, why: str) -> None:
+        super().__init__(f"The archive is damaged: {why}.")
+
+
+@contextlib.contextmanager
+def _damage_explained(name: str) -> Iterator[None]:
+    try:
+        yield
+    except DAMAGE:
+        raise Damaged(f"{name} is missing or cannot be read") from None
+
+
+class Member:
+    def __init__(self, name: str, file: IO[bytes]) -> None:
+        self.name, self.seen, self._file = name, hashlib.sha256(), file
+
+    def read(self, count: int = CHUNK) -> bytes:
+        with _damage_explained(self.name):
+            self.seen.update(data := self._file.read(count))
+        return data
+
+    def readline(self) -> bytes:
+        with _damage_explained(self.name):
+            self.seen.update(line := self._file.readline())
+        return line
+
+
+class Reader:
+    def __init__(self, packed: zipfile.ZipFile) -> None:
+        self._packed = packed
+        if unsafe := [name for name in packed.namelist() if not SAFE_NAME.fullmatch(name)]:
+            raise CommandError(f"The archive has a member with an unsafe path: {unsafe[0]!r}")
+        with _damage_explained(MANIFEST):
+            stored = json.loads(packed.read(MANIFEST))
+            if isinstance(stored, dict) and isinstance(stored["format"], int) and stored["format"] > FORMAT:
+                raise CommandError("The archive is from a newer CubeWeb. Upgrade this one.")
+            self.manifest = Manifest.model_validate(stored)
+
+    @contextlib.contextmanager
+    def open(self, name: str) -> Iterator[Member]:
+        """What was read may be trusted only once the block has ended."""
+        with _damage_explained(name):
+            digest, file = self.manifest.members[name], self._packed.open(name)
+        with file:
+            yield (member := Member(name, file))
+            while member.read():
+                pass
+        if member.seen.hexdigest() != digest:
+            raise Damaged(f"{name} has another checksum")
+
+    def verify(self, name: str) -> None:
+        with self.open(name):
+            pass
+
+    def text(self, name: str) -> str:
+        with self.open(name) as member:
+            data = member.read(-1)
+        return data.decode(errors="surrogateescape")
+
+
+@contextlib.contextmanager
+def read(path: Path) -> Iterator[Reader]:
+    with contextlib.ExitStack() as held:
+        try:
+            file = held.enter_context(path.open("rb"))
+        except OSError as error:
+            raise CommandError(f"Cannot read {path}: {error.strerror}") from None
+        try:
+            packed = held.enter_context(zipfile.ZipFile(file))
+        except DAMAGE:
+            raise CommandError(f"{path} is cut short, is damaged, or is not a backup.") from None
+        yield Reader(packed)
