@@ -1,6 +1,7 @@
 """The database's shape at a recorded set of migrations."""
 
-from collections.abc import Collection
+import contextlib
+from collections.abc import Collection, Iterator
 
 from django.apps.registry import Apps
 from django.core.management.sql import emit_post_migrate_signal
@@ -27,14 +28,21 @@ def models_at(migrations: Migrations, whose: str) -> Apps:
     return loader.project_state(list(migrations)).apps
 
 
-def _check_deferred(action: str, *_: object) -> None:
+@contextlib.contextmanager
+def _checked_at_once() -> Iterator[None]:
     """All of a restore is one transaction, in which PostgreSQL alters no table that has checks pending."""
-    if action == "apply_start" and connection.in_atomic_block:
-        connection.check_constraints()
+    if connection.vendor != "postgresql":
+        yield
+        return
+    with connection.cursor() as cursor:
+        cursor.execute("SET CONSTRAINTS ALL IMMEDIATE")
+        yield
+        cursor.execute("SET CONSTRAINTS ALL DEFERRED")
 
 
+@_checked_at_once()
 def migrate(only: Migrations | None = None) -> None:
-    executor = MigrationExecutor(connection, _check_deferred)
+    executor = MigrationExecutor(connection)
     newest = executor.loader.graph.leaf_nodes()
     plan = executor.migration_plan(newest)
     executor.migrate(newest, [it for it in plan if only is None or (it[0].app_label, it[0].name) in only])

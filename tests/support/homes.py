@@ -21,7 +21,7 @@ class Machine:
 
     def said(self, *words):
         result = self.run(*words)
-        assert (result.returncode, result.stderr) == (0, "")
+        assert (result.returncode, result.stderr) == (0, ""), result.stderr
         return " ".join(result.stdout.split())
 
     def refusal(self, *words):
