@@ -54,6 +54,7 @@ def main() -> int:
     with tempfile.TemporaryDirectory() as folder, Cluster(Path(folder, "home")) as cluster:
         node = cluster.call("GET", "nodes/node-1/")
         print(f"{node['hypervisor']} with {node['accelerator']}, {node['capacity']['cpu']} CPUs")
+        cluster.end_pool()
         before = cluster.footprint()
         timings = [create(cluster) for _ in range(args.creates)]
         until(lambda: not list(cluster.home.glob("nodes/*/sandboxes/*")))

@@ -55,7 +55,7 @@ async def measure(host, nodes, sandboxes, seconds):
         held[sandbox.node_id].append(sandbox.pk)
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(beat(host, it, held[it.pk], latencies)) for it in nodes]
-        await asyncio.sleep(4 * INTERVAL)  # The first of each brings news.
+        await asyncio.sleep(2 * INTERVAL)
         latencies.clear()
         before = cpu_seconds(psutil.Process().children(recursive=True))
         await asyncio.sleep(seconds)

@@ -17,8 +17,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import httpx
+from cryptography.hazmat.primitives.asymmetric import rsa
+from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 
-from cubespec import tls
 from tests.support.waiting import until
 
 PROGRAMS = Path(sys.prefix, "kubernetes/bin")
@@ -38,7 +39,7 @@ def version():
 class Peer(contextlib.ExitStack):
     def __enter__(self):
         self._folder = Path(self.enter_context(tempfile.TemporaryDirectory()))
-        self._token = secrets.token_hex(16)
+        self._token, self._processes = secrets.token_hex(16), {}
         clients, peers = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
         self._launch(
             "etcd",
@@ -49,7 +50,8 @@ class Peer(contextlib.ExitStack):
             initial_advertise_peer_urls=peers,
             initial_cluster=f"default={peers}",
         )
-        key = self._file("key.pem", tls.Identity.generate("peer").key)
+        pem = Encoding.PEM, PrivateFormat.TraditionalOpenSSL, NoEncryption()
+        key = self._file("key.pem", rsa.generate_private_key(65537, 2048).private_bytes(*pem).decode())
         self._api = self._serve(
             "kube-apiserver",
             etcd_servers=clients,
@@ -75,6 +77,7 @@ class Peer(contextlib.ExitStack):
         process = subprocess.Popen([PROGRAMS / program, *flags], stdout=log, stderr=log, env={})
         self.enter_context(process)
         self.callback(process.kill)
+        self._processes[program] = process
 
     def _serve(self, program, **options):
         port = free_port()
@@ -88,6 +91,8 @@ class Peer(contextlib.ExitStack):
         return self.enter_context(client)
 
     def _read(self, client, path):
+        for program, process in self._processes.items():
+            assert process.poll() is None, (self._folder / f"{program}.log").read_text()[-2000:]
         with contextlib.suppress(httpx.HTTPError):
             return client.get(path).raise_for_status().text
         return ""

@@ -133,5 +133,5 @@ def test_a_sandbox_that_never_ran_still_expires(starting):
     assert fresh(starting).state == "Deleted"
 
 
-def test_a_refusal_that_arrives_after_the_start_is_ignored(running):
+def test_a_refusal_that_arrives_after_the_start_is_ignored(node, running):
     assert report(running(), "refused").state == "Running"

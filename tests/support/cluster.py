@@ -12,6 +12,7 @@ import psutil
 
 from cubeweb import env_file
 from cubeweb.home import CONTROL_SOCKET, Home
+from tests.support.qemus import sandbox_of
 from tests.support.waiting import until
 
 CHECKOUT = Path(__file__).parents[2]
@@ -176,9 +177,22 @@ class Cluster:
             self.processes("cubenode.worker", under=self.enclosure(node)), key=psutil.Process.create_time
         )
 
+    def qemus(self, sandbox):
+        return [it for it in self.processes("qemu-system") if sandbox_of(it) == sandbox["id"]]
+
     def qemu(self, sandbox):
-        (process,) = self.processes("qemu-system", sandbox["id"])
+        (process,) = self.qemus(sandbox)
         return process
+
+    def set_pool(self, least, most, template="base"):
+        self.call("PUT", f"templates/{template}/pool/", {"min": least, "max": most})
+
+    def spares(self, template="base"):
+        return sum(it["spares"] for it in self.call("GET", f"templates/{template}/")["snapshots"])
+
+    def end_pool(self):
+        self.set_pool(0, 0)
+        until(lambda: not self.spares() and not list(self.home.glob("nodes/*/scratch/spare-*")))
 
     def network_table(self, node, name):
         return Path(f"/proc/{self.enclosure(node).pid}/net/{name}").read_text()

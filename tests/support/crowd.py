@@ -30,7 +30,8 @@ def add_nodes(count):
     }
     facts |= {
         "ready": True,
-        "snapshots": [base | {"message": "", "stored_bytes": 1 << 28, "boot_seconds": 1}],
+        "reason": "HeartbeatReceived",
+        "snapshots": [base | {"message": "", "stored_bytes": 1 << 28, "boot_seconds": 1, "spares": 0}],
     }
     first = Node.objects.count()
     return Node.objects.bulk_create(

@@ -242,9 +242,7 @@ class Run:
 
     def _watch_copies(self):
         def doubled():
-            ids = Counter(
-                name.split("-")[1] for it in self.cluster.machines.values() for name in it.running_vms()
-            )
+            ids = Counter(each for it in self.cluster.machines.values() for each in it.running_vms())
             return {it for it, copies in ids.items() if copies > 1}
 
         while not self._is_checked.wait(0.5):
@@ -284,6 +282,7 @@ class Run:
 
     def carry_out(self, count, say=lambda _: None):
         self.sql(OVERSELLING_TRAP)
+        self.cluster.set_pool(1, 2)
         for name, value in (("low", 0), ("high", 10)):
             self.cluster.call("POST", "priority-classes/", {"name": name, "value": value})
         users = [User(self, number) for number in range(3)]
@@ -309,6 +308,7 @@ class Run:
                 self.is_over.set()
                 self._is_checked.set()
             watcher.result()
+        self.cluster.set_pool(0, 0)
         self._eventually(lambda: not self._leftovers(), lambda: f"leaked: {self._leftovers()}")
         self.violations += [f"oversold: {it}" for it in self.sql("SELECT * FROM oversold")]
         reasons = dict(self.sql("SELECT reason, count(*) FROM sandboxes_event GROUP BY reason"))

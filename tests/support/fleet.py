@@ -16,6 +16,7 @@ from cubespec.tls import Identity
 from tests.support.cluster import CUBEWEB, FIRST_START_SECONDS, Cluster, clean_environment
 from tests.support.hosts import Host
 from tests.support.postgres import Postgres
+from tests.support.qemus import sandbox_of
 from tests.support.waiting import until
 
 CONTROL = "203.0.113.1"  # As if it were public.
@@ -116,8 +117,8 @@ class Machine:
         return found
 
     def running_vms(self):
-        """The names of the domains that libvirt has not suspended."""
-        names = []
+        """The ids of the sandboxes whose domains libvirt has not suspended."""
+        ids = []
         for qemu in self.processes("qemu-system"):
             with contextlib.suppress(psutil.Error, OSError, StopIteration):
                 name = (
@@ -126,8 +127,8 @@ class Machine:
                     .split(",")[0]
                 )
                 status = Path(f"/proc/{qemu.pid}/root/run/cubeweb/libvirt/run/qemu/{name}.xml").read_text()
-                names += [name] if "<domstatus state='running'" in status else []
-        return names
+                ids += [sandbox_of(qemu)] if "<domstatus state='running'" in status else []
+        return list(filter(None, ids))
 
     def leftovers(self):
         """What a node that holds no sandbox should not have."""
@@ -205,6 +206,7 @@ def fleet(folder, names=("a", "b", "c")):
         )
         cluster = held.enter_context(Cluster(folder / "home", *flags, inside=host.as_user, **variables))
         cluster.host, cluster.postgres, cluster.redis, cluster.machines = host, postgres, redis, {}
+        cluster.set_pool(0, 0)
         for number, name in enumerate(names, 2):
             own, address = held.enter_context(Host.new(beside=host)), f"203.0.113.{number}"
             host.ip(

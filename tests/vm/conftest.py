@@ -32,6 +32,13 @@ def cluster(shared_cluster):
     shared_cluster.delete_all()
 
 
+@pytest.fixture
+def no_pool(shared_cluster):
+    shared_cluster.end_pool()
+    yield
+    shared_cluster.set_pool(2, 8)
+
+
 @pytest.fixture(scope="module")
 def box(shared_cluster):
     """One sandbox for all of a module's tests, which use `shared_cluster` so that it stays."""

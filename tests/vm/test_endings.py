@@ -24,7 +24,7 @@ def test_a_sandbox_ends_with_its_main_command(cluster, command, ending):
     state, reason, exit_code = ending
     sandbox = cluster.reaches(cluster.submit(command=command), state)
     assert (sandbox["reason"], sandbox["exit_code"]) == (reason, exit_code)
-    assert not cluster.processes("qemu-system", sandbox["id"])
+    assert not cluster.qemus(sandbox)
     assert cluster.api.post(f"sandboxes/{sandbox['id']}/exec/", json={"command": ["id"]}).status_code == 409
 
 
@@ -65,10 +65,10 @@ def test_a_lifetime_ends_unless_it_is_extended(cluster):
     cluster.call("POST", f"sandboxes/{sandbox['id']}/extend/", {"lifetime": 0.5})
     until(lambda: cluster.api.get(f"sandboxes/{sandbox['id']}/").status_code == 404)
     assert [it["reason"] for it in cluster.events(sandbox)][-2:] == ["Expired", "Stopped"]
-    assert not cluster.processes("qemu-system", sandbox["id"])
+    assert not cluster.qemus(sandbox)
 
 
-def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster):
+def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster, no_pool):
     (cluster.home / "nodes/node-1/images/garbage.squashfs").write_bytes(bytes(1 << 20))
     cluster.call("POST", "templates/", {"name": "broken"})
     cluster.manage(
@@ -86,7 +86,7 @@ def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster):
     assert not cluster.processes("qemu-system")
 
 
-def test_deletes_at_any_moment_leave_nothing_behind(cluster):
+def test_deletes_at_any_moment_leave_nothing_behind(cluster, no_pool):
     def create_and_delete(number):
         sandbox = cluster.submit(command=["true"] if number % 2 else [])
         for _ in range(number % 4):  # Pending, Starting, Running or finished.
@@ -117,7 +117,7 @@ def test_a_frozen_guest_does_not_hold_a_caller_past_its_timeout(cluster):
     assert cluster.shell(sandbox, "echo thawed") == "thawed"
 
 
-def test_a_damaged_snapshot_is_made_anew(cluster):
+def test_a_damaged_snapshot_is_made_anew(cluster, no_pool):
     bystander = cluster.create(node_name="node-1")
     before = list(cluster.home.glob("nodes/node-1/snapshots/*"))
     (damaged,) = [it for it in before if it.name in " ".join(cluster.qemu(bystander).cmdline())]

@@ -141,7 +141,7 @@ def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
     )
     with machine.cut_off():
         until(lambda: fleet.get(mover)["generation"] > mover["generation"])
-        assert machine.running_vms() == [f"sandbox-{stayer['id']}-1"]
+        assert machine.running_vms() == [stayer["id"]]
         assert len(machine.processes("qemu-system")) == 2
     until(lambda: len(machine.processes("qemu-system")) == 1)
     until(lambda: answers(fleet, stayer) and answers(fleet, mover))

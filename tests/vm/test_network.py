@@ -201,9 +201,12 @@ def test_200_creates_and_deletes_leave_no_tap_rule_or_address(world, cluster):
         ports = [{"hostPort": 20000 + number, "containerPort": 80}] * (number % 2)
         cluster.delete(cluster.create(network=policy, host_ports=ports))
 
+    cluster.end_pool()
     before = traces()
+    cluster.set_pool(2, 2)
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(create_and_delete, range(200)))
+    cluster.end_pool()
     assert traces() == before
 
 

@@ -16,7 +16,7 @@ def test_a_preempted_sandbox_goes_on_counting(cluster):
     counter = Counter(cluster, **wish)
     high = cluster.create(**wish, priority_class="interactive")
     cluster.reaches(counter.sandbox, "Pending", reason="Unschedulable")
-    assert not cluster.processes("qemu-system", counter.sandbox["id"])
+    assert not cluster.qemus(counter.sandbox)
     cluster.delete(high)
     counter.assert_it_carries_on(generation=2)
 

@@ -36,7 +36,7 @@ def test_a_higher_priority_takes_a_full_node(cluster):
     older, younger = cluster.create(**wish), cluster.create(**wish)
     urgent = cluster.create(**wish, priority_class="urgent")
     cluster.reaches(younger, "Pending")
-    assert not cluster.processes("qemu-system", younger["id"])
+    assert not cluster.qemus(younger)
     assert cluster.shell(older, "echo untouched") == "untouched"
     decisions = cluster.call("GET", f"sandboxes/{urgent['id']}/decisions/")["results"]
     assert [it["key"] for it in decisions[0]["explanation"]["victims"]] == [younger["id"]]

@@ -108,9 +108,9 @@ def test_a_node_back_from_a_long_silence_stops_what_was_given_up(cluster):
     worker.suspend()
     try:
         cluster.reaches(lost, "Failed", reason="NodeLost")
-        assert cluster.processes("qemu-system", lost["id"])
+        assert cluster.qemus(lost)
     finally:
         worker.resume()
-    until(lambda: not cluster.processes("qemu-system", lost["id"]))
+    until(lambda: not cluster.qemus(lost))
     assert cluster.shell(patient, "echo kept") == "kept"
     until(lambda: cluster.call("GET", "nodes/node-2/")["taints"] == [])
