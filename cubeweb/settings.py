@@ -1,5 +1,6 @@
 """Django's settings. What can be changed comes from the environment; docs/settings.md lists it."""
 
+import gc
 import hashlib
 import os
 import warnings
@@ -12,6 +13,8 @@ from cubeweb import configuration, state_store
 from cubeweb.home import BROKER_SOCKET, Home, cache_folder
 
 django_stubs_ext.monkeypatch()  # Lets the generic classes of Django take type arguments.
+# With the usual threshold, collecting takes a sixth of a busy scheduler's time.
+gc.set_threshold(20_000)
 
 _home = Home.current()
 _package = Path(__file__).resolve().parent

@@ -1,11 +1,13 @@
-"""Writes many rows in one statement. The ORM spends longer on each row than the database does."""
+"""Finds and writes many rows in one statement. The ORM spends longer on each row than the database."""
 
-from collections.abc import Mapping, Sequence
+import json
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import pydantic_core
+from django.core.exceptions import EmptyResultSet
 from django.db import connection, connections
-from django.db.models import Model
+from django.db.models import F, Lookup, Model
 
 Rows = Sequence[Mapping[str, Any]]  # By the fields' attribute names. All have the same.
 
@@ -16,7 +18,7 @@ def _quoted(names: Sequence[str], pattern: str = "{}", between: str = ", ") -> s
 
 def _as_recordset(model: type[Model]) -> str:
     """PostgreSQL takes the rows as one JSON text, and gives each value its column's type."""
-    return f"json_populate_recordset(NULL::{_quoted([model._meta.db_table])}, %s::json)"
+    return f"jsonb_populate_recordset(NULL::{_quoted([model._meta.db_table])}, %s::jsonb)"
 
 
 def _run(model: type[Model], statement: str, rows: Rows, order: Sequence[str], *more: Any) -> int:
@@ -59,3 +61,20 @@ def update(model: type[Model], rows: Rows, **conditions: Any) -> int:
         change = f"{_quoted(names, '{} = %s')} WHERE id = %s"
     more = _quoted(list(conditions), f" AND {table}.{{}} = %s", "")
     return _run(model, f"UPDATE {table} SET {change}{more}", rows, [*names, "id"], *conditions.values())
+
+
+class _Among(Lookup[Any]):
+    prepare_rhs = False
+
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+        column, parameters = self.process_lhs(compiler, connection)
+        if not (values := list(self.rhs)):
+            raise EmptyResultSet
+        if connection.vendor == "postgresql":
+            return f"{column} = ANY(%s)", [*parameters, values]
+        return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, json.dumps(values)]
+
+
+def among(field: str, values: Iterable[int | str]) -> Lookup[Any]:
+    """Like `in`, for plain numbers or texts. They travel as one parameter."""
+    return _Among(F(field), tuple(values))

@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts import secrets
 from apps.accounts.actions import audit, discard
 from apps.accounts.actors import Actor
-from apps.common import live
+from apps.common import bulk, live
 from apps.common.errors import Conflict, Invalid, Missing
 from apps.nodes import health, heartbeats, nudges
 from apps.nodes.models import Node, Taint
@@ -71,7 +71,7 @@ def set_volume_bytes(node: Node, total: int) -> None:
 
 
 def note_occupancy_changed(node_ids: Iterable[int]) -> None:
-    nodes = Node.objects.filter(pk__in=(ids := list(node_ids)))
+    nodes = Node.objects.filter(bulk.among("pk", ids := list(node_ids)))
     if len(ids) > 1:  # In one order, against deadlocks.
         list(nodes.select_for_update(no_key=True).values_list("pk"))
     nodes.update(revision=F("revision") + 1)

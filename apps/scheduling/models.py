@@ -38,7 +38,7 @@ class DisruptionBudget(models.Model):
 class Decision(models.Model):
     """The newest decision of each outcome, for each of a sandbox's last few placements."""
 
-    sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="decisions")
+    sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="decisions", db_index=False)
     generation = models.PositiveIntegerField(help_text="Of the placement that it made, or looked for.")
     outcome = models.CharField(max_length=24)
     at = models.DateTimeField(default=timezone.now)

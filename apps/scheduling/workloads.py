@@ -8,6 +8,7 @@ from typing import Any, cast
 from django.db.models import ForeignKey
 from django.utils import timezone
 
+from apps.common.bulk import among
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
@@ -34,7 +35,7 @@ UNREAD = """
 
 def load(sandbox_ids: Sequence[str]) -> list[Sandbox]:
     """Rows that become workloads without a further query. Many share one copy of each related row."""
-    sandboxes = list(Sandbox.objects.filter(pk__in=sandbox_ids).order_by().defer(*UNREAD.split()))
+    sandboxes = list(Sandbox.objects.filter(among("pk", sandbox_ids)).order_by().defer(*UNREAD.split()))
     for field in (cast("ForeignKey[Any]", Sandbox._meta.get_field(name)) for name in RELATED):
         related = field.related_model._default_manager.in_bulk(
             {getattr(it, field.attname) for it in sandboxes} - {None}

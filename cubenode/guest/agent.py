@@ -34,7 +34,7 @@ class Agent:
         self._defaults = Defaults()
         self._disk = -1
         self._available_memory = 0
-        self._machine_id = ""
+        self._machine_id, self._limits = "", (0, 0)
         self._attached = asyncio.Event()
         self._attached.set()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -100,7 +100,11 @@ class Agent:
     async def _mount_root(self, request: Event, stream: Stream) -> None:
         identity.reseed(bytes.fromhex(request["entropy"]))
         self._disk = boot.enter_root()
-        identity.bring_up("lo")
+        # What is done here, no clone has to do.
+        for interface in ("lo", "eth0"):
+            identity.bring_up(interface)
+        with contextlib.suppress(OSError):
+            identity.set_names("sandbox", "")
         self._available_memory = identity.available_memory()
         os.sync()
         # A collection would write to every object, and so unshare their pages in each clone.
@@ -162,7 +166,9 @@ class Agent:
             self._machine_id = wish["machine_id"]
             self._metrics.begin_anew()
             identity.set_names(wish["hostname"], wish["machine_id"])
-            identity.set_limits(wish["millicores"], min(wish["memory"], self._available_memory))
+            if (limits := (wish["millicores"], min(wish["memory"], self._available_memory))) != self._limits:
+                identity.set_limits(*limits)
+                self._limits = limits
             if wish["workdir"].startswith("/"):  # As for a container.
                 with contextlib.suppress(OSError):
                     os.makedirs(wish["workdir"])

@@ -40,11 +40,22 @@ def _replace(path: str, text: str) -> None:
     Path(path).write_text(text)
 
 
+def _overwrite(path: str, text: str) -> None:
+    file = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
+    try:
+        os.ftruncate(file, os.write(file, text.encode()))
+    finally:
+        os.close(file)
+
+
 def set_names(hostname: str, machine_id: str) -> None:
     socket.sethostname(hostname)
-    _replace("/etc/hostname", f"{hostname}\n")
-    _replace("/etc/machine-id", f"{machine_id}\n")
-    _replace("/etc/hosts", f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}\n")
+    hosts = f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}"
+    for path, text in (("/etc/hostname", hostname), ("/etc/machine-id", machine_id), ("/etc/hosts", hosts)):
+        try:
+            _overwrite(path, f"{text}\n")  # Several times quicker than making it anew.
+        except OSError:
+            _replace(path, f"{text}\n")
 
 
 def set_resolver(address: str) -> None:
@@ -83,11 +94,11 @@ def available_memory() -> int:
 
 
 def set_limits(millicores: int, memory: int) -> None:
+    is_bounded = millicores < 1000 * (os.cpu_count() or 1)
+    quota = max(1000, millicores * CPU_PERIOD_US // 1000) if is_bounded else "max"
     (WORKLOAD_CGROUP / "memory.max").write_text(str(memory))
     (WORKLOAD_CGROUP / "pids.max").write_text(str(max(FEWEST_TASKS, memory // MEMORY_FOR_A_TASK)))
-    if millicores < 1000 * (os.cpu_count() or 1):
-        quota = max(1000, millicores * CPU_PERIOD_US // 1000)
-        (WORKLOAD_CGROUP / "cpu.max").write_text(f"{quota} {CPU_PERIOD_US}")
+    (WORKLOAD_CGROUP / "cpu.max").write_text(f"{quota} {CPU_PERIOD_US}")
 
 
 def freeze_workload(frozen: bool) -> None:

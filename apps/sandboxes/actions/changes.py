@@ -45,7 +45,7 @@ def lock(*conditions: Q, **fields: Any) -> list[Sandbox]:
 
 def lock_versions(sandbox_ids: Sequence[str]) -> dict[str, int]:
     """For a caller that has the rows already: one whose version is the same has not changed."""
-    rows = Sandbox.objects.select_for_update(no_key=True).filter(pk__in=sandbox_ids).order_by("pk")
+    rows = Sandbox.objects.select_for_update(no_key=True).filter(bulk.among("pk", sandbox_ids)).order_by("pk")
     return dict(rows.values_list("pk", "version"))
 
 

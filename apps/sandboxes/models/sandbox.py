@@ -102,7 +102,9 @@ class Sandbox(models.Model):
     restarts = models.PositiveIntegerField(default=0)
     quick_exits = models.PositiveSmallIntegerField(default=0, help_text="In a row.")
     exit_code = models.PositiveSmallIntegerField(null=True)
-    node = models.ForeignKey(Node, protect_while_holding_room, null=True, related_name="sandboxes")
+    node = models.ForeignKey(
+        Node, protect_while_holding_room, null=True, related_name="sandboxes", db_index=False
+    )
     generation = models.PositiveIntegerField(default=0, help_text="Rises with every placement.")
     address = models.CharField(max_length=45, blank=True)
     nominated_node = models.CharField(
@@ -123,10 +125,10 @@ class Sandbox(models.Model):
 
     created_at = models.DateTimeField(default=timezone.now)
     queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
-    start_by = models.DateTimeField(null=True, db_index=True, help_text="Or else it is deleted.")
+    start_by = models.DateTimeField(null=True, help_text="Or else it is deleted.")
     placed_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
-    ended_at = models.DateTimeField(null=True, db_index=True)
+    ended_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField(null=True)
     # When a passing state is overdue, when a Pending one may try its avoided nodes again, when a
     # Restarting one starts, or when a Running one whose pause failed may be evicted again.
@@ -142,6 +144,10 @@ class Sandbox(models.Model):
             models.Index(fields=["created_at", "id"], name="sandbox_age"),
             models.Index(fields=["project", "created_at", "id"], name="sandbox_age_in_project"),
             models.Index(fields=["project", "owner"], name="sandbox_owner"),
+            # Few rows are in these, so most writes pass them by.
+            models.Index(fields=["start_by"], condition=Q(start_by__isnull=False), name="sandbox_start_by"),
+            models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="sandbox_end"),
+            models.Index(fields=["state"], condition=Q(nominated_node__gt=""), name="sandbox_nominated"),
             models.Index(
                 fields=[
                     "state",

@@ -48,7 +48,7 @@ def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[st
     """Take the locks in the order that every writer does, and only then look at the cluster."""
     BindingLock.objects.select_for_update().get_or_create(pk=1)
     versions = changes.lock_versions(sandbox_ids)
-    list(Node.objects.select_for_update(no_key=True).filter(name__in=node_names).values_list("pk"))
+    list(Node.objects.select_for_update(no_key=True).filter(bulk.among("name", node_names)).values_list("pk"))
     view.refresh(with_usage=False)
     return versions
 

@@ -50,7 +50,8 @@ class Decision:
         ranking = self.ranking
         if not ranking or len(ranking) < 2:
             return {}
-        return {ranking.name(position): ranking.scores(position) for position in range(len(ranking))}
+        positions = list(range(len(ranking)))
+        return dict(zip(map(ranking.name, positions), ranking.scores(positions), strict=True))
 
 
 @dataclass(frozen=True, slots=True)

@@ -23,8 +23,8 @@ MAX_REJECTED_WHEN_PLACED = 3
 def explain(decision: Decision, verdict: Verdict, profile: Profile, chosen: int | None) -> dict[str, Any]:
     leaders = []
     if (ranking := decision.ranking) and chosen is not None:
-        for position in ranking.leaders(chosen, MAX_LEADERS):
-            scores = ranking.scores(position)
+        positions = ranking.leaders(chosen, MAX_LEADERS)
+        for position, scores in zip(positions, ranking.scores(positions), strict=True):
             leaders.append({"node": ranking.name(position), "total": sum(scores.values()), "scores": scores})
     stuck = decision.outcome is Outcome.UNSCHEDULABLE
     return {

@@ -1,5 +1,6 @@
 """Scores the feasible nodes."""
 
+from itertools import repeat
 from random import Random
 
 import numpy as np
@@ -45,12 +46,14 @@ class Ranking:
     def best(self) -> list[str]:
         return sorted(map(self.name, self._best.tolist()))
 
-    def scores(self, position: int) -> dict[str, int]:
-        """Each plugin's points times its weight."""
-        return {
-            name: int(points[position] if isinstance(points, np.ndarray) else points) * weight
-            for name, (points, weight) in self._points.items()
-        }
+    def scores(self, positions: list[int]) -> list[dict[str, int]]:
+        """For each, every plugin's points times its weight."""
+        found: list[dict[str, int]] = [{} for _ in positions]
+        for name, (points, weight) in self._points.items():
+            values = points.take(positions).tolist() if isinstance(points, np.ndarray) else repeat(points)
+            for scores, value in zip(found, values, strict=False):
+                scores[name] = int(value) * weight
+        return found
 
     def leaders(self, chosen: int, limit: int) -> list[int]:
         """The chosen position, then the next best."""
