@@ -3,7 +3,10 @@
 import os
 
 from celery import Celery
+from celery.signals import task_postrun
 from django.conf import settings
+
+from apps.common.database import finish_work
 
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
 
@@ -18,6 +21,7 @@ app.conf.update(
     broker_transport_options={"socket_timeout": 5, "socket_connect_timeout": 5, "max_retries": 0},
     task_publish_retry_policy={"max_retries": 1, "interval_start": 0},
     task_ignore_result=True,
+    CELERY_DB_REUSE_MAX=1 << 60,  # It would close the database after each task; `finish_work` knows better.
     accept_content=["json"],
     worker_enable_remote_control=False,
     worker_hijack_root_logger=False,
@@ -39,5 +43,6 @@ app.conf.update(
         },
     },
 )
+task_postrun.connect(finish_work)
 app.set_default()
 app.autodiscover_tasks()

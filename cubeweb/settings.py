@@ -3,6 +3,7 @@
 import gc
 import hashlib
 import os
+import sys
 import warnings
 from pathlib import Path
 
@@ -15,6 +16,8 @@ from cubeweb.home import BROKER_SOCKET, Home, cache_folder
 django_stubs_ext.monkeypatch()  # Lets the generic classes of Django take type arguments.
 # With the usual threshold, collecting takes a sixth of a busy scheduler's time.
 gc.set_threshold(20_000)
+# Or a live update would wait 5 ms for the interpreter at each of its steps.
+sys.setswitchinterval(0.0005)
 
 _home = Home.current()
 _package = Path(__file__).resolve().parent

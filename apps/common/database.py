@@ -19,6 +19,13 @@ def release() -> None:
         connection.close()
 
 
+def finish_work(**_: object) -> None:
+    """After a request or a task. A connection that had trouble is not trusted with the next."""
+    if connection.errors_occurred:
+        connection.close()
+    release()
+
+
 async def in_database(
     function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs
 ) -> T:

@@ -13,11 +13,11 @@ from typing import Any
 
 from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
-from django.db import connection, connections
+from django.db import connections
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from apps.common.database import release
+from apps.common.database import finish_work
 
 IDLE_THREADS = 16
 
@@ -48,9 +48,7 @@ class Handler(ASGIHandler):
         try:
             return self.get_response(request)
         finally:
-            if connection.errors_occurred:
-                connection.close()
-            release()
+            finish_work()
 
     async def _respond(self, request: HttpRequest, send: Callable[..., Any]) -> None:
         with self._thread() as thread:

@@ -49,8 +49,8 @@ def create(actor: Actor, wish: wishes.Create, key: str) -> Sandbox:
     sandbox, new = requests.create_sandbox(actor, request, key)
     if new:
         network = wish.network.model_dump(by_alias=True, exclude_none=True)
-        _remember(
-            sandbox,
+        SdkOptions.objects.create(
+            sandbox=sandbox,
             network=network,
             **wish.model_dump(include={"allow_internet_access", "auto_pause_memory"}),
         )

@@ -25,7 +25,7 @@ def find_sandbox(actor: Actor, reference: str, project: str | None, *, deleted_t
     if "\0" in reference:
         raise Missing(f"There is no sandbox {reference[:253]!r}.")
     sandboxes = Sandbox.objects.select_related("project", "template", "template_version", "node")
-    sandbox = sandboxes.filter(pk=reference, project__in=actor.projects()).first()
+    sandbox = next(iter(actor.narrow(sandboxes).filter(pk=reference).order_by()), None)
     if sandbox is None:
         named = sandboxes.filter(name=reference, project=actor.project(project))
         sandbox = named.exclude(state=State.DELETED).first() or named.last()

@@ -52,7 +52,8 @@ class Scheduler:
             plans = self._plan(self._select(due))
             for sandbox in commit(self._view, plans):
                 self._attempts[sandbox.pk] = Attempt(self._passes, epoch, sandbox.version)
-            return True
+            bound = sum(plan.sandbox.state == State.STARTING for plan in plans)
+            return bound < len(due) or not self._attempts.keys() <= set(due)
 
     def _due(self) -> list[str]:
         """In the queue's order: by priority, then by age."""

@@ -121,7 +121,8 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     node_knows = state in FINISHED or (previous, state) == (State.STARTING, State.RUNNING)
     if not node_knows:
         nudges.send(placements)
-    schedule_changed.send(Sandbox)
+    if state != State.STARTING:  # Whoever binds knows best whether another pass is needed.
+        schedule_changed.send(Sandbox)
 
 
 def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: Any) -> None:

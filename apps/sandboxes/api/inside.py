@@ -92,10 +92,11 @@ async def _json_lines(started: Event, events: AsyncIterator[Event]) -> AsyncIter
         yield line(error.as_event())
 
 
-async def _gather(events: AsyncIterator[Event]) -> ExecResult:
+async def _run_to_its_end(sandbox: Sandbox, arguments: Event, stdin: bytes) -> ExecResult:
+    stream, _ = await guest.begin(sandbox, "exec", **arguments)
     output: dict[str, list[str]] = {"stdout": [], "stderr": []}
     room = dict.fromkeys(output, MAX_COLLECTED_OUTPUT)
-    async for event in events:
+    async for event in guest.exec_events(stream, stdin):
         if (name := event["event"]) in output:
             if room[name] > 0:
                 output[name].append(event["data"][: room[name]])
@@ -119,12 +120,13 @@ class SandboxInsideViewSet(SandboxRoutes):
         wish = body(BatchExecution, request)
         sandbox = self._enter("exec", program=wish.command[0][:200])
         arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
+        if not wish.stream:
+            return Response(ask(_run_to_its_end, sandbox, arguments, wish.stdin.encode()).model_dump())
         stream, started = ask(guest.begin, sandbox, "exec", **arguments)
-        events = guest.exec_events(stream, wish.stdin.encode())
-        if wish.stream:
-            lines = while_permitted(_json_lines(started, events), self.actor, sandbox.project, Role.MEMBER)
-            return streamed(lines, "application/x-ndjson")
-        return Response(ask(_gather, events).model_dump())
+        lines = _json_lines(started, guest.exec_events(stream, wish.stdin.encode()))
+        return streamed(
+            while_permitted(lines, self.actor, sandbox.project, Role.MEMBER), "application/x-ndjson"
+        )
 
     @documented(responses=RunningCommands)
     @action(["GET"], detail=True)

@@ -21,6 +21,7 @@ from apps.scheduling import engine
 from apps.scheduling.engine import Outcome
 from apps.scheduling.models import BindingLock, Decision
 from apps.scheduling.view import ClusterView
+from apps.scheduling.waking import wake
 from apps.scheduling.workloads import as_workload
 
 KEPT_PLACEMENTS = 5
@@ -193,3 +194,4 @@ def _bind_for_outsider(actor: Actor, view: ClusterView, sandbox: Sandbox, node: 
     _record([Plan(sandbox, decision)])
     placing.bind([(sandbox, view.nodes[node])], by=f"the outside scheduler {sandbox.scheduler_name}")
     audit(actor, "bind", sandbox, node=node)
+    wake()
