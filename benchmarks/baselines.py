@@ -6,6 +6,7 @@ import os
 import shutil
 import time
 
+import httpx
 import psutil
 
 from cubenode import layout, starting
@@ -20,6 +21,7 @@ from cubenode.vm.snapshots import Snapshots
 from cubenode.vm.waking import wake
 from cubespec.messages import SandboxSpec, TemplateSpec
 from cubespec.streams import Kind
+from cubeweb.home import CONTROL_SOCKET
 from tests.support import bare_node
 
 LIMITS = {"cpu": 1000, "memory": 512 << 20, "ephemeral-storage": 4 << 30}
@@ -56,7 +58,14 @@ async def run_true(machine):
         assert (kind, json.loads(ending)["exit_code"]) == (Kind.EVENT, 0)
 
 
-async def measure(host, runs):
+async def run_true_through_the_api(client, sandbox_id):
+    answer = await client.post(
+        f"http://localhost/api/v1/sandboxes/{sandbox_id}/exec/", json={"command": ["true"]}
+    )
+    assert answer.json()["exit_code"] == 0
+
+
+async def measure(host, runs, sandbox_id):
     snapshots, found = Snapshots(host, ImageCache(0), lambda: None), {}
     snapshot = await snapshots.get(BASE, LIMITS)
 
@@ -84,7 +93,17 @@ async def measure(host, runs):
         await machine.destroy()
 
     await starting.clone(machine := new_machine(), "guest", SPEC, snapshot, snapshots)
-    found["true"] = [await seconds_of(run_true(machine)) for _ in range(5 + int(runs))][5:]
+    transport = httpx.AsyncHTTPTransport(uds=str(layout.SOCKETS / CONTROL_SOCKET))
+    headers = {"Authorization": f"Bearer {os.environ['CUBEWEB_TOKEN']}"}
+    async with httpx.AsyncClient(transport=transport, headers=headers) as client:
+        for number in range(5 + int(runs)):  # In turns, since the machine's speed drifts.
+            pair = (
+                await seconds_of(run_true(machine)),
+                await seconds_of(run_true_through_the_api(client, sandbox_id)),
+            )
+            if number >= 5:
+                note("true", pair[0])
+                note("true through the API", pair[1])
     await machine.destroy()
     machine = await boot_cold(host)
     found["cold memory"] = psutil.Process(machine.pid).memory_full_info().pss

@@ -72,14 +72,6 @@ def creates(cluster, runs, pool, accelerator):
     return found["create"], found["bare QEMU"]
 
 
-def commands(cluster, runs):
-    sandbox = cluster.create()
-    until(lambda: cluster.spares() == 2)
-    seconds = [timed(cluster.execute, sandbox, "true") for _ in range(5 + runs)][5:]
-    cluster.delete(sandbox)
-    return Spread.of(seconds)
-
-
 def memory_of(cluster, sandboxes):
     return statistics.median(cluster.qemu(it).memory_full_info().pss for it in sandboxes) / 2**20
 
@@ -135,21 +127,25 @@ def main():
         node = cluster.call("GET", "nodes/node-1/")
         print(f"{node['hypervisor']} with {node['accelerator']}, {node['capacity']['cpu']} CPUs")
         warm, qemu = creates(cluster, args.runs, 2, node["accelerator"])
-        through_api = commands(cluster, args.runs)
         cold, _ = creates(cluster, args.runs, 0, node["accelerator"])
         (state := Path(folder, "bare")).mkdir()
-        floors = json.loads(bare_node.run_module("benchmarks.baselines", cluster, state, str(args.runs)))
+        os.environ["CUBEWEB_TOKEN"], sandbox = cluster.token, cluster.create()
+        floors = json.loads(
+            bare_node.run_module("benchmarks.baselines", cluster, state, str(args.runs), sandbox["id"])
+        )
+        cluster.delete(sandbox)
         booted = floors.pop("cold memory") / 2**20
         floors = {name: Spread.of(seconds) for name, seconds in floors.items()}
         print("On a node alone:", *(f"  {name:28}{it}" for name, it in floors.items()), sep="\n")
-        print(f"`true` through the API: {through_api}")
         judge("A create from the pool over bare QEMU, medians", warm.median / qemu.median, at_most=2)
         judge("Its p95 over bare QEMU's median", warm.p95 / qemu.median, at_most=4)
         judge(
             "A create with no pool over libvirt's start", cold.median / floors["libvirt"].median, at_most=1.5
         )
         judge(
-            "`true` through the API over the channel", through_api.median / floors["true"].median, at_most=1.3
+            "`true` through the API over the channel",
+            floors["true through the API"].median / floors["true"].median,
+            at_most=1.3,
         )
         pooled, plain = idle_memory(cluster)
         print(f"Idle PSS in MiB: {pooled:.0f} from the pool, {plain:.0f} plain, {booted:.0f} booted cold")

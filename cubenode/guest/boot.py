@@ -36,6 +36,9 @@ def load_drivers() -> None:
     _mount_new("devtmpfs", "/dev", "devtmpfs", MS_NOSUID)
     # As the kubelet sets it: a command that takes too much is then killed, and not refused its memory.
     Path("/proc/sys/vm/overcommit_memory").write_text("1")
+    # Each of these would wake an idle guest every second or more often.
+    for name, value in (("compaction_proactiveness", "0"), ("stat_interval", "60")):
+        Path(f"/proc/sys/vm/{name}").write_text(value)
     for module in sorted(Path("/modules").iterdir()):
         linux.load_module(module)
 

@@ -1,33 +1,38 @@
-"""The sandbox's use of CPU, memory and disk, as its own kernel counts it."""
+"""The sandbox's use of CPU, memory and disk, as its own kernel counts it.
+
+Sampling is most of what an idle sandbox does. So the files stay open, and are parsed only when asked for.
+"""
 
 import asyncio
 import contextlib
 import os
 import time
 from collections import deque
+from itertools import pairwise
+from typing import NamedTuple
 
 from cubespec.streams import Event, Stream
 
 SAMPLE_SECONDS = 5
 KEPT_SAMPLES = 720
+FIRST_LINES_BYTES = 256
 
 
-def _cpu_ticks() -> tuple[int, int]:
-    """Those that were busy, and all."""
-    with open("/proc/stat", "rb") as file:
-        ticks = [int(word) for word in file.readline().split()[1:9]]
-    return sum(ticks) - ticks[3] - ticks[4], sum(ticks)
+class Reading(NamedTuple):
+    at: float
+    uptime: bytes
+    memory: bytes
+    disk: os.statvfs_result
 
 
 class Metrics:
     def __init__(self) -> None:
-        self._samples: deque[Event] = deque(maxlen=KEPT_SAMPLES)
-        self._ticks = 0, 0
+        self._uptime, self._memory = (os.open(f"/proc/{name}", os.O_RDONLY) for name in ("uptime", "meminfo"))
+        self._readings: deque[Reading] = deque(maxlen=KEPT_SAMPLES + 1)
         self._timer: asyncio.TimerHandle | None = None
 
     def begin_anew(self) -> None:
-        self._samples.clear()
-        self._ticks = 0, 0
+        self._readings.clear()
         if self._timer:
             self._timer.cancel()
         self._timer = asyncio.get_running_loop().call_later(1, self._tick)
@@ -35,27 +40,28 @@ class Metrics:
     def _tick(self) -> None:
         self._timer = asyncio.get_running_loop().call_later(SAMPLE_SECONDS, self._tick)
         with contextlib.suppress(OSError):
-            before, self._ticks = self._ticks, _cpu_ticks()
-            if before[1]:
-                self._samples.append(
-                    _sample((self._ticks[0] - before[0]) / max(1, self._ticks[1] - before[1]))
-                )
+            uptime, memory = os.pread(self._uptime, 64, 0), os.pread(self._memory, FIRST_LINES_BYTES, 0)
+            self._readings.append(Reading(time.time(), uptime, memory, os.statvfs("/")))
 
     async def report(self, request: Event, stream: Stream) -> None:
-        for sample in list(self._samples):
-            if request["start"] <= sample["at"] <= request["end"]:
-                await stream.send_event("item", **sample)
+        cpus = os.cpu_count() or 1
+        for before, reading in pairwise(list(self._readings)):
+            if request["start"] <= int(reading.at) <= request["end"]:
+                await stream.send_event("item", **_sample(before, reading, cpus))
         await stream.send_event("done")
 
 
-def _sample(busy: float) -> Event:
-    with open("/proc/meminfo", "rb") as file:
-        memory = {name: int(kib) << 10 for name, kib, _ in (next(file).split() for _ in range(5))}
-    disk = os.statvfs("/")
+def _sample(before: Reading, reading: Reading, cpus: int) -> Event:
+    passed, idle = (
+        float(new) - float(old)
+        for new, old in zip(reading.uptime.split(), before.uptime.split(), strict=True)
+    )
+    memory = {name: int(kib) << 10 for name, kib, _ in map(bytes.split, reading.memory.splitlines()[:5])}
+    disk = reading.disk
     return {
-        "at": int(time.time()),
-        "cpus": os.cpu_count() or 1,
-        "cpu_percent": round(100 * busy, 2),
+        "at": int(reading.at),
+        "cpus": cpus,
+        "cpu_percent": round(100 * min(1, max(0, 1 - idle / (cpus * max(passed, 0.01)))), 2),
         "memory_total": memory[b"MemTotal:"],
         "memory_used": memory[b"MemTotal:"] - memory[b"MemAvailable:"],
         "memory_cached": memory[b"Cached:"],

@@ -10,7 +10,7 @@ from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, PORT_NAME
 from cubenode.network import Slot
 from cubespec.messages import Accelerator
 
-SHAPE = 1
+SHAPE = 2
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 METADATA_NAMESPACE = "urn:cubeweb:domain:1"
 TRANSLATION_CACHE_MIB = 64
@@ -152,6 +152,9 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
         # For a clone, the memory guard makes this mapping private.
         backend = f"id=ram,size={domain.memory},mem-path={domain.memory_file},share=on"
         arguments += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=ram"]
+    if platform.accelerator == "tcg":
+        # The guest has no use for this timer, which would wake QEMU 36 times a second.
+        arguments += ["-machine", "pit=off"]
     for feature in NETWORK_CONTROL_FEATURES:
         arguments += ["-global", f"virtio-net-device.{feature}=off"]
     command_line = _add(root, "qemu:commandline")
