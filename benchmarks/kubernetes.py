@@ -22,7 +22,7 @@ from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption,
 
 from tests.support.waiting import until
 
-PROGRAMS = Path(sys.prefix, "kubernetes/bin")
+PROGRAMS = Path(sys.prefix, "kube-scheduler/bin")
 BOUND = r'scheduler_schedule_attempts_total\{[^}]*result="scheduled"\}'
 ALGORITHM = "scheduler_scheduling_algorithm_duration_seconds"
 
