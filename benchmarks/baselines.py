@@ -1,9 +1,11 @@
 """The floors of benchmarks/sandboxes.py that need a node's parts but no control plane. It prints JSON."""
 
+import asyncio
 import contextlib
 import json
 import os
 import shutil
+import statistics
 import time
 
 import httpx
@@ -24,6 +26,7 @@ from cubespec.streams import Kind
 from cubeweb.home import CONTROL_SOCKET
 from tests.support import bare_node
 
+IDLERS, REST_SECONDS = 4, 10  # So that both sides share QEMU's own pages among as many.
 LIMITS = {"cpu": 1000, "memory": 512 << 20, "ephemeral-storage": 4 << 30}
 BASE = TemplateSpec(name="base", image="base", limits=LIMITS)
 SPEC = SandboxSpec(
@@ -31,11 +34,11 @@ SPEC = SandboxSpec(
 )
 
 
-async def boot_cold(host):
+async def boot_cold(host, name="guest"):
     """Its memory is ordinary, and shared with nothing."""
-    folder = layout.make_folder(layout.SCRATCH / "guest")
+    folder = layout.make_folder(layout.SCRATCH / name)
     domain = Domain(
-        "guest", folder, host.network.reserve(), cpus=1, memory=LIMITS["memory"], image=layout.image("base")
+        name, folder, host.network.reserve(), cpus=1, memory=LIMITS["memory"], image=layout.image("base")
     )
     disks.create_empty(domain.disk, LIMITS["ephemeral-storage"])
     machine = Machine(host, domain, Log(folder / "console.log"))
@@ -105,9 +108,11 @@ async def measure(host, runs, sandbox_id):
                 note("true", pair[0])
                 note("true through the API", pair[1])
     await machine.destroy()
-    machine = await boot_cold(host)
-    found["cold memory"] = psutil.Process(machine.pid).memory_full_info().pss
-    await machine.destroy()
+    machines = [await boot_cold(host, f"guest-{number}") for number in range(IDLERS)]
+    await asyncio.sleep(REST_SECONDS)
+    found["cold memory"] = statistics.median(psutil.Process(it.pid).memory_full_info().pss for it in machines)
+    for machine in machines:
+        await machine.destroy()
     print(json.dumps(found))
 
 

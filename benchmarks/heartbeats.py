@@ -1,4 +1,4 @@
-"""What the heartbeats of many fake nodes cost a web process and PostgreSQL.
+"""What many fake nodes at rest cost a web process and PostgreSQL: their heartbeats, and their open streams.
 
 Usage: python -m benchmarks.heartbeats [--nodes 1000] [--each 10] [--seconds 30]
 """
@@ -49,13 +49,26 @@ async def beat(host, node, sandbox_ids, latencies):
         await asyncio.sleep(INTERVAL - latencies[-1])
 
 
+async def listen(host, node):
+    await asyncio.sleep(random.Random(node.name).uniform(0, 2 * INTERVAL))
+    reader, writer = await asyncio.open_connection(*host.split(":"))
+    writer.write(
+        f"GET /node/v1/nudges/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {node.name}\r\n\r\n".encode()
+    )
+    assert b" 200 " in await reader.readline()
+    while await reader.readline():
+        pass
+    raise AssertionError("the stream of nudges ended")
+
+
 async def measure(host, nodes, sandboxes, seconds):
     latencies, held = [], {node.pk: [] for node in nodes}
     for sandbox in sandboxes:
         held[sandbox.node_id].append(sandbox.pk)
     async with asyncio.TaskGroup() as group:
         tasks = [group.create_task(beat(host, it, held[it.pk], latencies)) for it in nodes]
-        await asyncio.sleep(2 * INTERVAL)
+        tasks += [group.create_task(listen(host, it)) for it in nodes]
+        await asyncio.sleep(4 * INTERVAL)
         latencies.clear()
         before = cpu_seconds(psutil.Process().children(recursive=True))
         await asyncio.sleep(seconds)
@@ -70,7 +83,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, default=1000)
     parser.add_argument("--each", type=int, default=10, help="sandboxes on each node")
-    parser.add_argument("--seconds", type=float, default=30)
+    parser.add_argument("--seconds", type=float, default=120)
     args = parser.parse_args()
     with control_plane() as plane:
         nodes = add_nodes(args.nodes)

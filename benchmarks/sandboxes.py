@@ -18,6 +18,7 @@ from pathlib import Path
 import psutil
 from e2b import Sandbox
 
+from benchmarks.baselines import IDLERS, REST_SECONDS
 from benchmarks.figures import Spread, cpu_seconds, judge, timed
 from cubeweb import env_file
 from cubeweb.home import Home
@@ -77,13 +78,13 @@ def memory_of(cluster, sandboxes):
 
 
 def idle_memory(cluster):
-    """Of ten from the pool, which have run their rehearsal, and of ten that are plain clones."""
-    for pool in (10, 0):
+    """Of some from the pool, which have run their rehearsal, and of plain clones."""
+    for pool in (IDLERS, 0):
         cluster.set_pool(pool, pool)
         until(lambda pool=pool: cluster.spares() == pool, 120, 0.25)
-        sandboxes = [cluster.create() for _ in range(10)]
+        sandboxes = [cluster.create() for _ in range(IDLERS)]
         cluster.set_pool(0, 0)
-        time.sleep(10)
+        time.sleep(REST_SECONDS)
         yield memory_of(cluster, sandboxes)
         cluster.delete_all()
 

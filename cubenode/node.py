@@ -170,7 +170,7 @@ class Node:
             reconciler.fence.heard(asked_at, reply.assignments)
             reconciler.compare(reply.assignments)
             services.volumes.erase(reply.deleted_volumes)
-            services.pools.configure(reply.pools)
+            services.pools.configure(reply.pools, reply.allocatable)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
 

@@ -1,6 +1,5 @@
 """A clone that is ready to become a sandbox. Nothing of a user's has run in it."""
 
-import asyncio
 import contextlib
 import logging
 import os
@@ -46,16 +45,15 @@ class Spare:
     def is_alive(self) -> bool:
         return not self.machine.channel.closed.done()
 
-    async def prepare(self) -> None:
+    async def prepare(self, *, rehearses: bool) -> None:
         machine = self.machine
         async with machine.starting(PREPARE_SECONDS):
             await starting.launch_clone(machine, self.snapshot)
             await finish(self._confinement.put_last, self.name, machine.pid)
-            await starting.run_clone(machine, self.snapshot, self._snapshots)
+            await machine.run(self.snapshot.device_state.read_bytes())
             await wake(machine, self.name, self.spec, is_new=True, stays_frozen=True)
-            if not self.spec.template.start:  # Its processes stay frozen, and so would these be.
-                for request in REHEARSALS:
-                    await self._rehearse(request)
+            for request in REHEARSALS if rehearses else ():
+                await self._rehearse(request)
             await wake(
                 machine, f"{self.name} claimed", self.spec, is_new=True, stays_frozen=True, moves=False
             )
@@ -65,7 +63,7 @@ class Spare:
         with contextlib.closing(stream), contextlib.suppress(StreamError):  # The image may lack the program.
             await stream.receive_event("started")
             while (await stream.receive())[0] is not Kind.EVENT:
-                await asyncio.sleep(0)
+                pass
 
     def hand_over(self) -> None:
         """Its sandbox holds the snapshot from here on."""

@@ -15,8 +15,11 @@ async def uninterrupted(work: Awaitable[T]) -> T:
     try:
         return await asyncio.shield(future)
     except asyncio.CancelledError:
-        with contextlib.suppress(Exception):
-            await future
+        while not future.done():  # However often it is cancelled again.
+            with contextlib.suppress(asyncio.CancelledError):
+                await asyncio.wait([future])
+        if not future.cancelled():
+            future.exception()  # The cancellation is what the caller hears of.
         raise
 
 

@@ -166,12 +166,14 @@ class PoolSpec(Message):
     memory_request: Amount  # What each spare counts for.
     least: Amount
     most: Amount
+    rehearses: bool = False  # Whether the image's own programs may be run in a spare.
 
 
 class HeartbeatReply(Message):
     assignments: list[Assignment]
     deleted_volumes: list[Identifier] = []
     pools: list[PoolSpec] = []
+    allocatable: Amounts = {}  # Within an operator's cap.
 
 
 class VolumeSpec(Message):

@@ -15,6 +15,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role, Scope, Token
 from apps.common.errors import Missing, parse
 from apps.common.rest import body, query
+from apps.common.schema import Schema, parameters
 from cubespec.requests import Input, Line, NewProject
 
 Row = TypeVar("Row", bound=Model)
@@ -35,6 +36,12 @@ class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
         return {"type": "http", "scheme": "bearer"}
 
 
+class ActorSchema(Schema):
+    def get_override_parameters(self) -> list[Any]:
+        by_name = "{name}" in self.path and getattr(self.view, "project_path", None) == "project"
+        return parameters(InProject) if by_name else []
+
+
 class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Row]):
     """Lists and finds only what the caller may see. Whether they may change it is for actions to say."""
 
@@ -42,6 +49,7 @@ class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.Ge
     lookup_value_regex = r"[^/\x00]+"
     project_path: str | None = None  # From a row to its project; None for what the whole cluster shares.
     seen_by = Role.VIEWER
+    schema = ActorSchema()
 
     @property
     def actor(self) -> Actor:

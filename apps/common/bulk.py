@@ -66,13 +66,13 @@ def update(model: type[Model], rows: Rows, **conditions: Any) -> int:
 class _Among(Lookup[Any]):
     prepare_rhs = False
 
-    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, list[Any]]:
+    def as_sql(self, compiler: Any, connection: Any) -> tuple[str, tuple[Any, ...]]:
         column, parameters = self.process_lhs(compiler, connection)
         if not (values := list(self.rhs)):
             raise EmptyResultSet
         if connection.vendor == "postgresql":
-            return f"{column} = ANY(%s)", [*parameters, values]
-        return f"{column} IN (SELECT value FROM json_each(%s))", [*parameters, json.dumps(values)]
+            return f"{column} = ANY(%s)", (*parameters, values)
+        return f"{column} IN (SELECT value FROM json_each(%s))", (*parameters, json.dumps(values))
 
 
 def among(field: str, values: Iterable[int | str]) -> Lookup[Any]:

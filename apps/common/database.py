@@ -21,7 +21,7 @@ def release() -> None:
 
 def finish_work(**_: object) -> None:
     """After a request or a task. A connection that had trouble is not trusted with the next."""
-    if connection.errors_occurred:
+    if connection.errors_occurred and not connection.in_atomic_block:
         connection.close()
     release()
 
@@ -39,3 +39,15 @@ async def in_database(
             release()
 
     return await sync_to_async(call, thread_sensitive=False, executor=_threads)()
+
+
+async def briefly(function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+    """On the thread of the view that waits, if there is one. It keeps no pooled connection afterwards."""
+
+    def call() -> T:
+        try:
+            return function(*args, **kwargs)
+        finally:
+            finish_work()
+
+    return await sync_to_async(call)()

@@ -83,8 +83,12 @@ async def subscription(group: str, take: Callable[[Change], None]) -> AsyncItera
 
     async def receive() -> None:
         while True:
-            with contextlib.suppress(RedisError, OSError):
+            try:
                 await follow()
+            except (RedisError, OSError):
+                pass
+            except Exception:
+                log.exception("The subscription to %s failed", group)
             subscribed.set()
             if (task := asyncio.current_task()) and task.cancelling():
                 return

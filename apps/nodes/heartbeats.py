@@ -18,7 +18,8 @@ USAGE_RETENTION = timedelta(hours=3)
 RECEIVED = "HeartbeatReceived"
 USAGE_COLUMNS = {"cpu": CPU, "memory": MEMORY, "disk": DISK}
 UNEVENTFUL = {"ready": True, "reason": RECEIVED, "memory_pressure_until": None, "disk_pressure_until": None}
-READ = ("token_digest", "version", "heartbeat_at", "snapshots", "cordoned", "architecture", "accelerator")
+READ = ("token_digest", "version", "heartbeat_at", "snapshots")
+READ_FOR_REPLIES = ("allocatable", "cordoned", "architecture", "accelerator")
 
 
 def measurements(heartbeat: Heartbeat, now: datetime) -> dict[str, Any]:
@@ -50,25 +51,26 @@ def prune_usage() -> None:
     UsageSample.objects.filter(at__lt=timezone.now() - USAGE_RETENTION).delete()
 
 
-@transaction.atomic
 def record_routine(beats: Mapping[str, Heartbeat]) -> dict[str, Node]:
     """Record those that change nothing but measurements, and return their nodes. Keys are tokens' digests."""
     calm = [digest for digest, it in beats.items() if it.ready and not it.pressure]
-    rows = Node.objects.filter(token_digest__in=calm, **UNEVENTFUL).only(*READ, *UNEVENTFUL).order_by()
-    # It waits for no lock, so one busy node does not hold up the rest.
-    nodes = {
-        it.token_digest: it
-        for it in rows.select_for_update(no_key=True, skip_locked=True)
-        if it.snapshots == snapshots_in(beats[it.token_digest])
-    }
-    now = timezone.now()
-    sample_usage(((node, beats[digest]) for digest, node in nodes.items()), now)
-    bulk.update(
-        Node,
-        [
-            {"id": it.pk, "version": it.version + 1, **measurements(beats[key], now)}
-            for key, it in nodes.items()
-        ],
-    )
-    live.touch("heartbeat")
-    return nodes
+    rows = Node.objects.filter(bulk.among("token_digest", calm), **UNEVENTFUL).order_by()
+    if not rows.exists():  # On SQLite, a stranger would otherwise take the one lock.
+        return {}
+    with transaction.atomic():
+        # It waits for no lock, so one busy node does not hold up the rest.
+        rows = rows.select_for_update(no_key=True, skip_locked=True).only(
+            *READ, *READ_FOR_REPLIES, *UNEVENTFUL
+        )
+        pairs = [(node, beats[node.token_digest]) for node in rows]
+        routine, now = (
+            [(node, it) for node, it in pairs if node.snapshots == snapshots_in(it)],
+            timezone.now(),
+        )
+        sample_usage(routine, now)
+        bulk.update(
+            Node,
+            [{"id": node.pk, "version": node.version + 1, **measurements(it, now)} for node, it in routine],
+        )
+        live.touch("heartbeat")
+    return {node.token_digest: node for node, _ in routine}

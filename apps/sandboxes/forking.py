@@ -1,8 +1,7 @@
 """Snapshots and forks for a caller who waits for the save."""
 
-from asgiref.sync import sync_to_async
-
 from apps.accounts.actors import Actor
+from apps.common.database import briefly
 from apps.common.errors import Conflict
 from apps.sandboxes.actions import snapshots
 from apps.sandboxes.actions.changes import TIME_IN_STATE
@@ -18,15 +17,15 @@ async def saved_snapshot(
     actor: Actor, sandbox: Sandbox, name: str | None, *, passing: bool = False
 ) -> Snapshot:
     """One that could not be saved is deleted, and raises."""
-    snapshot = await sync_to_async(snapshots.take_snapshot)(actor, sandbox, name, passing=passing)
+    snapshot = await briefly(snapshots.take_snapshot, actor, sandbox, name, passing=passing)
     if snapshot.state == Snapshot.State.SAVING:
         await wait_until(
             sandbox, lambda it: it["state"] != State.PAUSING or it["saved_bytes"], PATIENCE_SECONDS
         )
     rows = Snapshot.objects.select_related("project", "template").filter(pk=snapshot.pk)
-    if (now := await rows.afirst()) and now.state == Snapshot.State.READY:
+    if (now := await briefly(rows.first)) and now.state == Snapshot.State.READY:
         return now
-    await rows.adelete()
+    await briefly(rows.delete)
     why = now.message if now else "The snapshot was deleted meanwhile."
     raise Conflict(f"Sandbox {sandbox.name} could not be saved. {why}".strip(), code="save_failed")
 
@@ -34,4 +33,4 @@ async def saved_snapshot(
 async def fork(actor: Actor, sandbox: Sandbox, wish: Fork) -> list[Sandbox]:
     """The forks are queued, and may not run yet."""
     snapshot = await saved_snapshot(actor, sandbox, None, passing=True)
-    return await sync_to_async(snapshots.make_forks)(actor, sandbox, snapshot, wish)
+    return await briefly(snapshots.make_forks, actor, sandbox, snapshot, wish)

@@ -1,11 +1,10 @@
 """Answers routine heartbeats in batches, before Django. Any that brings news goes on to `HeartbeatView`."""
 
 import asyncio
-import contextlib
+import logging
 from contextvars import Context
 
 from django.conf import settings
-from django.db import DatabaseError
 from pydantic import ValidationError
 from starlette.datastructures import Headers
 from starlette.responses import Response
@@ -23,10 +22,13 @@ PATH = "/node/v1/heartbeat/"
 BETWEEN_BATCHES = 0.03  # Of the interval between a node's heartbeats.
 LARGEST_BODY = 64 << 10  # It is parsed before its token is known, and on the event loop.
 
+log = logging.getLogger(__name__)
+
 
 def answer_routine(beats: dict[str, Heartbeat]) -> dict[str, str]:
     """Replies to those that need nothing but recording. Both are by the digest of the node's token."""
-    nodes = heartbeats.record_routine(beats)
+    if not (nodes := heartbeats.record_routine(beats)):
+        return {}
     volumes = Volume.objects.filter(node__in=list(nodes.values())).order_by()
     by_id = {node.pk: digest for digest, node in nodes.items()}
     for node_id, pk, used, deleted in volumes.values_list("node", "pk", "used", "deleted"):
@@ -35,7 +37,7 @@ def answer_routine(beats: dict[str, Heartbeat]) -> dict[str, str]:
     assignments, wishes = orders.assignments(by_id), pools.Wishes()
     return {
         digest: HeartbeatReply.model_validate(
-            {"assignments": assignments[node.pk], "pools": wishes.of(node)}
+            {"assignments": assignments[node.pk], "pools": wishes.of(node), "allocatable": node.allocatable}
         ).model_dump_json()
         for digest, node in nodes.items()
     }
@@ -53,8 +55,9 @@ class RoutineHeartbeats:
         while batch := self._waiting:
             self._waiting, replies = {}, {}
             try:
-                with contextlib.suppress(DatabaseError):
-                    replies = await in_database(answer_routine, {key: it[0] for key, it in batch.items()})
+                replies = await in_database(answer_routine, {key: it[0] for key, it in batch.items()})
+            except Exception as error:
+                log.warning("A batch of heartbeats is answered one by one: %r", error)
             finally:
                 for digest, (_, reply) in batch.items():
                     reply.set_result(replies.get(digest))

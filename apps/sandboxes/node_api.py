@@ -33,6 +33,7 @@ class HeartbeatView(NodeView):
             "assignments": orders.assignments([self.node.pk])[self.node.pk],
             "deleted_volumes": deleted_volumes,
             "pools": pools.Wishes().of(self.node),
+            "allocatable": self.node.allocatable,
         }
         return answer(messages.HeartbeatReply.model_validate(reply))
 

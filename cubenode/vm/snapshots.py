@@ -152,6 +152,13 @@ class Snapshots:
         shape = (SHAPE, self._host.platform, self._host.hypervisor.version, size.cpus, size.memory, size.disk)
         return fingerprint(FORMAT, size.key, file.st_size, file.st_mtime_ns, shape)
 
+    def find(self, template: TemplateSpec, limits: Resources) -> Snapshot | None:
+        """The snapshot for these limits, if it is ready."""
+        if not layout.image(template.image).exists():
+            return None
+        snapshot = self._ready.get(self._key(template.image, size_of(template, limits)))
+        return snapshot if snapshot and snapshot.description.exists() else None
+
     async def get(self, template: TemplateSpec, limits: Resources) -> Snapshot:
         """The snapshot for these limits, built first if there is none. Callers share one build."""
         wanted = size_of(template, limits)

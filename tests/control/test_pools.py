@@ -1,6 +1,7 @@
 import pytest
 
 from apps.common.errors import Forbidden
+from apps.sandboxes.actions import pools
 from apps.sandboxes.models import Blob, Template, TemplateVersion
 from cubespec.messages import SnapshotStatus
 from tests.control.conftest import caller
@@ -62,3 +63,13 @@ def test_a_node_fetches_only_the_images_of_its_own_pools():
     TemplateVersion.objects.create(template=template, number=1, state="Ready", image=image)
     assert "own" not in wishes(node)
     assert as_node(node).get(f"/node/v1/pools/blobs/{image}/").status_code == 404
+
+
+def test_a_pool_gives_a_project_nothing_outside_its_quota(api):
+    member, own = caller("dev", role="member"), {"name": "own", "env": {"A": "b"}}
+    assert member.post("/api/v1/templates/", own).status_code == 201
+    api.put("/api/v1/templates/own/pool/", {"max": 2})
+    assert member.put("/api/v1/templates/own/", own | {"description": "new"}).status_code == 200
+    assert member.put("/api/v1/templates/own/", own | {"limits": {"memory": "64Gi"}}).status_code == 403
+    rehearses = {it.template.name: it.rehearses for it in pools.Wishes().of(fake_node("n1"))}
+    assert rehearses == {"base": True, "own": False}

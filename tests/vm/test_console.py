@@ -269,3 +269,8 @@ def test_the_api_reference_and_django_admin_load_under_the_policy(page):
     page.goto("/admin/nodes/node/")
     follow(page, "node-1")
     expect(page.get_by_text("Add another Taint")).to_be_visible()
+
+
+def test_the_accessibility_check_can_fail(page):
+    page.evaluate("document.querySelector('main').append(document.createElement('button'))")
+    assert [it.partition(":")[0] for it in serious_findings(page)] == ["button-name"]

@@ -50,4 +50,6 @@ def _spec(version: TemplateVersion) -> PoolSpec:
         memory_request=max(template.requests.get(MEMORY, 0), LEAST_MEMORY_REQUEST),
         least=template.pool_min,
         most=template.pool_max,
+        # A project's code is not run outside its quota. Beside a frozen start command, nothing can run.
+        rehearses=template.project_id is None and not version.start,
     )

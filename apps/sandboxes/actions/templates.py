@@ -10,7 +10,7 @@ from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role
 from apps.common import live
-from apps.common.errors import Conflict, Invalid, parse
+from apps.common.errors import Conflict, Forbidden, Invalid, parse
 from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes
 from apps.sandboxes.models import Blob, Build, RegistryLogin, Template, TemplateVersion
@@ -62,6 +62,9 @@ def save_template(actor: Actor, template: Template) -> None:
         NewSandbox.model_construct(requests=template.requests, limits=template.limits), template
     )
     stored = Template.objects.select_for_update().filter(pk=template.pk).first()
+    is_resized = stored and (stored.requests, stored.limits) != (template.requests, template.limits)
+    if stored and stored.pool_max and is_resized and not actor.is_operator:
+        raise Forbidden(f"Template {template} has a warm pool, so only an operator may change its size.")
     for name in ("last_number", "pool_min", "pool_max") if stored else ():
         setattr(template, name, getattr(stored, name))
     store(actor, template)
