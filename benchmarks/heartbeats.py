@@ -52,9 +52,8 @@ async def beat(host, node, sandbox_ids, latencies):
 async def listen(host, node):
     await asyncio.sleep(random.Random(node.name).uniform(0, 2 * INTERVAL))
     reader, writer = await asyncio.open_connection(*host.split(":"))
-    writer.write(
-        f"GET /node/v1/nudges/ HTTP/1.1\r\nHost: localhost\r\nAuthorization: Bearer {node.name}\r\n\r\n".encode()
-    )
+    headers = f"Host: localhost\r\nAuthorization: Bearer {node.name}\r\n"
+    writer.write(f"GET /node/v1/nudges/ HTTP/1.1\r\n{headers}\r\n".encode())
     assert b" 200 " in await reader.readline()
     while await reader.readline():
         pass
