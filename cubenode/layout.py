@@ -22,6 +22,7 @@ IMAGES = STATE / "images"
 SNAPSHOTS = STATE / "snapshots"
 SANDBOXES = STATE / "sandboxes"
 VOLUMES = STATE / "volumes"
+SPARES = STATE / "spares"
 SCRATCH = STATE / "scratch"
 
 

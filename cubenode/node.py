@@ -7,7 +7,7 @@ import logging
 import shutil
 import time
 
-from cubenode import layout
+from cubenode import layout, spare
 from cubenode.config import NodeConfig
 from cubenode.confinement import Confinement
 from cubenode.control import ControlPlane, Disowned, Unreachable
@@ -188,6 +188,7 @@ async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:
 
 def prepare_folders(config: NodeConfig) -> None:
     shutil.rmtree(layout.SCRATCH, ignore_errors=True)
+    spare.clear_away()
     for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.VOLUMES, layout.SCRATCH):
         layout.make_folder(folder)
     layout.image("base").unlink(missing_ok=True)

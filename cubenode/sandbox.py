@@ -388,6 +388,8 @@ class Sandbox:
             raise
         self._services.snapshots.release(self.order.id)
         (self.record.folder / "disk.qcow2").unlink(missing_ok=True)
+        if self.record.spare and (former := layout.SPARES / self.record.spare).is_symlink():
+            former.unlink()
         for stored in self.logs.values():
             stored.end()
 

@@ -25,6 +25,15 @@ REHEARSALS: tuple[Event, ...] = (
 log = logging.getLogger(__name__)
 
 
+def clear_away() -> None:
+    """What an earlier worker's spares left. A claimed one's link stays for as long as its sandbox."""
+    for path in layout.make_folder(layout.SPARES).iterdir():
+        if not path.is_symlink():
+            shutil.rmtree(path)
+        elif not path.exists():
+            path.unlink()
+
+
 class Spare:
     def __init__(
         self,
@@ -36,7 +45,7 @@ class Spare:
     ) -> None:
         self.name, self.spec, self.snapshot = f"spare-{os.urandom(8).hex()}", spec, snapshot
         self._snapshots, self._confinement = snapshots, confinement
-        folder = layout.make_folder(layout.SCRATCH / self.name)
+        folder = layout.make_folder(layout.SPARES / self.name)
         snapshots.hold(snapshot, self.name)
         domain = snapshot.clone_domain(self.name, folder, host.network.reserve(), spec.limits)
         self.machine = Machine(host, domain, Log(folder / "console.log"))

@@ -203,5 +203,8 @@ def _wait_for_migration(domain: Any) -> None:
     deadline = time.monotonic() + MIGRATION_SECONDS
     while (status := _monitor(domain, "query-migrate")).get("status") != "completed":
         if status.get("status") == "failed" or time.monotonic() > deadline:
-            raise NodeError(f"QEMU could not move the VM's state: {status.get('error-desc', 'timed out')}")
+            why = status.get("error-desc") or (
+                "it failed" if status.get("status") == "failed" else "timed out"
+            )
+            raise NodeError(f"QEMU could not move the VM's state: {why}")
         time.sleep(0.002)

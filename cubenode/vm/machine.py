@@ -70,9 +70,10 @@ class Machine:
         await self.channel.greet()
 
     def move_to(self, folder: Path, console: Log) -> None:
-        """QEMU keeps its open disk and its sockets through that. The folder must be empty."""
-        self.domain.folder.rename(folder)
+        """The folder must be empty. A link stays behind, as QEMU opens its disk anew when it is paused."""
+        (earlier := self.domain.folder).rename(folder)
         self.domain, self._console = replace(self.domain, folder=folder), console
+        earlier.symlink_to(folder)
 
     async def mark_as(self, sandbox_id: str, generation: int) -> None:
         await finish(

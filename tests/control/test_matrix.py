@@ -37,7 +37,16 @@ NEEDS = [
     (
         OPERATOR,
         "any",
-        ("/users/", "/what-if/node/", "/new-project/", "/join", "/api/v1/join", "/bind/", "/binding/"),
+        (
+            "/users/",
+            "/what-if/node/",
+            "/new-project/",
+            "/join",
+            "/api/v1/join",
+            "/bind/",
+            "/binding/",
+            "/pool/",
+        ),
     ),
     (OPERATOR, "any", ("/what-if/drain/", "/what-if/loss/", "/what-if/taints/", "/projects/{name}/delete/")),
     (OPERATOR, "form", ("/nodes/{name}/", "/profiles/", "/priority-classes/", "/quota/")),
@@ -71,7 +80,7 @@ BODIES = {
     "registry-logins": {"registry": "new.invalid", "username": "u", "password": "p"},
     "disruption-budgets": {"selector": {}, "min_available": 1}, "deployments": {"sandbox": {}},
     "autoscalers": {"deployment": "new", "max_replicas": 2}, "drain": {"node": "n1"}, "loss": {"node": "n1"},
-    "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"},
+    "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"}, "pool": {"max": 1},
 }  # fmt: skip
 # Refused even to an operator, but only after the permission was checked.
 IN_USE = {

@@ -192,7 +192,7 @@ class Cluster:
 
     def end_pool(self):
         self.set_pool(0, 0)
-        until(lambda: not self.spares() and not list(self.home.glob("nodes/*/scratch/spare-*")))
+        until(lambda: not self.spares() and all(it.is_symlink() for it in self.home.glob("nodes/*/spares/*")))
 
     def network_table(self, node, name):
         return Path(f"/proc/{self.enclosure(node).pid}/net/{name}").read_text()

@@ -137,6 +137,7 @@ class Machine:
         places = (
             "state/sandboxes/*",
             "state/scratch/*",
+            "state/spares/*",
             "state/snapshots/own-*",
             "cgroup/*/",
             "libvirt/run/qemu/*.*",
