@@ -36,7 +36,7 @@ def cubeweb(home, monkeypatch, capsys):
 @pytest.mark.parametrize(
     ("flag", "says"),
     [
-        ("--nodes=0", "--nodes: '0' is not a whole number from 1 to 64"),
+        ("--nodes=65", "--nodes: '65' is not a whole number from 0 to 64"),
         ("--port=70000", "--port: '70000' is not"),
         ("--node-memory=8m", "--node-memory: '8m' counts fractions of a byte; did you mean 8Mi?"),
         ("--node-memory=8", "--node-memory: no node can have 8"),
@@ -103,7 +103,8 @@ def test_a_client_says_when_there_is_no_cluster(cubeweb, monkeypatch):
 
 
 def test_the_clients_do_not_load_django():
-    modules = ", ".join(f"cubeweb.cli.{name}" for name in COMMANDS if name != "up")
+    own_the_database = {"up", "migrate", "backup", "restore", "manage", "serve"}
+    modules = ", ".join(f"cubeweb.cli.{name}" for name in COMMANDS.keys() - own_the_database)
     check = f"import sys, {modules}; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 

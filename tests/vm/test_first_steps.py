@@ -44,8 +44,10 @@ def test_only_loopback_is_listened_on(cluster):
         for it in process.net_connections()
         if it.status == psutil.CONN_LISTEN
     ]
-    assert {f"http://{it.laddr.ip}:{it.laddr.port}" for it in listening} == {cluster.url}
-    assert cluster.url.startswith("http://127.0.0.1:")
+    for_nodes = cluster.call("POST", "join-tokens/", {})["url"]
+    assert {tuple(it.laddr) for it in listening} == {
+        ("127.0.0.1", httpx.URL(url).port) for url in (cluster.url, for_nodes)
+    }
     assert httpx.get(f"{cluster.url}/readyz", trust_env=False).status_code == 200
 
 

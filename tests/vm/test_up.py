@@ -38,7 +38,7 @@ def test_stopping_leaves_nothing_and_starting_again_carries_on(shared_cluster, t
         secret = cluster.shell(running, "head -c 9 /dev/urandom | base64 | tee /dev/shm/secret")
         assert shared_cluster.api.get("nodes/", headers=cluster.headers).status_code == 401
         second_up = cluster.cli("up", "--port=0")
-        assert b"A cluster already runs in" in second_up.stderr
+        assert b"A cluster or a node already runs in" in second_up.stderr
         assert (cluster.home / "env").exists()
 
         processes, token, sockets = cluster.processes(), cluster.token, cluster.sockets
@@ -125,7 +125,7 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
 def test_a_sandbox_that_cannot_be_paused_is_named_when_the_cluster_stops(tmp_path):
     with Cluster(tmp_path / "home") as cluster:
         sandbox = cluster.create(name="doomed")
-        (cluster.home / "control/uploads").rmdir()
+        shutil.rmtree(cluster.home / "control/uploads")
         assert cluster.stop() == 0
         assert (
             f"Sandbox doomed ({sandbox['id']}) could not be paused, and ends. The store cannot" in cluster.log
