@@ -1,5 +1,7 @@
 """The variables that point the command line and the E2B SDK at a cluster."""
 
+import shlex
+
 
 def client_variables(url: str, token: str) -> dict[str, str]:
     return {
@@ -12,3 +14,7 @@ def client_variables(url: str, token: str) -> dict[str, str]:
         "E2B_VOLUME_API_URL": f"{url}/e2b/volume",
         "E2B_DOMAIN": "cubeweb.invalid",
     }
+
+
+def export_lines(variables: dict[str, str]) -> str:
+    return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())

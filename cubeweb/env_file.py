@@ -5,7 +5,7 @@ import shlex
 import sys
 from pathlib import Path
 
-from cubespec.environment import client_variables
+from cubespec.environment import client_variables, export_lines
 from cubeweb.home import Home, write_private
 
 
@@ -29,9 +29,8 @@ def set_aside(home: Home) -> None:
 
 def write(home: Home, url: str, token: str) -> None:
     variables = {"CUBEWEB_HOME": str(home.path), **client_variables(url, token)}
-    lines = [f"export {name}={shlex.quote(value)}" for name, value in variables.items()]
-    lines.append(f'export PATH={shlex.quote(str(_link_program(home)))}:"$PATH"')
-    write_private(home.env, "\n".join(lines) + "\n")
+    path = f'export PATH={shlex.quote(str(_link_program(home)))}:"$PATH"'
+    write_private(home.env, f"{export_lines(variables)}\n{path}\n")
     _set_aside_path(home).unlink(missing_ok=True)
 
 

@@ -23,6 +23,7 @@ COMMANDS = {
     "apply": "Create or change what Kubernetes manifests describe",
     "get": "List sandboxes, nodes, templates, events and more",
     "describe": "Show one object in full, with its events",
+    "wait": "Wait until sandboxes are ready, have succeeded or are gone",
     "exec": "Run a command in a sandbox",
     "logs": "Print the output of a sandbox's main command, its console, or a build's log",
     "cp": "Copy files and folders to or from a sandbox",
@@ -46,6 +47,8 @@ COMMANDS = {
     "cordon": "Keep new sandboxes off a node",
     "uncordon": "Let a node take new sandboxes again",
     "drain": "Move every sandbox off a node, with its state",
+    "token": "Make a token for a project",
+    "quota": "Show or set what a project may use",
     "simulate": "Place the pods of Kubernetes manifests, with no cluster",
 }
 

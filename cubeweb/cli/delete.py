@@ -1,11 +1,9 @@
 import argparse
-import contextlib
 import time
-from collections.abc import Iterator
 
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.client import Client, Object, path_of
-from cubeweb.cli.errors import CommandError
+from cubeweb.cli.errors import CommandError, may_be_gone
 from cubeweb.cli.files import add_files, read_files
 from cubeweb.cli.kinds import DEPLOYMENT, NODE, SANDBOX, Kind, find_kind, read_groups
 from cubeweb.cli.selection import add_selection, select
@@ -20,15 +18,6 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--ignore-not-found", action="store_true")
     parser.add_argument("--wait", choices=["true", "false"], default="true", help="until sandboxes are gone")
     parser.add_argument("--timeout", type=seconds, default=60, help="how long to wait for each")
-
-
-@contextlib.contextmanager
-def _may_be_gone(tolerated: bool = True) -> Iterator[None]:
-    try:
-        yield
-    except CommandError as error:
-        if error.code != "not_found" or not tolerated:
-            raise
 
 
 def run(args: argparse.Namespace) -> int:
@@ -56,7 +45,7 @@ def _named(client: Client, args: argparse.Namespace) -> list[Target]:
         if not (names or args.selector or args.all):
             raise CommandError(f"Name the {kind.collection} to delete, or give -l or --all.")
         for wanted in [[name] for name in names] or [[]]:
-            with _may_be_gone(args.ignore_not_found):
+            with may_be_gone(args.ignore_not_found):
                 targets += [(kind, item) for item in select(client, kind, wanted, args)]
     return targets
 
@@ -75,7 +64,7 @@ def _from_files(client: Client, args: argparse.Namespace) -> list[list[Target]]:
                     raise namespace.error(
                         f"is {manifest.namespace}, but project {args.project} was asked for"
                     )
-                with _may_be_gone(args.ignore_not_found):
+                with may_be_gone(args.ignore_not_found):
                     path, project = path_of(kind.collection, manifest.name), namespace.text() or args.project
                     stages.setdefault(stage, []).append((kind, client.call("GET", path, project=project)))
     except ManifestError as error:
@@ -92,7 +81,7 @@ def _undo_manifest(client: Client, node: Object) -> None:
 def _delete(client: Client, kind: Kind, item: Object, **options: object) -> Object | None:
     """Returns a sandbox that is still terminating."""
     query = options if kind is SANDBOX else {"project": item.get("project")}
-    with _may_be_gone():
+    with may_be_gone():
         lingering: Object | None = client.call("DELETE", path_of(kind.collection, item[kind.key]), **query)
         return lingering
     return None
@@ -111,7 +100,7 @@ def _wait_for_replicas(client: Client, deployments: list[Object], patience: floa
         while replicas := client.call("GET", "sandboxes/", **query)["results"]:
             if (left := deadline - time.monotonic()) <= 0:
                 raise _overdue(replicas[0])
-            with _may_be_gone():
+            with may_be_gone():
                 client.changed(replicas[0], left)
 
 

@@ -1,6 +1,7 @@
 """The command line, used as kubectl is."""
 
 import json
+from datetime import datetime, timedelta
 
 import yaml
 
@@ -56,3 +57,53 @@ def test_a_file_past_the_limit_is_refused_by_the_client_and_by_the_server(cluste
     assert cluster.said("apply", "-f", "-", "--dry-run", stdin=padded) == "pod/p created (dry run)\n"
     assert b"limit of 8 MiB" in cluster.cli("apply", "-f", "-", stdin=padded + b" ").stderr
     assert "limit of 8 MiB" in cluster.api.post("apply/", content=padded + b" ").json()["message"]
+
+
+def test_wait_returns_at_its_goal_and_fails_when_that_is_out_of_reach(cluster):
+    until_told = ["sh", "-c", "until [ -e /tmp/go ]; do sleep 0.1; done; exit $(cat /tmp/go)"]
+    good, bad = (cluster.submit(name=it, labels={"job": "j"}, command=until_told) for it in ("good", "bad"))
+    said = cluster.said("wait", "po", "-l", "job=j", "--for=condition=Ready")
+    assert sorted(said.splitlines()) == ["sandbox/bad is Ready", "sandbox/good is Ready"]
+    late = cluster.cli("wait", "po/good", "--for=Succeeded", "--timeout=0")
+    assert (late.returncode, late.stderr) == (1, b"error: Sandbox good is Running, not Succeeded.\n")
+
+    with cluster.spawn_cli("wait", "po", "good", "bad", "--for=jsonpath={.status.phase}=Succeeded") as wait:
+        for sandbox, status in ((good, "0"), (bad, "3")):
+            cluster.api.put(f"sandboxes/{sandbox['id']}/files/?path=/tmp/go", content=status)
+        output, errors = wait.communicate()
+    assert (wait.returncode, output) == (1, b"sandbox/good is Succeeded\n")
+    assert b"bad is Failed, not Succeeded" in errors
+
+    with cluster.spawn_cli("wait", "po", "good", "never-was", "--for=delete") as wait:
+        cluster.delete(good)
+        assert wait.wait() == 0
+    assert b"No sandbox matches" in cluster.cli("wait", "po", "-l", "job=other", "--for=Ready").stderr
+
+
+def test_a_quota_changes_one_bound_at_a_time(cluster):
+    def bounds(*flags):
+        rows = [line.split() for line in cluster.said("quota", "-n", "bounded", *flags).splitlines()[1:]]
+        return {name: most for name, _, most in rows if most != "unlimited"}
+
+    cluster.call("POST", "projects/", {"name": "bounded"})
+    assert bounds() == {}
+    bounds("--memory=1Gi", "--sandboxes=0", "--priority-classes=")
+    assert bounds("--cpu=1.5") == {
+        "cpu": "1500m",
+        "memory": "1Gi",
+        "sandboxes": "0",
+        "priority-classes": "<none>",
+    }
+    assert b"memory: " in cluster.cli("quota", "-n", "bounded", "--memory=lots").stderr
+    assert bounds("--memory=unlimited", "--priority-classes=unlimited") == {"cpu": "1500m", "sandboxes": "0"}
+    cluster.call("DELETE", "projects/bounded/")
+
+
+def test_a_token_has_the_scope_and_lifetime_that_were_asked_for(cluster):
+    secret = cluster.said("token", "reader", "--scope=read", "--lifetime=1h").strip()
+    as_reader = {"Authorization": f"Bearer {secret}"}
+    assert cluster.api.post("sandboxes/", json={}, headers=as_reader).status_code == 403
+    (token,) = [it for it in cluster.call("GET", "tokens/")["results"] if it["name"] == "reader"]
+    made, ends = (datetime.fromisoformat(token[it]) for it in ("created_at", "expires_at"))
+    assert timedelta(minutes=55) < ends - made <= timedelta(hours=1)
+    assert b"too long" in cluster.cli("token", "eternal", "--lifetime=9999999999d").stderr

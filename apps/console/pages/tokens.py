@@ -15,7 +15,7 @@ from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Text
 from apps.console.listing import ListPage
 from apps.console.words import choices
-from cubespec.environment import client_variables
+from cubespec.environment import client_variables, export_lines
 from cubespec.requests import MAX_SECONDS
 
 
@@ -61,7 +61,7 @@ class Issue(FormView):
         token.expires_at = seconds and timezone.now() + timedelta(seconds=seconds)
         secret = actions.issue_token(self.actor, token)
         variables = client_variables(f"{self.request.scheme}://{self.request.get_host()}", secret)
-        return self.show(None, "console/token_issued.html", secret=secret, variables=variables)
+        return self.show(None, "console/token_issued.html", secret=secret, exports=export_lines(variables))
 
 
 class Revoke(Deletion):
