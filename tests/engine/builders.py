@@ -4,13 +4,7 @@ from random import Random
 
 from apps.scheduling.engine import Node, Workload, decide
 from cubespec.labels import HOSTNAME, ZONE
-from cubespec.placement import (
-    Affinity,
-    LabelSelector,
-    PodAffinity,
-    PodAffinityTerm,
-    TopologySpreadConstraint,
-)
+from cubespec.placement import Affinity, LabelSelector, PodAffinity, PodAffinityTerm, TopologySpreadConstraint
 from cubespec.resources import parse_resources
 
 MI = 2**20

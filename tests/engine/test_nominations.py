@@ -2,21 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from apps.scheduling.engine import (
-    Cluster,
-    Outcome,
-    check,
-    decide,
-)
-from tests.engine.builders import (
-    away_from,
-    feasible,
-    near,
-    node,
-    term,
-    victims,
-    workload,
-)
+from apps.scheduling.engine import Cluster, Outcome, check, decide
+from tests.engine.builders import away_from, feasible, near, node, term, victims, workload
 
 URGENT = workload("urgent", cpu=4, priority=100)
 

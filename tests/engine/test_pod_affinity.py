@@ -2,19 +2,10 @@ from dataclasses import replace
 
 import pytest
 
-from apps.scheduling.engine import (
-    Cluster,
-)
+from apps.scheduling.engine import Cluster
 from cubespec.labels import ZONE
 from cubespec.placement import LabelSelector, PodAffinityTerm
-from tests.engine.builders import (
-    away_from,
-    feasible,
-    near,
-    node,
-    term,
-    workload,
-)
+from tests.engine.builders import away_from, feasible, near, node, term, workload
 
 
 def zones(*workloads):

@@ -3,22 +3,9 @@ from random import Random
 
 import pytest
 
-from apps.scheduling.engine import (
-    Budget,
-    Cluster,
-    Outcome,
-    decide,
-    disruptions_allowed,
-)
+from apps.scheduling.engine import Budget, Cluster, Outcome, decide, disruptions_allowed
 from cubespec.labels import ZONE
-from tests.engine.builders import (
-    away_from,
-    node,
-    selector,
-    term,
-    victims,
-    workload,
-)
+from tests.engine.builders import away_from, node, selector, term, victims, workload
 
 URGENT = workload("urgent", cpu=2, priority=100)
 

@@ -17,14 +17,7 @@ from apps.scheduling.engine.view import census
 from apps.scheduling.engine.whatif import settle
 from tests.engine import reference
 from tests.engine.builders import victims
-from tests.engine.worlds import (
-    NODES,
-    answers,
-    change_something,
-    random_node,
-    random_workload,
-    random_world,
-)
+from tests.engine.worlds import NODES, answers, change_something, random_node, random_workload, random_world
 
 
 def seeded(examples):

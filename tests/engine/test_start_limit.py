@@ -2,17 +2,8 @@ from dataclasses import replace
 
 import pytest
 
-from apps.scheduling.engine import (
-    Cluster,
-    Outcome,
-    check,
-    decide,
-)
-from tests.engine.builders import (
-    node,
-    victims,
-    workload,
-)
+from apps.scheduling.engine import Cluster, Outcome, check, decide
+from tests.engine.builders import node, victims, workload
 
 
 @pytest.fixture

@@ -9,12 +9,7 @@ from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.model import Node, Workload
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    derived,
-    meeting,
-    named,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, derived, meeting, named
 from cubespec.labels import Requirement
 from cubespec.placement import NodeSelector, NodeSelectorTerm
 

@@ -5,9 +5,7 @@ from dataclasses import replace
 
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    named,
-)
+from apps.scheduling.engine.view.nodes import named
 
 
 def node_name(scene: Scene) -> Iterator[Rejection]:

@@ -8,10 +8,7 @@ import numpy as np
 from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    derived,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, derived
 from cubespec.placement import Taint
 
 _CORDON = Taint(key="node.kubernetes.io/unschedulable", effect="NoSchedule")

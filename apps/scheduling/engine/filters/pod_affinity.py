@@ -11,10 +11,7 @@ from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
 from apps.scheduling.engine.terms import Kind, Term
-from apps.scheduling.engine.view.tallies import (
-    Holders,
-    Selected,
-)
+from apps.scheduling.engine.view.tallies import Holders, Selected
 
 
 def pod_affinity(scene: Scene) -> Iterator[Rejection]:

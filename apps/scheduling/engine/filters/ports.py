@@ -7,9 +7,7 @@ import numpy as np
 
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.tallies import (
-    PortUsers,
-)
+from apps.scheduling.engine.view.tallies import PortUsers
 
 
 def node_ports(scene: Scene) -> Iterator[Rejection]:

@@ -9,17 +9,8 @@ from apps.scheduling.engine.arrays import Ints
 from apps.scheduling.engine.model import bounded
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    allocatable,
-    derived,
-    limits,
-)
-from apps.scheduling.engine.view.tallies import (
-    HEADCOUNT,
-    Requested,
-    VmMemory,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, allocatable, derived, limits
+from apps.scheduling.engine.view.tallies import HEADCOUNT, Requested, VmMemory
 from cubespec.resources import MEMORY, PODS, format_amount, is_bytes
 
 _MEBIBYTE = 2**20

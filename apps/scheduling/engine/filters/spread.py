@@ -12,9 +12,7 @@ from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
 from apps.scheduling.engine.terms import Selector, with_own_labels
-from apps.scheduling.engine.view.tallies import (
-    Selected,
-)
+from apps.scheduling.engine.view.tallies import Selected
 from cubespec.placement import TopologySpreadConstraint
 
 _REASON = "node(s) didn't match pod topology spread constraints"

@@ -5,15 +5,8 @@ from collections.abc import Iterator
 from apps.scheduling.engine.arrays import Ints
 from apps.scheduling.engine.rejection import Rejection
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    derived,
-    limits,
-)
-from apps.scheduling.engine.view.tallies import (
-    HEADCOUNT,
-    Starting,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, derived, limits
+from apps.scheduling.engine.view.tallies import HEADCOUNT, Starting
 
 _STARTING = Starting(HEADCOUNT)
 

@@ -6,11 +6,7 @@ from dataclasses import replace
 from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    Facet,
-    NodeTable,
-    derived,
-)
+from apps.scheduling.engine.view.nodes import Facet, NodeTable, derived
 from cubespec.placement import Taint, Toleration
 
 _HARD_EFFECTS = ("NoSchedule", "NoExecute")

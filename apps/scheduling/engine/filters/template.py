@@ -7,10 +7,7 @@ import numpy as np
 from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.rejection import Rejection
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    derived,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, derived
 
 
 def template_support(scene: Scene) -> Iterator[Rejection]:

@@ -8,9 +8,7 @@ from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.filters.node_affinity import selected_by
 from apps.scheduling.engine.rejection import Rejection
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import (
-    named,
-)
+from apps.scheduling.engine.view.nodes import named
 from cubespec.labels import ZONE
 
 

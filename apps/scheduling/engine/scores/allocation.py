@@ -7,17 +7,8 @@ import numpy as np
 from apps.scheduling.engine.arrays import Floats, Ints, Mask
 from apps.scheduling.engine.scene import Scene
 from apps.scheduling.engine.scores.scale import MAX_SCORE, Points, absolute
-from apps.scheduling.engine.view.nodes import (
-    NodeTable,
-    allocatable,
-    derived,
-    limits,
-)
-from apps.scheduling.engine.view.tallies import (
-    Requested,
-    Scored,
-    Starting,
-)
+from apps.scheduling.engine.view.nodes import NodeTable, allocatable, derived, limits
+from apps.scheduling.engine.view.tallies import Requested, Scored, Starting
 from cubespec.profiles import ProfileSpec
 from cubespec.resources import CPU, MEMORY, STANDARD
 
