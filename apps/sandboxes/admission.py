@@ -18,6 +18,18 @@ from cubespec.resources import CPU, DISK, MEMORY, Resources, format_amount
 MOST_OF_ANYTHING_ELSE = 1 << 40
 # What a sandbox has in common with its snapshots, and with all that is made from them.
 INHERITED = ("command", "env", "user", "workdir", "requests", "limits")
+STORED_AS_GIVEN = {
+    "annotations",
+    "auto_resume",
+    "grace_period",
+    "lifetime",
+    "on_eviction",
+    "on_expiry",
+    "paused_retention",
+    "public_ports",
+    "restart_policy",
+    "scheduler_name",
+}
 
 
 def admit(project: Project, request: NewSandbox, version: TemplateVersion | None = None) -> Sandbox:
@@ -36,7 +48,6 @@ def admit(project: Project, request: NewSandbox, version: TemplateVersion | None
         project=project,
         name=request.name or f"{template.name[:40].rstrip('.-')}-{random_word(8)}",
         labels=dict(request.labels),
-        annotations=request.annotations,
         request=request.stored(),
         template=template,
         template_version=version,
@@ -48,17 +59,11 @@ def admit(project: Project, request: NewSandbox, version: TemplateVersion | None
         cpu_limit=limits.get(CPU, 0),
         memory_limit=limits.get(MEMORY, 0),
         disk_limit=limits.get(DISK, 0),
-        **request.model_dump(
-            include={"lifetime", "on_expiry", "auto_resume", "paused_retention", "public_ports"}
-        ),
+        **request.model_dump(include=STORED_AS_GIVEN),
         start_by=timezone.now() + timedelta(seconds=request.queue_timeout) if request.queue_timeout else None,
         network=request.network.model_dump(mode="json", exclude_defaults=True),
         placement=request.stored_placement(),
-        scheduler_name=request.scheduler_name,
-        on_eviction=request.on_eviction,
-        grace_period=request.grace_period,
         qos=qos_class(requests, limits if request.default_requests else request.limits),
-        restart_policy=request.restart_policy,
         probes=request.probes.model_dump(mode="json", exclude_defaults=True),
         mounts=[mount.model_dump() for mount in request.mounts],
         saved_state=snapshot.saved_state if snapshot else {},
