@@ -19,6 +19,8 @@ from cubeweb.home import Home
 
 LONG_POLL_SECONDS = 20
 CREATE_ATTEMPTS = 3
+JUST_CREATED_SECONDS = 60
+BRIEF_WAITS = ("Throttled", "Resuming", "Paused", "RolledBack", "Snapshotting")
 
 Object = dict[str, Any]
 
@@ -123,23 +125,17 @@ class Client:
 
     def started(self, sandbox: Object, seconds: float | None = None) -> Object:
         """Wait until a sandbox has started or failed to, and meanwhile say why it waits."""
-        deadline, said = time.monotonic() + (seconds if seconds is not None else float("inf")), ""
+        began, said = time.monotonic(), ""
+        deadline = began + (seconds if seconds is not None else float("inf"))
         while sandbox["state"] in ("Pending", "Starting", "Pausing"):
-            why = " ".join(
-                filter(
-                    None,
-                    [sandbox["message"], sandbox["suggestion"] and f"Suggestion: {sandbox['suggestion']}"],
-                )
-            )
+            why = _why_waiting(sandbox)
             if (left := deadline - time.monotonic()) <= 0:
                 raise CommandError(f"Sandbox {sandbox['name']} is still {sandbox['state']}. {why}".strip())
-            if (
-                why
-                and why != said
-                and sandbox["reason"] not in ("Throttled", "Resuming", "Paused", "RolledBack", "Snapshotting")
-            ):
+            if why and why != said and sandbox["reason"] not in BRIEF_WAITS:
                 print(printable(f"Waiting: {(said := why)}"), file=sys.stderr)
-            sandbox = self.changed(sandbox, left)
+            seen, sandbox = sandbox["version"], self.changed(sandbox, left)
+            if sandbox["version"] == seen and left > LONG_POLL_SECONDS and sys.stderr.isatty():
+                print(_reminder(sandbox, time.monotonic() - began), file=sys.stderr)
         return sandbox
 
     def carried_on(self, sandbox: Object, seconds: float | None) -> None:
@@ -154,7 +150,17 @@ class Client:
 
     def started_by_name(self, name: str) -> Object:
         """Waits a while for a sandbox that was just created."""
-        return self.started(self.call("GET", sandbox_path(name)), 60)
+        return self.started(self.call("GET", sandbox_path(name)), JUST_CREATED_SECONDS)
+
+
+def _why_waiting(sandbox: Object) -> str:
+    suggestion = f" Suggestion: {sandbox['suggestion']}" if sandbox["suggestion"] else ""
+    return f"{sandbox['message']}{suggestion}".strip()
+
+
+def _reminder(sandbox: Object, seconds: float) -> str:
+    cause = " A node boots a template once for each size." if sandbox["state"] == "Starting" else ""
+    return f"Still {sandbox['state']} after {seconds:.0f} s.{cause}"
 
 
 def _refusal(response: httpx.Response) -> CommandError:

@@ -3,7 +3,7 @@ import sys
 from typing import Any
 
 from cubeweb.cli.arguments import add_project
-from cubeweb.cli.client import Client, path_of
+from cubeweb.cli.client import JUST_CREATED_SECONDS, Client, path_of, sandbox_path
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.kinds import TEMPLATE, find_kind
 
@@ -25,7 +25,10 @@ def run(args: argparse.Namespace) -> int:
             raise CommandError(f"Template {name} has not been built yet.")
         print_build_log(client, name, number or versions[-1]["number"], follow=args.follow)
         return 0
-    path = path_of("sandboxes", client.started_by_name(args.sandbox)["id"], "logs")
+    sandbox = client.call("GET", sandbox_path(args.sandbox))
+    if args.follow or sandbox["reason"] != "Unschedulable":
+        sandbox = client.started(sandbox, None if args.follow else JUST_CREATED_SECONDS)
+    path = path_of("sandboxes", sandbox["id"], "logs")
     source, tail = "console" if args.console else "main", args.tail if args.tail >= 0 else None
     _print(client, path, source=source, follow=args.follow, tail=tail)
     return 0

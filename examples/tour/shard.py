@@ -3,7 +3,7 @@
 import random
 import time
 
-STEPS, DARTS = 90, 200
+STEPS, DARTS = 120, 200
 
 hits = 0
 for step in range(1, STEPS + 1):

@@ -103,7 +103,10 @@ def test_a_change_that_would_break_another_rule_is_not_offered_alone():
 def test_it_names_the_priority_that_would_preempt():
     residents = [workload(str(priority), cpu=2, node="n", priority=priority) for priority in (10, 50)]
     cluster = Cluster([node("n")], residents)
-    assert advice(cluster, workload(cpu=3))[-1] == "preempt with a priority of at least 51 and n fits"
+    assert advice(cluster, workload(cpu=3)) == [
+        "preempt with a priority of at least 51 and n fits",
+        "request no cpu and n fits",
+    ]
 
 
 def test_a_replica_is_not_told_to_outrank_its_siblings():

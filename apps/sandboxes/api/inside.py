@@ -208,7 +208,8 @@ class SandboxInsideViewSet(SandboxRoutes):
         """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""
         options, sandbox = query(LogQuery, request), self.sandbox()
         if sandbox.node is None:
-            raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state} and on no node.", code="not_running")
+            message = f"Sandbox {sandbox.name} is {sandbox.state} and on no node, so it has no log to read."
+            raise Conflict(f"{message} {sandbox.message}".strip(), code="not_running")
         stream, _ = ask(guest.begin, sandbox, "logs", **options.model_dump())
         return streamed(
             while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.VIEWER), TEXT

@@ -15,6 +15,7 @@ class Remedy:
     text: str
     workload: Workload | None = None
     node: Node | None = None
+    is_last_resort: bool = False
 
 
 @dataclass(slots=True)

@@ -7,7 +7,7 @@ import numpy as np
 from apps.scheduling.engine.arrays import Floats
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.profiles import Profile
-from apps.scheduling.engine.rejection import Rejection
+from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Group, Scene
 from apps.scheduling.engine.verdict import Verdict
 from apps.scheduling.engine.view.cluster import Cluster
@@ -24,6 +24,7 @@ _RULE_SACRIFICE = 0.5
 class Suggestion:
     node: str
     changes: tuple[str, ...]
+    is_last_resort: bool = False
 
     def __str__(self) -> str:
         return f"{', '.join(self.changes)} and {self.node} fits"
@@ -35,15 +36,19 @@ def suggest(verdict: Verdict, profile: Profile) -> list[Suggestion]:
     distance = _distance(rejections, verdict.scene.size)
     found: dict[tuple[str, ...], Suggestion] = {}
     for row in _nearest_of_each_kind(rejections, distance):
-        if len(found) < MAX_SUGGESTIONS and (changes := _remedies(cluster, workload, profile, row)):
-            found.setdefault(changes, Suggestion(cluster.nodes.all[row].name, changes))
+        if len(found) < MAX_SUGGESTIONS and (remedies := _remedies(cluster, workload, profile, row)):
+            changes, is_last_resort = (
+                tuple(it.text for it in remedies),
+                any(it.is_last_resort for it in remedies),
+            )
+            found.setdefault(changes, Suggestion(cluster.nodes.all[row].name, changes, is_last_resort))
     suggestions = sorted(found.values(), key=lambda suggestion: len(suggestion.changes))
     curable = np.flatnonzero(~verdict.incurable())
-    if len(suggestions) < MAX_SUGGESTIONS and len(curable):
+    if sum(not it.is_last_resort for it in suggestions) < MAX_SUGGESTIONS and len(curable):
         row = int(curable[distance[curable].argmin()])
         if change := _outrank(cluster, workload, profile, row):
             suggestions.append(Suggestion(cluster.nodes.all[row].name, (change,)))
-    return suggestions
+    return sorted(suggestions, key=lambda it: it.is_last_resort)[:MAX_SUGGESTIONS]
 
 
 def _distance(rejections: list[Rejection], size: int) -> Floats:
@@ -68,20 +73,20 @@ def _nearest_of_each_kind(rejections: list[Rejection], distance: Floats) -> list
     return rows
 
 
-def _remedies(cluster: Cluster, workload: Workload, profile: Profile, row: int) -> tuple[str, ...]:
+def _remedies(cluster: Cluster, workload: Workload, profile: Profile, row: int) -> list[Remedy]:
     """Remedy the node's first rejection and filter again, until it passes; empty if it does not."""
-    changes: list[str] = []
+    remedies: list[Remedy] = []
     with cluster.trial():
         while against := Verdict(Scene(cluster, workload, np.array([row])), profile.lasting_filters).at(0):
             rejection = against[0][1]
-            remedy = rejection.remedy(0) if rejection.remedy and len(changes) < MAX_CHANGES else None
+            remedy = rejection.remedy(0) if rejection.remedy and len(remedies) < MAX_CHANGES else None
             if remedy is None:
-                return ()
-            changes.append(remedy.text)
+                return []
+            remedies.append(remedy)
             workload = remedy.workload or workload
             if remedy.node:
                 cluster.set_node(remedy.node)
-    return tuple(changes)
+    return remedies
 
 
 def _outrank(cluster: Cluster, workload: Workload, profile: Profile, row: int) -> str | None:

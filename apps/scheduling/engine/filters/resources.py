@@ -50,7 +50,9 @@ def _fit_request(scene: Scene, resource: str) -> Iterator[Rejection]:
     def request_less(less: int) -> Remedy:
         text = f"request {format_amount(resource, less)} less" if less < wanted else "request no"
         requests = {**workload.requests, resource: wanted - less}
-        return Remedy(f"{text} {resource}", replace(workload, requests=requests))
+        return Remedy(
+            f"{text} {resource}", replace(workload, requests=requests), is_last_resort=less >= wanted
+        )
 
     total, used = scene.of(allocatable(scene.nodes, resource)), scene.count(Requested(resource))
     return _fit(f"Insufficient {resource}", resource, wanted, total, used, request_less, may_be_zero=True)
