@@ -13,6 +13,8 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "vm":
             item.add_marker(pytest.mark.vm)
+            if "shared_cluster" in item.fixturenames:
+                item.add_marker(pytest.mark.shared)
 
 
 @pytest.fixture(scope="session")

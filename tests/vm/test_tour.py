@@ -13,6 +13,7 @@ from tests.support.cluster import CHECKOUT, Cluster
 TOUR = CHECKOUT / "examples/tour"
 
 
+@pytest.mark.long
 def test_the_batch_survives_an_agent_and_a_drain(tmp_path):
     def tour():
         path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
