@@ -61,6 +61,8 @@ def main() -> int:
         subparsers.add_parser(name, help=summary, add_help=False)
     name = parser.parse_args(words[:1]).subcommand
 
+    # httpx would load its own command line, and Rich with it, which takes half of a client's start.
+    sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
     module = importlib.import_module(f"cubeweb.cli.{name}")
     parser = argparse.ArgumentParser(prog=f"cubeweb {name}", description=COMMANDS[name])
     module.configure(parser)
