@@ -11,6 +11,7 @@ import signal
 import sys
 import termios
 import threading
+import time
 import tty
 from collections.abc import Iterator
 from typing import Literal
@@ -24,6 +25,7 @@ from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
 
 TIMED_OUT = 124
+CTRL_D = b"\x04"
 SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126}
 # Input that the command has not taken yet is kept small, so that signals never queue behind it.
 UNTAKEN_CHUNKS = 16
@@ -92,7 +94,7 @@ class _Session:
         if terminal:
             self._loop.add_signal_handler(signal.SIGWINCH, lambda: self._tell("resize", **_terminal_size()))
         if stdin:
-            threading.Thread(target=self._pass_input, daemon=True).start()
+            threading.Thread(target=self._pass_input, args=[terminal], daemon=True).start()
 
     def _post(self, message: str | bytes) -> None:
         async def send() -> None:
@@ -112,11 +114,17 @@ class _Session:
             self._loop.remove_signal_handler(signal.SIGINT)
         self._interrupted = True
 
-    def _pass_input(self) -> None:
+    def _pass_input(self, terminal: bool) -> None:
         with contextlib.suppress(OSError):
             while self._window.acquire() and select.select([0], [], [])[0] and (data := os.read(0, CHUNK)):
                 self._post(data)
-        self._tell("end_input")
+        if not terminal:
+            self._tell("end_input")
+            return
+        # A terminal's input has no end but Ctrl-D, and a shell that is still starting loses that.
+        while self._window.acquire():
+            self._post(CTRL_D)
+            time.sleep(1)
 
     async def run(self) -> Object:
         """Returns the exit, or the error."""

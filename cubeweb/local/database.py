@@ -1,5 +1,6 @@
 """The supervisor's own use of the database. Import it only after `django.setup()`."""
 
+import os
 import secrets
 from collections.abc import Sequence
 
@@ -72,11 +73,8 @@ def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
 def awaited_node(names: Sequence[str]) -> str | None:
     for node in nodes(names):
         if not node.ready:
-            return (
-                f"Starting {node}, which first tries a guest on KVM"
-                if not node.gateway
-                else f"Starting {node}"
-            )
+            is_probing = not node.gateway and os.path.exists("/dev/kvm")
+            return f"Starting {node}{', which first tries a guest on KVM' if is_probing else ''}"
     return None
 
 

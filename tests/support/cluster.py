@@ -12,6 +12,7 @@ import psutil
 
 from cubeweb import env_file
 from cubeweb.home import CONTROL_SOCKET, Home
+from tests.support import seeds
 from tests.support.qemus import sandbox_of
 from tests.support.waiting import until
 
@@ -38,6 +39,9 @@ class Cluster:
         self._inside, self._program = inside, program
         self._command = [*inside, *prefix, *program, "up", "--port=0", *arguments]
         self._log = self.home.parent / "up.log"
+        count = next((int(it.removeprefix("--nodes=")) for it in arguments if it.startswith("--nodes=")), 1)
+        is_usual = not prefix and program is CUBEWEB
+        self._seeded_nodes = [f"node-{it + 1}" for it in range(count)] if is_usual else []
         self.process = None
 
     def __enter__(self):
@@ -53,6 +57,9 @@ class Cluster:
 
     def start(self):
         self.home.parent.mkdir(parents=True, exist_ok=True)
+        new_nodes = [] if self.home.exists() else self._seeded_nodes
+        for node in new_nodes:
+            seeds.plant(self.home, node)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
                 self._command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/"
@@ -62,6 +69,8 @@ class Cluster:
                 lambda: "CubeWeb is ready" in self.log or self.process.poll() is not None, FIRST_START_SECONDS
             )
             assert self.process.poll() is None, self.log
+            for node in new_nodes:
+                seeds.keep(self.home, node)
         except BaseException:
             self.stop()
             raise

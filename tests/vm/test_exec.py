@@ -233,3 +233,8 @@ def test_hanging_up_behind_unread_input_kills_the_command(cluster, box):
 
     asyncio.run(flood_and_hang_up())
     until(lambda: not running(cluster, box))
+
+
+def test_a_shell_on_a_terminal_ends_with_its_piped_input(shared_cluster, box):
+    said = shared_cluster.said("exec", "-it", box["name"], "--", "bash", stdin=b"echo $((6 * 7))\n")
+    assert "42\r\n" in said
