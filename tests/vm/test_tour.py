@@ -34,7 +34,10 @@ def test_the_batch_survives_an_agent_and_a_drain(tmp_path):
         assert (tmp_path / "out/chart.png").read_bytes().startswith(b"\x89PNG")
         assert re.search(r"shard-\d+ is pausing on node-1\n.*node/node-1 drained", result.stdout, re.DOTALL)
         assert "20 shards each computed 120 steps, and none twice" in result.stdout
-        assert cluster.said("get", "po,pc,ns", "-A", "-o", "name") == "project/default\n"
+        assert cluster.said("get", "po,pc,ns", "-A", "-o", "name").split() == [
+            "project/cubeweb-system",
+            "project/default",
+        ]
         assert not any(it["taints"] or it["cordoned"] for it in cluster.call("GET", "nodes/")["results"])
 
 
