@@ -49,6 +49,13 @@ class ListPage(Page):
     def sliced(self, rows: Any) -> Slice[Any]:
         return Slice(rows, self.asked("page"), self.size)
 
+    def sliced_by_id(self, rows: QuerySet[Any], *related: str) -> Slice[Any]:
+        """For many wide rows, of which only the ids are then sorted."""
+        page = self.sliced(rows.values_list("pk", flat=True))
+        found = rows.model._default_manager.select_related(*related).in_bulk(page.rows)
+        page.rows = [found[pk] for pk in page.rows if pk in found]
+        return page
+
     def context(self) -> Context:
         return {
             "projects": self.visible(Project).values_list("name", flat=True),

@@ -20,9 +20,7 @@ class Events(ListPage):
             )
         if kind := self.asked("type"):
             events = events.filter(type=kind)
-        return super().context() | {
-            "page": self.sliced(events.select_related("sandbox__project").order_by("-id"))
-        }
+        return super().context() | {"page": self.sliced_by_id(events.order_by("-id"), "sandbox__project")}
 
 
 class Audit(ListPage):

@@ -53,6 +53,7 @@ class Overview(Page):
         )
         counts, requested = self._totals()
         sandboxes = self.visible(Sandbox)
+        newest_events = self.visible(Event).order_by("-id").values("pk")[:10]  # From the index alone.
         return {
             "nodes": nodes,
             "capacity": [
@@ -77,7 +78,7 @@ class Overview(Page):
             ),
             "queue": sandboxes.filter(state=State.PENDING).order_by(*QUEUE_ORDER)[:5],
             "latency": self._start_latency(),
-            "events": self.visible(Event).select_related("sandbox").order_by("-id")[:10],
+            "events": Event.objects.filter(pk__in=newest_events).select_related("sandbox").order_by("-id"),
             "concerns": list(self._concerns()),
             "origin": f"{self.request.scheme}://{self.request.get_host()}",
         }

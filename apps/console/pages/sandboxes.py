@@ -54,12 +54,10 @@ class SandboxList(ListPage):
         key, falling = sort.removeprefix("-"), sort.startswith("-")
         column, nulls = F(SORTS[key][1]), {"nulls_last": True} if key in ("node", "expires") else {}
         order = (column.desc(**nulls), "-pk") if falling else (column.asc(**nulls), "pk")
-        # Only ids are sorted, since the rows are wide.
-        page = self.sliced(rows.order_by(*order).values_list("pk", flat=True))
-        found = Sandbox.objects.select_related("project", "template", "node").in_bulk(page.rows)
+        page = self.sliced_by_id(rows.order_by(*order), "project", "template", "node")
         return super().context() | {
             "page": page,
-            "sandboxes": [found[pk] for pk in page if pk in found],
+            "sandboxes": page.rows,
             "states": [(it, counts.get(it, 0)) for it in LIVING_STATES if it in counts or it == state],
             "total": sum(counts.values()),
             "exact": exact,
