@@ -55,6 +55,7 @@ class LocalCluster(Foreground):
         # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
         # they stay paused.
         self._held.callback(shutdown.pause_all, options.node_names, self._terminal, self._supervisor.tend)
+        asked_at = database.ask_for_a_sweep()
         self._launch(
             [
                 *(services.scheduler(it + 1) for it in range(options.schedulers)),
@@ -63,6 +64,7 @@ class LocalCluster(Foreground):
             ]
         )
         self._held.callback(self._terminal.log, "up", "Stopping")
+        self._wait(lambda: database.awaited_scheduler(asked_at))
         self._wait(lambda: database.awaited_snapshot(options.node_names))
 
         host = "127.0.0.1" if options.host in environment.ANY_ADDRESS else options.host

@@ -3,19 +3,23 @@
 import os
 import secrets
 from collections.abc import Sequence
+from datetime import datetime
 
 from django.contrib.auth.models import User
 from django.core.management import call_command
 from django.db import connection
 from django.db.migrations.loader import MigrationLoader
+from django.utils import timezone
 
 from apps.accounts import actions
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import DEFAULT_PROJECT, Project, Scope, Token
+from apps.common import hints
 from apps.nodes.actions import enroll
 from apps.nodes.joining import cluster_identity
 from apps.nodes.models import Node
 from apps.sandboxes.sources import base_template
+from apps.scheduling.models import BindingLock
 from cubespec import sizes
 from cubespec.messages import SnapshotState
 from cubespec.templates import BASE
@@ -76,6 +80,16 @@ def awaited_node(names: Sequence[str]) -> str | None:
             is_probing = not node.gateway and os.path.exists("/dev/kvm")
             return f"Starting {node}{', which first tries a guest on KVM' if is_probing else ''}"
     return None
+
+
+def ask_for_a_sweep() -> datetime:
+    asked_at = timezone.now()
+    hints.send_on_commit("scheduling.sweep")
+    return asked_at
+
+
+def awaited_scheduler(asked_at: datetime) -> str | None:
+    return None if BindingLock.objects.filter(swept_at__gte=asked_at).exists() else "Starting the scheduler"
 
 
 def awaited_snapshot(names: Sequence[str]) -> str | None:

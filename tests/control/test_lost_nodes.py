@@ -6,6 +6,7 @@ from django.utils import timezone
 from apps.accounts.actors import CLUSTER
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.actions.pausing import pause_sandbox
+from apps.scheduling.actions import evictions
 from apps.scheduling.actions.evictions import enforce_taints, watch_nodes
 from apps.scheduling.models import BindingLock
 from tests.support.fakes import change_node, delete, fake_node, fresh, heartbeat, save, submit, where
@@ -102,3 +103,12 @@ def test_an_outage_of_the_control_plane_is_not_held_against_the_nodes(nodes, run
     sweep()
     assert list(Node.objects.filter(ready=True)) == nodes[1:]
     assert [fresh(sandbox).state, fresh(outstaying).state] == ["Running", "Pausing"]
+
+
+def test_a_scheduler_that_has_just_started_records_its_first_sweep(db, monkeypatch):
+    sweep()
+    monkeypatch.setattr(evictions, "STARTED_AT", started := timezone.now())
+    sweep()
+    assert (first := BindingLock.objects.get().swept_at) >= started
+    sweep()
+    assert BindingLock.objects.get().swept_at == first

@@ -252,6 +252,8 @@ def test_a_create_that_fails_or_is_given_up_leaves_nothing(tmp_path, cluster):
     assert (given_up["reason"], cluster.call("GET", "sandboxes/")["results"]) == ("Abandoned", [])
 
     with Cluster(tmp_path / "home", CUBEWEB_CALL_WAIT_SECONDS=3) as impatient:
+        metrics = httpx.get(f"{impatient.url}/metrics", headers=impatient.headers, trust_env=False)
+        assert "cubeweb_sweep_timestamp_seconds" in metrics.text, "it was called ready before its scheduler"
         with pytest.raises(e2b.ServiceBusyException, match=r"could not be placed.*didn't match.*Suggestion"):
             Sandbox.create(metadata=nowhere, api_url=f"{impatient.url}/e2b", api_key=impatient.token)
         states = impatient.call("GET", "sandboxes/", state=["Pending", "Deleted"])["results"]

@@ -71,6 +71,7 @@ async def started(sandbox: Sandbox) -> None:
     if now["state"] == State.STARTING:
         raise ComeBackLater(f"Node {now['node']} is still preparing the template. That goes on. Try again.")
     if now["state"] == State.PENDING:
+        why = why or "No scheduler has looked at it: the queue is long, or none is running."
         raise Unavailable(f"The sandbox could not be placed in {patience():g} s. {why}")
     raise Refusal(f"The sandbox did not start. {why}", status=500)
 

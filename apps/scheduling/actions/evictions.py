@@ -22,6 +22,8 @@ from cubespec.placement import Toleration
 
 # A running sandbox has a deadline only in the respite after a failed pause.
 EVICTABLE = Q(state__in=(State.STARTING, State.RESTARTING)) | Q(state=State.RUNNING, deadline=None)
+# A scheduler's first sweep is always recorded, since `cubeweb up` waits for that.
+STARTED_AT = timezone.now()
 
 
 def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
@@ -47,7 +49,7 @@ def watch_nodes() -> None:
     since_last = now - sweep.swept_at if sweep.swept_at else None
     if since_last and since_last > settings.NODE_GRACE:
         excuse_silence()
-    if since_last is None or since_last > settings.NODE_GRACE / 4:
+    if since_last is None or since_last > min(settings.NODE_GRACE / 4, now - STARTED_AT):
         BindingLock.objects.update(swept_at=now)
     mark_silent_nodes()
     if health.most_nodes_are_silent():
