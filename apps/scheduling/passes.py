@@ -58,7 +58,8 @@ class Scheduler:
     def _due(self) -> list[str]:
         """In the queue's order: by priority, then by age."""
         queue = Sandbox.objects.filter(state=State.PENDING).order_by("-priority", "created_at")
-        versions = dict(queue.values_list("pk", "version"))
+        # While all that were tried got a node, the head is all that counts, and whether there is more.
+        versions = dict(queue.values_list("pk", "version")[: None if self._attempts else self._pass_size + 1])
         self._attempts = {pk: attempt for pk, attempt in self._attempts.items() if pk in versions}
         return [
             pk

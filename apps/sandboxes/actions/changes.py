@@ -89,7 +89,6 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     previous, now = sandboxes[0].state, timezone.now()
     if state not in NEXT_STATES[previous]:
         raise IllegalTransition(f"a sandbox cannot go from {previous} to {state}")
-    nodes_before = [sandbox.node for sandbox in sandboxes]
     common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
     if state == State.PENDING:
@@ -109,18 +108,17 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common["saved_state"] = {}
         Sandbox.blobs.through.objects.filter(sandbox__in=sandboxes).delete()
     waited = [(now - it.queued_at).total_seconds() for it in sandboxes]
-    write(sandboxes, [common | fields for fields in each])
-    telemetry.record_moves(sandboxes, previous, waited)
-
     placements = defaultdict(list)
-    for sandbox, node_before in zip(sandboxes, nodes_before, strict=True):
-        if node := sandbox.node or node_before:
+    for sandbox, fields in zip(sandboxes, each, strict=True):
+        if node := fields.get("node") or sandbox.node:
             placements[node.pk].append(sandbox.pk)
-    if previous in HOLDING_ROOM or state in HOLDING_ROOM:
-        note_occupancy_changed(placements)
     node_knows = state in FINISHED or (previous, state) == (State.STARTING, State.RUNNING)
     if not node_knows:
-        nudges.send(placements)
+        nudges.send(placements)  # On commit, and ahead of the announcement.
+    write(sandboxes, [common | fields for fields in each])
+    telemetry.record_moves(sandboxes, previous, waited)
+    if previous in HOLDING_ROOM or state in HOLDING_ROOM:
+        note_occupancy_changed(placements)
     if state != State.STARTING:  # Whoever binds knows best whether another pass is needed.
         schedule_changed.send(Sandbox)
 

@@ -59,8 +59,8 @@ def create_sandbox(
             _hold_what_it_needs(sandbox, request)
             changes.note(sandbox, "Created", f"Created by {owner or actor.name} from {source}.")
             audit(actor, "create", sandbox, template=sandbox.template.name)
+            schedule_changed.send(Sandbox)  # First, since the caller waits for what follows from it.
             changes.announce([sandbox])
-            schedule_changed.send(Sandbox)
     except Forbidden:  # What filled the quota may be this very request, sent twice.
         if earlier := _made_earlier(project, idempotency_key, digest):
             return earlier, False

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from django.db import transaction
+from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
@@ -47,9 +47,12 @@ class Plan:
 
 def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, int]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
-    BindingLock.objects.select_for_update().get_or_create(pk=1)
+    if locks_rows := connection.features.has_select_for_update:  # SQLite's transaction has locked all.
+        BindingLock.objects.select_for_update().get_or_create(pk=1)
     versions = changes.lock_versions(sandbox_ids)
-    list(Node.objects.select_for_update(no_key=True).filter(bulk.among("name", node_names)).values_list("pk"))
+    if locks_rows:
+        nodes = Node.objects.select_for_update(no_key=True).filter(bulk.among("name", node_names))
+        list(nodes.values_list("pk"))
     view.refresh(with_usage=False)
     return versions
 

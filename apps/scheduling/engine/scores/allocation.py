@@ -36,7 +36,9 @@ def measured_load(scene: Scene, spec: ProfileSpec) -> Points:
 def balanced_allocation(scene: Scene, spec: ProfileSpec) -> Points:
     if not (scene.workload.request(CPU) or scene.workload.request(MEMORY)):
         return None
-    gap = np.abs(_fraction(scene, CPU) - _fraction(scene, MEMORY))
+    gap = _fraction(scene, CPU)
+    gap -= _fraction(scene, MEMORY)
+    np.abs(gap, out=gap)
     for resource in (CPU, MEMORY):
         if (offered := _offered(scene.nodes, resource)) is not None:
             gap *= scene.of(offered)
@@ -71,8 +73,7 @@ def _mean_share(scene: Scene, spec: ProfileSpec, used: Callable[[str], Ints], *,
         np.floor(share, out=share)
         offered = _offered(scene.nodes, resource)
         counted = float(weight) if offered is None else scene.of(offered) * float(weight)
-        share *= counted
-        points += share
+        points += share if offered is None and weight == 1 else share * counted
         weights = weights + counted
     points /= np.maximum(weights, 1)
     return np.floor(points, out=points)
