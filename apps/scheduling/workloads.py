@@ -22,7 +22,6 @@ from cubespec.resources import DISK
 # With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
 # with volumes or with tolerations that end.
 RELATED = ("project", "template", "template_version", "node")
-FEW = 10  # For so many, one joined query is quicker than one for each table.
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
 # Neither deciding nor binding reads these.
@@ -36,10 +35,7 @@ UNREAD = """
 
 def load(sandbox_ids: Sequence[str]) -> list[Sandbox]:
     """Rows that become workloads without a further query. Many share one copy of each related row."""
-    rows = Sandbox.objects.filter(among("pk", sandbox_ids)).order_by().defer(*UNREAD.split())
-    if len(sandbox_ids) <= FEW:
-        return list(rows.select_related(*RELATED))
-    sandboxes = list(rows)
+    sandboxes = list(Sandbox.objects.filter(among("pk", sandbox_ids)).order_by().defer(*UNREAD.split()))
     for field in (cast("ForeignKey[Any]", Sandbox._meta.get_field(name)) for name in RELATED):
         related = field.related_model._default_manager.in_bulk(
             {getattr(it, field.attname) for it in sandboxes} - {None}

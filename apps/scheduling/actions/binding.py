@@ -47,10 +47,9 @@ class Plan:
 
 def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, int]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
-    if locks_rows := connection.features.has_select_for_update:  # SQLite's transaction has locked all.
-        BindingLock.objects.select_for_update().get_or_create(pk=1)
+    BindingLock.objects.select_for_update().get_or_create(pk=1)
     versions = changes.lock_versions(sandbox_ids)
-    if locks_rows:
+    if connection.features.has_select_for_update:  # SQLite's transaction has locked them all.
         nodes = Node.objects.select_for_update(no_key=True).filter(bulk.among("name", node_names))
         list(nodes.values_list("pk"))
     view.refresh(with_usage=False)
