@@ -5,6 +5,7 @@ import contextlib
 import logging
 import sys
 import tempfile
+import threading
 import time
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ LEAST_FOR_STEPS = {MEMORY: 1 << 30, DISK: 32 << 30}
 LOST_SANDBOX = ("disconnected", "paused", "not_running", "unavailable")
 
 log = logging.getLogger(__name__)
+stopping = threading.Event()  # Builds are then handed back, since they may take hours.
 
 Config = dict[str, Any]
 
@@ -55,7 +57,7 @@ async def carry_out(build: Build) -> None:
 
 async def _attend(build: Build, workshop: Workshop, work: "asyncio.Task[Any]") -> None:
     renewed, is_done = time.monotonic(), False
-    while not is_done:
+    while not (is_done or stopping.is_set()):
         is_done = bool((await asyncio.wait([work], timeout=TICK_SECONDS))[0])
         if text := workshop.unsaved_log:
             workshop.unsaved_log = ""
@@ -66,8 +68,10 @@ async def _attend(build: Build, workshop: Workshop, work: "asyncio.Task[Any]") -
 
 
 def _conclude(build: Build, work: "asyncio.Task[tuple[str, Config]]") -> None:
-    error = work.exception()
-    if error is None:
+    if work.cancelled():
+        actions.append_log(build, "==> Interrupted: its builder was stopped\n")
+        actions.put_off(build, interrupted=False)
+    elif (error := work.exception()) is None:
         actions.succeed(build, *work.result())
     elif isinstance(error, _ParentIsBuilding):
         actions.put_off(build, interrupted=False)

@@ -143,12 +143,17 @@ def test_a_failed_build_says_why_and_leaves_no_sandbox(cluster, tmp_path, option
     cluster.said("delete", "template", "faulty")
 
 
-def test_a_build_shows_its_log_live_and_can_be_called_off(cluster, tmp_path):
+def test_a_build_shows_its_log_live_outlasts_its_builder_and_can_be_called_off(cluster, tmp_path):
     steps = "--run=echo $((6 * 7)); sleep 9999"
     with cluster.spawn_cli(
         "build", "endless", "--archive", small_image(tmp_path / "image.tar"), steps
     ) as caller:
         assert b"42\n" in iter(caller.stdout.readline, b"")
+        (builder,) = cluster.processes("--hostname=builder")
+        builder.terminate()
+        assert b"==> Interrupted: its builder was stopped\n" in iter(caller.stdout.readline, b"")
+        assert b"42\n" in iter(caller.stdout.readline, b"")
+        assert not builder.is_running()
         cluster.call("DELETE", "templates/endless/versions/1/")
         assert b"called it off" in caller.stderr.read()
     until(lambda: not cluster.call("GET", "sandboxes/")["results"])
