@@ -33,6 +33,7 @@ with connect("wss://{SITE}/ws/live/", sock=connection, ssl=trust, **options) as 
 
 def command_of(unit):
     (file := configparser.ConfigParser(interpolation=None)).read(DEPLOY / f"cubeweb-{unit}.service")
+    assert file["Service"]["ProtectHome"] == "tmpfs", "with a home that it may not read, libpq cannot use TLS"
     return [*CUBEWEB, *shlex.split(file["Service"]["ExecStart"])[1:]]
 
 
