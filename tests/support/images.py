@@ -66,6 +66,12 @@ def oci_archive(path, layers, architecture="amd64", **config):
     return path
 
 
+def for_skopeo(archive):
+    """It can unpack an OCI archive only as root."""
+    shutil.unpack_archive(archive, folder := archive.with_suffix(".layout"))
+    return f"oci:{folder}"
+
+
 def busybox_layer():
     """No Python, no C library, no accounts."""
     program = shutil.which("busybox")
@@ -132,6 +138,6 @@ class Registry:
     def push(self, archive, name):
         flags = ["--quiet", "--dest-tls-verify=false", f"--dest-creds={USERNAME}:{PASSWORD}"]
         subprocess.run(
-            ["skopeo", "copy", *flags, f"oci-archive:{archive}", f"docker://{self.host}/{name}"], check=True
+            ["skopeo", "copy", *flags, for_skopeo(archive), f"docker://{self.host}/{name}"], check=True
         )
         return f"{self.host}/{name}"

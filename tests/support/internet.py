@@ -56,6 +56,8 @@ class World:
             outside.ip(f"address add {PUBLIC}/24 dev wire", *others, "link set wire up")
             (resolver := self._folder / "resolv.conf").write_text(f"nameserver {PUBLIC}\n")
             self.run("mount", "--bind", resolver, "/etc/resolv.conf")
+            # So that port 80 is refused for being in use, whoever runs the tests.
+            machine.run("tee", "/proc/sys/net/ipv4/ip_unprivileged_port_start", stdin="0")
             for prefix in (self.on_machine, self.outside):  # Each ends with its input.
                 held.enter_context(
                     subprocess.Popen([*prefix, sys.executable, "-m", __name__], stdin=subprocess.PIPE)

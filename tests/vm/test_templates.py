@@ -74,7 +74,8 @@ def test_an_archive_with_musl_and_no_python_keeps_its_settings(cluster, tmp_path
     }
     oci = small_image(tmp_path / "oci.tar", images.musl_layer(tmp_path), **config)
     subprocess.run(
-        ["skopeo", "copy", "-q", f"oci-archive:{oci}", f"docker-archive:{tmp_path}/saved.tar:a:1"], check=True
+        ["skopeo", "copy", "-q", images.for_skopeo(oci), f"docker-archive:{tmp_path}/saved.tar:a:1"],
+        check=True,
     )
     (tmp_path / "saved.tgz").write_bytes(gzip.compress((tmp_path / "saved.tar").read_bytes()))
     for archive in (oci, tmp_path / "saved.tgz"):
