@@ -27,9 +27,8 @@ def test_a_wheel_runs_a_cluster_with_its_pages(tmp_path):
         check=True,
     )
 
-    with Cluster(
-        tmp_path / "home", "--accelerator=tcg", program=[venv / "bin/cubeweb"], PYTHONPATH=""
-    ) as cluster:
+    bare = {"PYTHONPATH": "", "PYTHONTZPATH": ""}  # As on a machine without time zones.
+    with Cluster(tmp_path / "home", "--accelerator=tcg", program=[venv / "bin/cubeweb"], **bare) as cluster:
         assert cluster.said("run", "base", "--", "echo", "hello") == "hello\n"
         with httpx.Client(
             base_url=cluster.url, headers={"Accept-Language": "zh-CN"}, trust_env=False
