@@ -78,8 +78,7 @@ def _join(args: argparse.Namespace) -> None:
         name = validate_name(args.name or socket.gethostname().lower())
     except ValueError as error:
         raise CommandError(f"--name: {error}") from None
-    read_node_options(args, NodeOptions())
-    checks.require(home)
+    checks.require(home, needs_kvm=read_node_options(args, NodeOptions()).accelerator == "kvm")
     with claims.lock_home(home):
         if home.database.exists():
             raise CommandError(

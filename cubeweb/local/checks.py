@@ -18,6 +18,7 @@ from cubeweb.home import Home, cache_folder
 
 LEAST_FREE_BYTES = 2 << 30
 OLDEST_LIBVIRT = 9_000_000
+KVM_DEVICE = "/dev/kvm"
 APPARMOR_SWITCH = Path("/proc/sys/kernel/apparmor_restrict_unprivileged_userns")
 
 
@@ -29,7 +30,7 @@ class Finding:
     fatal: bool = True
 
 
-def examine(home: Home) -> Iterator[Finding]:
+def examine(home: Home, *, needs_kvm: bool = False) -> Iterator[Finding]:
     if (platform.system(), platform.machine()) != ("Linux", "x86_64"):
         yield Finding("Linux on x86-64", f"This is {platform.platform()}.", "Use a Linux machine on x86-64.")
         return
@@ -47,16 +48,15 @@ def examine(home: Home) -> Iterator[Finding]:
     if os.geteuid() != 0:
         yield _subordinate_ids()
     yield _device("/dev/net/tun", "", "sudo modprobe tun")
-    yield _device(
-        "/dev/kvm", " Guests will be emulated, which is slow.", "Turn on virtualization in the firmware"
-    )
+    consequence = "" if needs_kvm else " Guests will be emulated, which is slow."
+    yield _device(KVM_DEVICE, consequence, "Turn on virtualization in the firmware")
     yield _folder("the state folder", home.path, "CUBEWEB_HOME")
     yield _folder("the image cache", cache_folder(), "XDG_CACHE_HOME")
 
 
-def require(home: Home) -> list[str]:
+def require(home: Home, *, needs_kvm: bool = False) -> list[str]:
     """Raises for what is fatal, and returns the other faults."""
-    findings = [finding for finding in examine(home) if finding.fault]
+    findings = [finding for finding in examine(home, needs_kvm=needs_kvm) if finding.fault]
     if fatal := [f"{it.fault} To mend it: {it.remedy}" for it in findings if it.fatal]:
         raise CommandError("\n".join(fatal))
     return [it.fault for it in findings]
@@ -117,7 +117,8 @@ def _device(path: str, consequence: str, if_absent: str) -> Finding:
     if not os.path.exists(path):
         return Finding(path, f"There is no {path}.{consequence}", if_absent, fatal)
     fault = "" if os.access(path, os.R_OK | os.W_OK) else f"This user may not open {path}.{consequence}"
-    return Finding(path, fault, f"sudo setfacl -m u:{os.geteuid()}:rw {path}", fatal)
+    # Not for the user: udev drops such entries from /dev/kvm whenever a VM starts.
+    return Finding(path, fault, f"sudo setfacl -m g:{os.getegid()}:rw {path}", fatal)
 
 
 def _folder(subject: str, path: Path, variable: str) -> Finding:

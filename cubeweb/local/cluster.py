@@ -9,7 +9,7 @@ from cubenode import images
 from cubespec.resources import CPU, MEMORY, format_amount
 from cubeweb import env_file
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder
-from cubeweb.local import claims, environment, services
+from cubeweb.local import checks, claims, environment, services
 from cubeweb.local.foreground import Foreground
 from cubeweb.local.options import Options
 
@@ -22,7 +22,7 @@ class LocalCluster(Foreground):
     def _start(self) -> None:
         home, options, hold = self._home, self._options, self._held.enter_context
         if options.nodes:
-            self._check_machine()
+            self._check_machine(options.node)
         listener = hold(claims.listen(options.host, options.port, "--port"))
         for_nodes = hold(claims.listen(options.node_host, options.node_port, "--node-port"))
         hold(claims.lock_home(home))
@@ -51,7 +51,8 @@ class LocalCluster(Foreground):
         )
         if built:
             self._launch_nodes(tokens, built, sockets)
-        self._wait(lambda: database.awaited_node(options.node_names))
+        tries_kvm = not options.node.accelerator and os.path.exists(checks.KVM_DEVICE)
+        self._wait(lambda: database.awaited_node(options.node_names, tries_kvm=tries_kvm))
         # The scheduler comes last, so that paused sandboxes find their own nodes, and goes first, so that
         # they stay paused.
         self._held.callback(shutdown.pause_all, options.node_names, self._terminal, self._supervisor.tend)

@@ -1,6 +1,5 @@
 """The supervisor's own use of the database. Import it only after `django.setup()`."""
 
-import os
 import secrets
 from collections.abc import Sequence
 from datetime import datetime
@@ -74,10 +73,10 @@ def enroll_nodes(names: Sequence[str]) -> dict[str, str]:
     return {name: enroll(CLUSTER, name) for name in names}
 
 
-def awaited_node(names: Sequence[str]) -> str | None:
+def awaited_node(names: Sequence[str], *, tries_kvm: bool) -> str | None:
     for node in nodes(names):
         if not node.ready:
-            is_probing = not node.gateway and os.path.exists("/dev/kvm")
+            is_probing = tries_kvm and not node.gateway
             return f"Starting {node}{', which first tries a guest on KVM' if is_probing else ''}"
     return None
 

@@ -11,6 +11,7 @@ from typing import NoReturn
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home
 from cubeweb.local import checks
+from cubeweb.local.options import NodeOptions
 from cubeweb.local.supervisor import POLL_SECONDS, Child, Supervisor
 from cubeweb.local.terminal import Terminal
 
@@ -52,8 +53,8 @@ class Foreground(ABC):
     def _tend(self) -> None:
         self._supervisor.tend()
 
-    def _check_machine(self) -> None:
-        for warning in checks.require(self._home):
+    def _check_machine(self, options: NodeOptions) -> None:
+        for warning in checks.require(self._home, needs_kvm=options.accelerator == "kvm"):
             self._terminal.log("up", warning)
 
     def _launch(self, children: list[Child]) -> None:

@@ -81,7 +81,7 @@ class JoinedNode(Foreground):
 
     def _start(self) -> None:
         home, membership, options = self._home, self._membership, self._membership.options
-        self._check_machine()
+        self._check_machine(options)
         self._connect()
         built = images.build_all(cache_folder(), self._terminal.progress)
         self._terminal.end_progress()

@@ -1,5 +1,6 @@
 """What goes wrong before there is a cluster gets one clear message, and leaves nothing behind."""
 
+import os
 import socket
 import subprocess
 import sys
@@ -10,6 +11,7 @@ from cubenode import programs
 from cubeweb.cli import COMMANDS, main
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.text import table
+from cubeweb.local import checks
 
 
 @pytest.fixture
@@ -77,6 +79,21 @@ def test_a_missing_program_is_named_with_its_package(cubeweb, home, command, tmp
     assert (status, home.exists()) == (1, False)
     assert "qemu-img is not installed" in output
     assert "sudo apt-get install qemu-utils" in output
+
+
+@pytest.mark.parametrize(
+    "command", [["up"], ["node", "join", "https://127.0.0.1:1", "--token=any", "--name=a"]]
+)
+def test_asking_for_kvm_where_it_cannot_be_used_is_refused(cubeweb, home, command, tmp_path, monkeypatch):
+    device, access = tmp_path / "kvm", os.access
+    monkeypatch.setattr(checks, "KVM_DEVICE", str(device))
+    status, output = cubeweb(*command, "--accelerator=kvm")
+    assert (status, home.exists()) == (1, False)
+    assert f"There is no {device}." in output
+
+    device.touch()
+    monkeypatch.setattr(os, "access", lambda path, mode: path != str(device) and access(path, mode))
+    assert f"sudo setfacl -m g:{os.getegid()}:rw {device}" in cubeweb(*command, "--accelerator=kvm")[1]
 
 
 def test_doctor_passes_on_a_machine_that_is_set_up(cubeweb):
