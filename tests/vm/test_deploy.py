@@ -31,10 +31,14 @@ with connect("wss://{SITE}/ws/live/", sock=connection, ssl=trust, **options) as 
 """
 
 
-def command_of(unit):
+def service(unit):
     (file := configparser.ConfigParser(interpolation=None)).read(DEPLOY / f"cubeweb-{unit}.service")
-    assert file["Service"]["ProtectHome"] == "tmpfs", "with a home that it may not read, libpq cannot use TLS"
-    return [*CUBEWEB, *shlex.split(file["Service"]["ExecStart"])[1:]]
+    return file["Service"]
+
+
+def command_of(unit):
+    assert service(unit)["ProtectHome"] == "tmpfs", "with a home that it may not read, libpq cannot use TLS"
+    return [*CUBEWEB, *shlex.split(service(unit)["ExecStart"])[1:]]
 
 
 def proxy_settings(folder):
@@ -49,6 +53,10 @@ def proxy_settings(folder):
         f"{main} http {{ access_log off; {scratch}\n{site.replace('/etc/cubeweb/tls', str(folder))}}}"
     )
     return file
+
+
+def test_the_nodes_unit_asks_for_the_cpu_controller():
+    assert "CPUWeight" in service("node"), "without it, VMs get no CPU limits unless somebody is logged in"
 
 
 def test_the_control_plane_runs_as_deployed(tmp_path):
