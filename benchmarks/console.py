@@ -28,6 +28,7 @@ from apps.sandboxes.actions.requests import delete_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView
+from benchmarks.figures import judge
 from tests.support.crowd import add_crowd
 from tests.support.fakes import submit
 from tests.support.html import parsed
@@ -83,6 +84,8 @@ def compare_sizes(tenant):
             f"{key[0]:9}{key[1]:42}{1000 * before:6.1f}{1000 * after:6.1f}  "
             f"{after / before:4.2f}x  {few:2} {many:2}"
         )
+    judge("The worst page's ratio", max(large[it][0] / small[it][0] for it in small), at_most=3)
+    judge("The most queries that a page gains", max(large[it][1] - small[it][1] for it in small), at_most=0)
 
 
 class Viewer:
