@@ -16,6 +16,7 @@ STATE = ROOT / "state"
 CGROUP = ROOT / "cgroup"
 LIBVIRT = ROOT / "libvirt"
 HEARD = ROOT / "heard"
+CONFINED_QEMU = ROOT / "qemu"  # Starts QEMU under its AppArmor profile. It exists only where that is loaded.
 
 CONFIG = STATE / "config.json"
 IMAGES = STATE / "images"

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
+from cubenode import layout
 from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, PORT_NAME
 from cubenode.network import Slot
 from cubespec.messages import Accelerator
@@ -111,6 +112,8 @@ def sandbox_xml(sandbox_id: str, generation: int) -> str:
 
 
 def _add_devices(devices: Element, domain: Domain) -> None:
+    if layout.CONFINED_QEMU.exists():
+        _add(devices, "emulator", layout.CONFINED_QEMU)
     if domain.image:
         _add_disks(devices, domain, domain.image)
     # microvm has no hot-plug, but a SCSI bus does: volumes attach here.
@@ -150,7 +153,7 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
         arguments += ["-append", _kernel_command_line(platform.accelerator)]
     if domain.memory_file:
         # For a clone, the memory guard makes this mapping private.
-        backend = f"id=ram,size={domain.memory},mem-path={domain.memory_file},share=on"
+        backend = f"id=ram,size={domain.memory},mem-path={domain.memory_file},share=on,merge=off"
         arguments += ["-object", f"memory-backend-file,{backend}", "-machine", "memory-backend=ram"]
     if platform.accelerator == "tcg":
         # The guest has no use for this timer, which would wake QEMU 36 times a second.
@@ -173,6 +176,8 @@ def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
         identity = {"xmlns:cubeweb": METADATA_NAMESPACE, "id": domain.sandbox[0]}
         _add(_add(root, "metadata"), "cubeweb:sandbox", **identity, generation=domain.sandbox[1])
     _add(root, "memory", domain.memory, unit="bytes")
+    # Merged pages would let one tenant learn by timing what another has in memory.
+    _add(_add(root, "memoryBacking"), "nosharepages")
     _add(root, "vcpu", domain.cpus)
     _add(_add(root, "os"), "type", "hvm", arch="x86_64", machine="microvm")
     features = _add(root, "features")

@@ -109,6 +109,11 @@ class Hypervisor:
     def pid(self, name: str) -> int:
         return int((self._pids / f"{name}.pid").read_text())
 
+    def query(self, name: str, command: str, /, **arguments: object) -> Any:
+        """Ask a VM's QEMU about itself."""
+        with _explained():
+            return _monitor(self._connection.lookupByName(name), command, **arguments)
+
     def resize_disk(self, name: str, size: int) -> None:
         with _explained():
             self._connection.lookupByName(name).blockResize(
