@@ -30,7 +30,7 @@ class NodeConfig(BaseModel):
     memory_overcommit: float
     max_starts: int
     accelerator: Accelerator | None  # None asks for a probe.
-    guest_cpu: str
+    guest_cpu: str | None  # None is the best that the machine has.
     cgroup: Path | None
     cgroup_problem: str  # Why it has none.
     address: str  # On which it offers host ports.

@@ -137,9 +137,7 @@ async def _departure(caller: SocketStream) -> None:
 async def _send_logs(sandbox: Sandbox, request: Event, caller: Stream) -> None:
     async def send() -> None:
         await caller.send_event("opened")
-        async for data in sandbox.logs[request["source"]].read(
-            tail=request["tail"], follow=request["follow"]
-        ):
+        async for data in sandbox.log(request["source"]).read(tail=request["tail"], follow=request["follow"]):
             await caller.send(Kind.OUTPUT, data)
         await caller.send_event("done")
 

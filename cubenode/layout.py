@@ -23,6 +23,7 @@ IMAGES = STATE / "images"
 SNAPSHOTS = STATE / "snapshots"
 SANDBOXES = STATE / "sandboxes"
 VOLUMES = STATE / "volumes"
+RESTARTS = STATE / "restarts"
 SPARES = STATE / "spares"
 SCRATCH = STATE / "scratch"
 

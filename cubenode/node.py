@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import shutil
 import time
@@ -23,13 +24,16 @@ from cubenode.sandbox import Services
 from cubenode.threads import finish
 from cubenode.usage import UsageMeter
 from cubenode.vm import accelerator
-from cubenode.vm.domain import SHAPE, Platform
+from cubenode.vm.cpus import Catalog
+from cubenode.vm.domain import SHAPE, SHAPE_WITHOUT_MODULES, Platform
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
 from cubenode.volumes import Volumes
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
+from cubespec.platforms import Support, VmPlatform
 from cubespec.resources import MEMORY
+from cubespec.version import VERSION
 
 RETRY_SECONDS = 1
 
@@ -49,26 +53,28 @@ class Node:
         config = self._config
         prepare_folders(config)
         records = stored_records()
-        host = Host(await finish(Hypervisor, config), Network(config), platform(config, "kvm"))
+        host = Host(await finish(Hypervisor, config), Network(config), _platform(config, "tcg", ""))
         await host.network.prepare(guests_of(records))
         if config.accelerator:
             choice = accelerator.Choice(accelerator=config.accelerator, reason="it was asked for")
         else:
             choice = await accelerator.choose(host)
-        host = dataclasses.replace(host, platform=platform(config, choice.accelerator))
+        host = dataclasses.replace(host, platform=await finish(platform, config, choice.accelerator))
+        catalog = _catalog(choice.accelerator)
+        support = _support(catalog, host.hypervisor.version)
 
         snapshots = Snapshots(host, ImageCache(config.image_cache_bytes), self._news.set)
         snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
         volumes = Volumes(host, snapshots)
         pools = Pools(config, host, snapshots, self._confinement, self._control, self._news.set)
-        services = Services(host, snapshots, self._control, volumes, self._confinement, pools)
+        services = Services(
+            host, snapshots, self._control, volumes, self._confinement, pools, catalog, support
+        )
         reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
         await volumes.listen()
         gateway = Gateway(reconciler)
-        registration = self._registration(
-            choice, host.hypervisor.version, await gateway.listen(config), gateway.secret
-        )
+        registration = self._registration(choice, services, await gateway.listen(config), gateway.secret)
         try:
             async with asyncio.TaskGroup() as group:
                 group.create_task(host.network.serve())
@@ -91,17 +97,24 @@ class Node:
             raise
 
     def _registration(
-        self, choice: accelerator.Choice, hypervisor: str, gateway: str, gateway_secret: str
+        self, choice: accelerator.Choice, services: Services, gateway: str, gateway_secret: str
     ) -> Registration:
-        config = self._config
-        minor_version = hypervisor.rpartition(".")[0]
+        config, support = self._config, services.support
+        own = services.catalog.choose(config.guest_cpu)
+        if own.notice and config.remote:  # `up` tells of its own nodes.
+            log.warning("%s", own.notice)
         return Registration(
             protocol=PROTOCOL_VERSION,
             architecture="amd64",
             accelerator=choice.accelerator,
             accelerator_reason=choice.reason,
-            hypervisor=hypervisor,
-            platform=f"{choice.accelerator}, {config.guest_cpu}, {minor_version}, VM shape {SHAPE}",
+            hypervisor=services.host.hypervisor.version,
+            software_version=VERSION,
+            platform=str(
+                VmPlatform(accelerator=choice.accelerator, qemu=support.qemu, shape=SHAPE, cpu=own.cpu)
+            ),
+            support=support,
+            cpu_notice=own.notice,
             labels=config.labels,
             capacity=config.capacity,
             allocatable=config.allocatable,
@@ -195,7 +208,26 @@ def prepare_folders(config: NodeConfig) -> None:
     layout.image("base").symlink_to(layout.CACHE / config.base_image)
 
 
-def platform(config: NodeConfig, chosen: Accelerator) -> Platform:
-    return Platform(
-        chosen, config.guest_cpu, layout.CACHE / config.runtime, layout.CACHE / config.memory_guard
+_catalog = functools.cache(Catalog.of_this_machine)
+
+
+def _support(catalog: Catalog, hypervisor: str) -> Support:
+    # Emulation is the same on every machine, so there the models need not be listed.
+    models = catalog.usable_models() if catalog.vendor else {}
+    return Support(
+        accelerator=catalog.accelerator,
+        qemu=hypervisor.rpartition(".")[0],
+        shapes=(SHAPE_WITHOUT_MODULES, SHAPE),
+        vendor=catalog.vendor,
+        features=tuple(catalog.features),
+        models=tuple((name, tuple(lacking)) for name, lacking in sorted(models.items())),
     )
+
+
+def _platform(config: NodeConfig, chosen: Accelerator, cpu_model: str) -> Platform:
+    return Platform(chosen, cpu_model, layout.CACHE / config.runtime, layout.CACHE / config.memory_guard)
+
+
+def platform(config: NodeConfig, chosen: Accelerator) -> Platform:
+    catalog = _catalog(chosen)
+    return _platform(config, chosen, catalog.argument(catalog.choose(config.guest_cpu).cpu))

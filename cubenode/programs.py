@@ -10,6 +10,7 @@ from cubenode.errors import NodeError
 # Each program that a cluster runs, and the Debian package that holds it.
 PACKAGES = {
     "cc": "gcc",
+    "gensquashfs": "squashfs-tools-ng",
     "ip": "iproute2",
     "mke2fs": "e2fsprogs",
     "mmdebstrap": "mmdebstrap",

@@ -8,7 +8,7 @@ import asyncio
 import logging
 from collections.abc import Iterable
 
-from cubenode import room
+from cubenode import restarts, room
 from cubenode.config import NodeConfig
 from cubenode.control import ControlPlane, Disowned, Unreachable
 from cubenode.fencing import Fence
@@ -79,6 +79,7 @@ class Reconciler:
         for sandbox_id in wanted.keys() | self.sandboxes.keys():
             if not _agree(wanted.get(sandbox_id), self.sandboxes.get(sandbox_id)):
                 self.nudge(sandbox_id)
+        restarts.remove_all_but(wanted.keys() | self.sandboxes.keys())
 
     async def _work(self, sandbox_id: str) -> None:
         current_sandbox.set(sandbox_id)
@@ -99,6 +100,8 @@ class Reconciler:
             order = None
         local = self.sandboxes.get(sandbox_id)
         if local and (not order or order.generation != local.order.generation):
+            if order and not order.saved and local.has_run:
+                local.carryover.keep_log(local.logs["main"].contents())
             await local.remove()
             del self.sandboxes[sandbox_id]
             local = None
@@ -109,7 +112,11 @@ class Reconciler:
         if local is None:
             report = self._begin(order)
         elif order.goal in (Goal.STOP, Goal.KEEP_LOGS):
-            await local.stop(order.grace_seconds)
+            local.restarts_here = order.restarts_here
+            if order.grace_seconds and not (grace := local.ask_to_end(order.grace_seconds)).done():
+                grace.add_done_callback(lambda _: self.nudge(sandbox_id))
+                return  # Not waited for, since a later order may cut the grace period short.
+            await local.stop()
             report = local.remember(local.report_of(Outcome.STOPPED))
         elif order.goal is Goal.START or local.ended:
             report = local.record.report

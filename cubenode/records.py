@@ -13,7 +13,7 @@ from cubenode.errors import NodeError
 from cubenode.network import Guest, Slot
 from cubespec.messages import Order, Report
 
-FORMAT = 1
+FORMAT = 2
 
 
 class Record(BaseModel):

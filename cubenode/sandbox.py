@@ -15,11 +15,13 @@ from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.pools import Pools
 from cubenode.records import Record
+from cubenode.restarts import Carryover
 from cubenode.spare import Spare
 from cubenode.store import Store
 from cubenode.threads import finish, uninterrupted
 from cubenode.usage import disk_is_full
 from cubenode.vm.channel import Channel
+from cubenode.vm.cpus import Catalog
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots
 from cubenode.vm.waking import wake
@@ -27,8 +29,10 @@ from cubenode.volumes import Volumes, mount_request
 from cubenode.watching import Ending, until_it_ends
 from cubespec.logs import current_sandbox
 from cubespec.messages import Order, Outcome, Report
+from cubespec.platforms import Support
 from cubespec.racing import race, together
 from cubespec.streams import StreamError
+from cubespec.version import FIRST_RELEASE
 
 START_SECONDS = 120
 RESUME_SECONDS = 480
@@ -49,6 +53,8 @@ class Services:
     volumes: Volumes
     confinement: Confinement
     pools: Pools
+    catalog: Catalog
+    support: Support
 
 
 class Sandbox:
@@ -59,9 +65,13 @@ class Sandbox:
         # The number of the pause that the control plane asks for, and how the last one went.
         self.wanted_pause = record.saved.pause if record.saved else None
         self.pause_report = record.saved
+        self.carryover = Carryover(record.order.id)
+        self.restarts_here = False  # The control plane has said so, whatever the restart policy is.
         self._services = services
         self._store = Store(services.control, f"sandboxes/{self.order.id}")
         self._life: asyncio.Task[None] | None = None
+        self._grace: asyncio.Task[None] | None = None
+        self._agent_version = record.report.agent_version if record.report else FIRST_RELEASE
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
         self._is_fenced = False
@@ -84,6 +94,11 @@ class Sandbox:
         return self.record.report is not None and self.record.report.outcome is not Outcome.RUNNING
 
     @property
+    def has_run(self) -> bool:
+        report = self.record.report
+        return report is not None and report.outcome not in (Outcome.REFUSED, Outcome.START_FAILED)
+
+    @property
     def ready(self) -> bool:
         return self.record.report is not None and self.record.report.ready
 
@@ -99,6 +114,14 @@ class Sandbox:
         if self.machine is None:
             raise StreamError("not_running", "The sandbox is not running.")
         return self.machine.channel
+
+    def log(self, source: str) -> Log:
+        if source != "previous":
+            return self.logs[source]
+        if not self.carryover.log.exists():
+            raise StreamError("not_found", "Its node has no log of an earlier run.")
+        (previous := Log(self.carryover.log)).end()
+        return previous
 
     def start(self) -> None:
         self._life = asyncio.create_task(self._live(self._begin))
@@ -130,28 +153,46 @@ class Sandbox:
         self.record.network.policy = order.spec.network
         if self.machine:
             await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
-        self.record.order = self.order.model_copy(update={"network_changes": order.network_changes})
+        changed = order.model_dump(include={"network_changes", "replaced_after"})
+        self.record.order = self.order.model_copy(update=changed)
         self.record.save_if_possible()
 
     def report_of(self, outcome: Outcome, **details: object) -> Report:
-        return Report.model_validate({"generation": self.order.generation, "outcome": outcome, **details})
+        known = {"generation": self.order.generation, "agent_version": self._agent_version}
+        return Report.model_validate({**known, "outcome": outcome, **details})
+
+    def ask_to_end(self, grace_seconds: float) -> "asyncio.Task[None]":
+        """Signal its commands, once. The task ends when they have, or with the grace period."""
+        self._grace = self._grace or asyncio.create_task(self._wait_out(grace_seconds))
+        return self._grace
+
+    async def _wait_out(self, grace_seconds: float) -> None:
+        self.want_pause(None)  # It must run to hear a signal.
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(grace_seconds):
+                with contextlib.suppress(StreamError):  # Its main command's exit may come first.
+                    await self._terminate(await self.channel())
+                if self._life and self.order.spec.command:  # For its last lines and its status.
+                    await asyncio.wait([self._life])
+
+    async def _terminate(self, channel: Channel) -> None:
+        await channel.call("terminate", signal=self.order.spec.stop_signal, main_only=self.order.spec.is_pod)
 
     async def stop(self, grace_seconds: float = 0) -> None:
-        """Destroy the VM and its disk, and keep the logs. With a grace, its commands first get SIGTERM."""
+        """Destroy the VM and its disk, and keep the logs."""
         if grace_seconds:
-            self.want_pause(None)  # It must run to hear a signal.
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(grace_seconds):
-                    with contextlib.suppress(StreamError):  # Its main command's exit may come first.
-                        await (await self.channel()).call("terminate")
-                    if self._life and self.order.spec.command:  # For its last lines and its status.
-                        await asyncio.wait([self._life])
+            await self.ask_to_end(grace_seconds)
+        if self._grace:
+            self._grace.cancel()
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
+        if self.restarts_here and (why := await self._save_empty_dirs()):
+            log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
         await self._tear_down()
 
     async def remove(self) -> None:
+        self.restarts_here = False
         await self.stop()
         await finish(shutil.rmtree, self.record.folder, True)
 
@@ -180,6 +221,8 @@ class Sandbox:
             not_started = Outcome.REFUSED if is_blameless else Outcome.START_FAILED
             outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
+        if self._restarts_after(ending) and (why := await self._save_empty_dirs()):
+            ending = ending.model_copy(update={"message": f"{ending.message} Its emptyDir is lost. {why}"})
         while True:  # Its room is held until this has worked.
             try:
                 await self._tear_down()
@@ -189,11 +232,28 @@ class Sandbox:
                 await asyncio.sleep(TEARDOWN_RETRY_SECONDS)
         await self.conclude(ending)
 
-    def _make_machine(self, slot: Slot, snapshot: Snapshot) -> Machine:
+    def _restarts_after(self, ending: Report) -> bool:
+        if ending.outcome not in (Outcome.EXITED, Outcome.LOST):
+            return False
+        policy = self.order.spec.restart_policy
+        by_policy = policy == "Always" or (policy == "OnFailure" and ending.exit_code != 0)
+        return self.restarts_here if self._grace else by_policy
+
+    async def _save_empty_dirs(self) -> str:
+        """Returns why they are lost, if they are."""
+        spec = self.order.spec
+        if not self.machine or self.carryover.has_empty_dirs or all(mount.volume for mount in spec.mounts):
+            return ""
+        try:
+            return await self.carryover.save_empty_dirs(self.machine.channel, spec)
+        except StreamError as error:
+            return error.message
+
+    def _make_machine(self, slot: Slot, snapshot: Snapshot, cpu_model: str | None = None) -> Machine:
         domain = snapshot.clone_domain(self.domain_name, self.record.folder, slot, self.order.spec.limits)
         domain = dataclasses.replace(domain, sandbox=(self.order.id, self.order.generation))
         if self.order.saved and not self.order.from_disk:
-            domain = dataclasses.replace(domain, cpus=self.order.saved.cpus)
+            domain = dataclasses.replace(domain, cpus=self.order.saved.cpus, cpu_model=cpu_model)
         return self._own(Machine(self._services.host, domain, self.logs["console"]), snapshot)
 
     def _claim(self, spare: Spare) -> Machine:
@@ -214,11 +274,15 @@ class Sandbox:
     async def _begin(self) -> Report | None:
         order, spec, services = self.order, self.order.spec, self._services
         layout.make_folder(self.record.folder)
+        resumes = order.saved and not order.from_disk
+        cpu_model = starting.cpu_for(order, services.catalog, services.support) if resumes else None
         snapshot = await starting.snapshot_for(order, services.snapshots, self._store)
         with services.pools.making_way():
             spare = None if order.saved else services.pools.claim(spec, snapshot)
             machine = (
-                self._claim(spare) if spare else self._make_machine(services.host.network.reserve(), snapshot)
+                self._claim(spare)
+                if spare
+                else self._make_machine(services.host.network.reserve(), snapshot, cpu_model)
             )
             slot = machine.domain.slot
             self.record.network.forwards = services.host.network.forwards_for(spec.host_ports)
@@ -226,12 +290,16 @@ class Sandbox:
             await services.pools.give_way()
             await services.host.network.govern(slot, self.record.network)
             await services.volumes.prepare(slot)
-            async with machine.starting(RESUME_SECONDS if order.saved else START_SECONDS):
+            is_slow = order.saved or self.carryover.has_empty_dirs
+            async with machine.starting(RESUME_SECONDS if is_slow else START_SECONDS):
+                if order.saved:
+                    await starting.fetch_previous_log(order.saved, self._store, self.carryover)
                 if order.saved and not order.from_disk:
                     await starting.load(machine, order.saved, self._store, self.logs["main"])
-                    await wake(machine, order.id, spec)
+                    self._agent_version = await wake(machine, order.id, spec)
                 elif refusal := await self._start_anew(machine, snapshot):
                     return refusal
+        self.carryover.forget_empty_dirs()
         self._reachable.set()
         ready = not (spec.probes.startup or spec.probes.readiness)
         report = self.report_of(Outcome.RUNNING, address=slot.address, ready=ready, is_from_pool=bool(spare))
@@ -246,8 +314,12 @@ class Sandbox:
         if not is_spare:
             await starting.launch_clone(machine, snapshot)
             await starting.run_clone(machine, snapshot, self._services.snapshots)
-        await starting.personalize(machine, order.id, spec, has_its_disk=order.from_disk, moves=not is_spare)
+        self._agent_version = await starting.personalize(
+            machine, order.id, spec, has_its_disk=order.from_disk, moves=not is_spare
+        )
         if spec.mounts:
+            if not order.saved:
+                await self.carryover.restore_empty_dirs(machine.channel)
             await machine.channel.call("mount", **mount_request(spec.mounts))
         self._is_fresh = True
         return await self._start_main(machine.channel) if spec.command else None
@@ -319,7 +391,7 @@ class Sandbox:
             return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
         except probes.Unhealthy as fault:
             with contextlib.suppress(StreamError, TimeoutError):
-                await asyncio.wait_for(machine.channel.call("terminate"), self.order.spec.grace_period)
+                await asyncio.wait_for(self._terminate(machine.channel), self.order.spec.grace_period)
             return self.report_of(Outcome.EXITED, reason="Unhealthy", message=str(fault))
         finally:
             watch.cancel()
@@ -351,7 +423,7 @@ class Sandbox:
         async def save() -> None:
             self._reachable.clear()
             machine.channel.refuse(PAUSED)
-            state = await saving.save(machine, snapshot, self.logs["main"], self._store)
+            state = await saving.save(machine, snapshot, self.logs["main"], self._store, self.carryover.log)
             self.record.saved = self.report_of(Outcome.SAVED, pause=number, saved=state)
             self.record.save()
             await tell(self.record.saved)

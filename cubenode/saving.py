@@ -13,7 +13,7 @@ from cubenode.store import Store, digest_of
 from cubenode.threads import finish
 from cubenode.vm import pages
 from cubenode.vm.machine import Machine
-from cubenode.vm.snapshots import Snapshot
+from cubenode.vm.snapshots import Snapshot, Snapshots
 from cubespec.messages import STATE_FORMAT, Base, SavedState
 from cubespec.racing import together
 
@@ -29,17 +29,20 @@ def scratch_folder() -> Iterator[Path]:
         shutil.rmtree(folder, ignore_errors=True)
 
 
-async def save(machine: Machine, snapshot: Snapshot, main_log: Log, store: Store) -> SavedState:
+async def save(
+    machine: Machine, snapshot: Snapshot, main_log: Log, store: Store, previous_log: Path | None = None
+) -> SavedState:
     """The VM is left stopped, and can still carry on."""
     with scratch_folder() as folder:
         (folder / "devices").write_bytes(await machine.freeze())
-        await machine.save_memory(folder / "memory")
+        platform, _ = await together(machine.platform(), machine.save_memory(folder / "memory"))
         (folder / "log").write_bytes(main_log.contents())
         parts = {name: folder / name for name in LOOSE_PARTS} | {"disk": machine.domain.disk}
+        parts |= {"previous_log": previous_log} if previous_log and previous_log.exists() else {}
         base = await _save_base(snapshot, folder, store)
-        digests = await together(*map(store.put, parts.values()))
+        digests = dict(zip(parts, await together(*map(store.put, parts.values())), strict=True))
         return SavedState(
-            format=STATE_FORMAT, cpus=machine.domain.cpus, base=base, **dict(zip(parts, digests, strict=True))
+            format=STATE_FORMAT, cpus=machine.domain.cpus, platform=platform, base=base, **digests
         )
 
 
@@ -50,6 +53,7 @@ async def _save_base(snapshot: Snapshot, folder: Path, store: Store) -> Base:
             return known
         await finish(pages.pack_file, snapshot.memory, folder / "base")
         parts = {"image": snapshot.image, "disk": snapshot.disk, "memory": folder / "base"}
+        parts |= {"modules": snapshot.modules} if snapshot.has_modules else {}
         base = Base(**{name: await store.put(path) for name, path in parts.items()})
         snapshot.remember_base(base)
         return base
@@ -70,8 +74,14 @@ async def fetch_disks(
     await together(store.get(state.base.disk, backing), store.get(state.disk, draft.disk))
 
 
-async def fetch_base(base: Base, memory_size: int, store: Store, images: ImageCache, draft: Snapshot) -> None:
-    await _fetch_image(base, store, images, draft)
+async def fetch_base(
+    base: Base, memory_size: int, store: Store, snapshots: Snapshots, draft: Snapshot
+) -> None:
+    await _fetch_image(base, store, snapshots.images, draft)
+    if base.modules and base.modules == await digest_of(snapshots.own_modules):
+        draft.modules.symlink_to(snapshots.own_modules)
+    elif base.modules:
+        await store.get(base.modules, draft.modules)
     await store.get(base.disk, draft.disk)
     with scratch_folder() as folder:
         await store.get(base.memory, folder / "base")

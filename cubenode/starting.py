@@ -6,12 +6,15 @@ import shutil
 from cubenode import saving
 from cubenode.errors import NodeError, Unable
 from cubenode.logs import Log
+from cubenode.restarts import Carryover
 from cubenode.store import Store
+from cubenode.vm.cpus import Catalog
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
 from cubenode.vm.waking import wake
 from cubespec import sizes
 from cubespec.messages import STATE_FORMAT, TEMPLATE_FORMAT, Order, SandboxSpec, SavedState, TemplateSpec
+from cubespec.platforms import Description, Support, obstacle
 from cubespec.racing import together
 from cubespec.streams import StreamError
 
@@ -41,8 +44,20 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
             return await snapshots.boot_from(
                 order.spec, functools.partial(saving.fetch_disks, saved, store, images)
             )
-        fetch = functools.partial(saving.fetch_base, saved.base, sizes.vm_memory(limits), store, images)
+        fetch = functools.partial(saving.fetch_base, saved.base, sizes.vm_memory(limits), store, snapshots)
         return await snapshots.get_base(saved.base, fetch)
+
+
+def cpu_for(order: Order, catalog: Catalog, support: Support) -> str:
+    """QEMU's `-cpu` for a saved state. The node checks again, since it may have changed after the binding."""
+    assert order.saved
+    if not (saved := order.saved.platform or Description.parse(order.saved_on)):
+        raise Unable("The saved state does not say what it ran on.")
+    if why := obstacle(saved, support, origin=support):
+        raise Unable(f"This node cannot load the saved state: {why}.")
+    return catalog.argument(
+        catalog.as_available(saved.cpu_model) if isinstance(saved, Description) else saved.cpu
+    )
 
 
 async def launch_clone(machine: Machine, snapshot: Snapshot) -> None:
@@ -60,11 +75,12 @@ async def run_clone(machine: Machine, snapshot: Snapshot, snapshots: Snapshots) 
 
 async def personalize(
     machine: Machine, own_id: str, spec: SandboxSpec, *, has_its_disk: bool = False, moves: bool = True
-) -> None:
+) -> str:
+    """Returns the version of its agent."""
     disk = sizes.disk_size(spec.limits)
     if grow := not has_its_disk and disk > snapshot_disk(spec.template, spec.limits):
         await machine.resize_disk(disk)
-    await wake(machine, own_id, spec, is_new=True, grow_disk_to=disk if grow else 0, moves=moves)
+    return await wake(machine, own_id, spec, is_new=True, grow_disk_to=disk if grow else 0, moves=moves)
 
 
 async def clone(
@@ -73,6 +89,12 @@ async def clone(
     await launch_clone(machine, snapshot)
     await run_clone(machine, snapshot, snapshots)
     await personalize(machine, own_id, spec)
+
+
+async def fetch_previous_log(state: SavedState, store: Store, carryover: Carryover) -> None:
+    carryover.log.unlink(missing_ok=True)
+    if state.previous_log:
+        await store.get(state.previous_log, carryover.prepared(carryover.log))
 
 
 async def load(machine: Machine, state: SavedState, store: Store, main_log: Log) -> None:

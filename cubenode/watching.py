@@ -9,6 +9,7 @@ from cubenode.logs import Log
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Machine
 from cubespec.messages import Outcome
+from cubespec.signals import cause_of_death
 from cubespec.streams import Kind, StreamError, decode_event
 
 LOG_BYTES_A_SECOND = 8 << 20
@@ -42,5 +43,7 @@ async def _follow_main(channel: Channel, main_log: Log) -> Ending | None:
     if type(status) is not int or not 0 <= status <= 255:
         raise StreamError("garbled", "The sandbox sent an exit status that is not one.")
     reason = "OOMKilled" if event.get("out_of_memory") else "Error" if status else "Completed"
-    text = f"The main command exited with status {status}."
+    number = status - 128 if event.get("signal") and status > 128 else None
+    cause = cause_of_death(number, out_of_memory=reason == "OOMKilled")
+    text = f"The main command exited with status {status}{f': {cause}' if cause else ''}."
     return {"outcome": Outcome.EXITED, "reason": reason, "message": text, "exit_code": status}

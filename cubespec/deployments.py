@@ -100,3 +100,8 @@ class NewAutoscaler(Input):
         if self.target_utilization and self.target_millicores:
             raise ValueError("give only one of target_utilization and target_millicores")
         return self
+
+
+def is_pod_template(sandbox: NewSandbox) -> bool:
+    """A deployment stores its replicas' request alone, and only a Pod's does without default requests."""
+    return not sandbox.default_requests

@@ -1,4 +1,4 @@
-"""The variables that point the command line and the E2B SDK at a cluster."""
+"""The variables that point clients at a cluster, and those that every sandbox gets."""
 
 import shlex
 
@@ -18,3 +18,17 @@ def client_variables(url: str, token: str) -> dict[str, str]:
 
 def export_lines(variables: dict[str, str]) -> str:
     return "\n".join(f"export {name}={shlex.quote(value)}" for name, value in variables.items())
+
+
+def host_name(sandbox_name: str) -> str:
+    return sandbox_name[:63].rstrip(".-")
+
+
+def supplied_variables(sandbox_id: str, name: str, template: str) -> dict[str, str]:
+    """Programs that were written for Kubernetes or for E2B look for these."""
+    return {
+        "HOSTNAME": host_name(name),
+        "E2B_SANDBOX": "true",
+        "E2B_SANDBOX_ID": sandbox_id,
+        "E2B_TEMPLATE_ID": template,
+    }

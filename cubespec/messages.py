@@ -12,11 +12,15 @@ from cubespec.labels import validate_labels
 from cubespec.network import NetworkPolicy
 from cubespec.placement import HostPorts
 from cubespec.placement.base import Name
+from cubespec.platforms import Accelerator as Accelerator
+from cubespec.platforms import Support, VmPlatform
 from cubespec.probes import Probe, Probes
 from cubespec.qos import QoS
+from cubespec.version import FIRST_RELEASE
 
-PROTOCOL_VERSION = 1
-STATE_FORMAT = 1
+PROTOCOL_VERSION = 2
+OLDEST_PROTOCOL = 1  # Nodes are upgraded after their control plane, and go on working meanwhile.
+STATE_FORMAT = 2
 TEMPLATE_FORMAT = 1
 PROTOCOL_HEADER = "CubeWeb-Protocol"
 MAX_MESSAGE = 4000
@@ -33,7 +37,7 @@ Amounts = Annotated[dict[Word, Amount], Field(max_length=64)]
 Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Identifier = Annotated[str, Field(pattern=r"^[a-z0-9]{1,40}$")]
 Pressure = Literal["memory", "ephemeral-storage"]
-Accelerator = Literal["kvm", "tcg"]
+Version = Annotated[str, Field(pattern=r"^[0-9A-Za-z.+-]{0,40}$")]
 
 
 class Message(BaseModel):
@@ -94,7 +98,10 @@ class Registration(Message):
     accelerator: Accelerator
     accelerator_reason: Text
     hypervisor: Word
-    platform: Word  # Saved state loads only on a node that has the same.
+    software_version: Version = FIRST_RELEASE
+    platform: Word  # Of its new VMs.
+    support: Support | None = None  # With none, it loads only saved state that has the same `platform`.
+    cpu_notice: Text = ""
     labels: Annotated[dict[str, str], Field(max_length=64), AfterValidator(validate_labels)]
     capacity: Amounts
     allocatable: Amounts
@@ -199,6 +206,10 @@ class SandboxSpec(Message):
     requests: Amounts
     limits: Amounts
     grace_period: float = 30
+    is_pod: bool = False
+    stop_signal: int = 15
+    restart_policy: str = "Never"
+    supplied_env: dict[str, str] = {}  # What it gets without asking. `env` wins.
     qos: QoS = QoS.BURSTABLE
     probes: Probes = Probes()
     mounts: list[MountSpec] = []
@@ -212,10 +223,11 @@ class Base(Message):
     image: Digest
     memory: Digest
     disk: Digest
+    modules: Digest | None = None  # VMs of shape 2 have no such disk.
 
     @property
     def digests(self) -> set[str]:
-        return {self.image, self.memory, self.disk}
+        return {self.image, self.memory, self.disk, *filter(None, [self.modules])}
 
 
 class SavedState(Message):
@@ -228,18 +240,22 @@ class SavedState(Message):
     memory: Digest
     disk: Digest
     log: Digest
+    previous_log: Digest | None = None
+    platform: VmPlatform | None = None  # Format 1 has none.
 
     @property
     def own_digests(self) -> set[str]:
-        return {self.devices, self.memory, self.disk, self.log}
+        return {self.devices, self.memory, self.disk, self.log, *filter(None, [self.previous_log])}
 
 
 class Order(Assignment):
     spec: SandboxSpec
     saved: SavedState | None = None  # What to start from.
+    saved_on: str = ""  # The description of its platform.
     from_disk: bool = False  # Boot from the saved disk, without the saved memory.
     pause: int = 0  # Rises with every pause that is asked for.
     grace_seconds: float = 0
+    restarts_here: bool = False  # After this stop it starts again on this node.
     # Seconds of its node's silence after which it may start elsewhere: once it is known to run, and before.
     replaced_after: float | None = None
     start_replaced_after: float | None = None
@@ -265,5 +281,6 @@ class Report(Message):
     address: Annotated[str, Field(pattern=r"^[0-9a-f.:]{0,45}$")] = ""
     ready: bool = True
     is_from_pool: bool = False
+    agent_version: Version = FIRST_RELEASE
     pause: Amount | None = None
     saved: SavedState | None = None

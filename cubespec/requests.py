@@ -31,6 +31,7 @@ MAX_PROGRAM_BYTES = 120_000  # Of a command and its environment together, as JSO
 MAX_ANNOTATION_BYTES = 256 << 10
 MAX_MOUNTS = 16
 MAX_FORKS = 100
+MAX_GRACE_SECONDS = 3600
 MAX_SECONDS = 10 * 365 * 86400
 
 
@@ -182,6 +183,7 @@ class NewSandbox(Program, Placement):
         default=None,
         description="Carry on from this snapshot, whose template, limits and main command it gets.",
     )
+    from_disk: bool = Field(default=False, description="Boot from the snapshot's disk, without its memory.")
     args: Command = Field(default_factory=list, description="Follow the command, or the image's entrypoint.")
     name: Name | None = Field(default=None, description="Unique in its project. By default, one is made up.")
     project: Line | None = Field(default=None, description="By default, the token's.")
@@ -207,8 +209,8 @@ class NewSandbox(Program, Placement):
     on_eviction: Literal["Pause", "Terminate"] = Field(
         default="Pause", description="On preemption, a taint or a drain."
     )
-    grace_period: Annotated[float, Field(strict=True, ge=0, le=240)] = Field(
-        default=30, description="With Terminate, the seconds between SIGTERM and its end."
+    grace_period: Annotated[float, Field(strict=True, ge=0, le=MAX_GRACE_SECONDS)] = Field(
+        default=30, description="The seconds between SIGTERM and its end: with Terminate, and for a Pod."
     )
     scheduler_name: Name = Field(default=DEFAULT_PROFILE, description="A profile, or an outside scheduler.")
     restart_policy: Literal["Always", "OnFailure", "Never"] = "Never"
@@ -222,6 +224,8 @@ class NewSandbox(Program, Placement):
             raise ValueError(f"give only one of {', '.join(sorted(sources))}")
         if self.snapshot and (fixed := stated & {"command", "args", "limits", "mounts"}):
             raise ValueError(f"a sandbox from a snapshot cannot be given {', '.join(sorted(fixed))}")
+        if self.from_disk and not self.snapshot:
+            raise ValueError("give from_disk only with a snapshot")
         if has_duplicates(mount.path for mount in self.mounts):
             raise ValueError("two mounts have the same path")
         return self
@@ -243,6 +247,7 @@ class NewSnapshot(Input):
 
 class Rollback(Input):
     snapshot: SnapshotName
+    from_disk: bool = Field(default=False, description="Boot from its disk, without its memory.")
 
 
 class Fork(Input):

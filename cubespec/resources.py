@@ -35,6 +35,8 @@ def parse_resources(mapping: Mapping[str, Any], *, new_sandbox: bool = False) ->
         raise ValueError(f"at most {MAX_RESOURCES} resources can be listed")
     resources: Resources = {}
     for spelling, value in mapping.items():
+        if value is None:  # As in Kubernetes, null means "not set".
+            continue
         name = resource_name(spelling)
         if name in resources:
             raise ValueError(f"disk and {DISK} are the same resource: give one")

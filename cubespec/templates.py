@@ -20,10 +20,12 @@ from cubespec.requests import (
     TemplateReference,
     Text,
 )
+from cubespec.signals import parse_signal
 
 BASE = "base"
 CODE_INTERPRETER = "code-interpreter-v1"
-BUILT_IN = (BASE, CODE_INTERPRETER)
+DOCKER = "docker"
+BUILT_IN = (BASE, CODE_INTERPRETER, DOCKER)
 MAX_FILES = 1000
 
 _HOST = r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?(?::[0-9]{1,5})?"
@@ -51,6 +53,11 @@ def _package(name: str) -> str:
     if not re.fullmatch(r"[A-Za-z0-9][^\s\0]{0,500}", name):
         raise ValueError(f"{name[:80]!r} is not the name of a package")
     return name
+
+
+def _signal(text: str) -> str:
+    parse_signal(text)
+    return text
 
 
 Packages = Annotated[list[Annotated[str, AfterValidator(_package)]], Field(max_length=200)]
@@ -95,6 +102,9 @@ class Recipe(Input):
     workdir: AbsolutePath | Literal["/"] | None = None
     entrypoint: Command | None = None
     arguments: Command | None = None
+    stop_signal: Annotated[str, AfterValidator(_signal)] | None = Field(
+        default=None, description="What asks the main command to end, such as `SIGQUIT`."
+    )
     start: Command | None = Field(
         default=None, description="Runs before the snapshot, and so in every clone."
     )

@@ -39,7 +39,10 @@ def wake(**_: Any) -> None:
 def due() -> QuerySet[Build]:
     """A failed pull, or a built-in template, is tried again only while a sandbox waits for it."""
     awaited = Exists(Sandbox.objects.filter(template_version=OuterRef("version"), state=State.PENDING))
-    return Build.objects.filter(Q(version__state=Version.BUILDING) | Q(awaited), due_at__lte=timezone.now())
+    is_next = Exists(Sandbox.objects.filter(next_version=OuterRef("version")))
+    return Build.objects.filter(
+        Q(version__state=Version.BUILDING) | Q(awaited) | Q(is_next), due_at__lte=timezone.now()
+    )
 
 
 def claim() -> Build | None:

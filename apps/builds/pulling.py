@@ -9,16 +9,17 @@ import shutil
 import tarfile
 import zlib
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
 
 from django.conf import settings
-from pydantic import BaseModel, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
 from apps.builds.errors import BuildError, PullError
 from apps.builds.root import MAX_BYTES, Member, Root
 from apps.builds.workshop import Workshop
 from apps.sandboxes.models import RegistryLogin
 from cubespec.requests import Text
+from cubespec.signals import parse_signal
 from cubespec.templates import registry_of
 
 MAX_JSON = 4 << 20
@@ -42,6 +43,8 @@ class _Settings(BaseModel):
     WorkingDir: Text | None = Field(default=None, max_length=4096)
     Entrypoint: list[Text] | None = None
     Cmd: list[Text] | None = None
+    StopSignal: Annotated[int, BeforeValidator(lambda given: parse_signal(str(given or 15)))] = 15
+    Volumes: dict[Annotated[Text, Field(max_length=4096)], Any] | None = Field(default=None, max_length=1000)
 
 
 class _Config(BaseModel):
@@ -156,11 +159,14 @@ async def _unpack(workshop: Workshop) -> tuple[Root, dict[str, Any]]:
     root, own = Root(), image.config or _Settings()
     for layer in manifest.layers:
         await workshop.add_layer(root, path_of(layer))
+    for folder in own.Volumes or ():
+        root.make_folder(folder)
     return root, {
         "env": {name: value for name, _, value in (it.partition("=") for it in own.Env or ()) if name},
         "user": own.User or "root",
         "workdir": "/" + (own.WorkingDir or "").lstrip("/"),
-        "entrypoint": own.Entrypoint or [],
+        "entrypoint": [] if own.Entrypoint == [""] else own.Entrypoint or [],
         "arguments": own.Cmd or [],
+        "stop_signal": own.StopSignal,
         "start": {},
     }

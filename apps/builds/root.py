@@ -106,6 +106,12 @@ class Root:
         if name:
             folder[name] = entry
 
+    def make_folder(self, path: str) -> None:
+        """Unless something is there already."""
+        folder, name = self._locate(path)
+        if name not in folder:
+            self.add(path, Entry())
+
     def link(self, path: str, target: str) -> None:
         folder, name = self._locate(target)
         if name not in folder or folder[name].type == tarfile.DIRTYPE:

@@ -15,7 +15,7 @@ from apps.nodes import health, heartbeats, nudges
 from apps.nodes.models import Node, Taint
 from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
-from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration
+from cubespec.messages import OLDEST_PROTOCOL, PROTOCOL_VERSION, Heartbeat, Registration
 from cubespec.requests import NodeChange, merge_labels
 from cubespec.resources import STANDARD, Resources
 
@@ -112,7 +112,7 @@ def revoke_node(actor: Actor, node: Node) -> Node:
 
 
 def require_protocol(spoken: int) -> None:
-    if spoken != PROTOCOL_VERSION:
+    if not OLDEST_PROTOCOL <= spoken <= PROTOCOL_VERSION:
         verdict = (
             "too old. Upgrade it" if spoken < PROTOCOL_VERSION else "too new. Upgrade the control plane first"
         )
@@ -148,7 +148,7 @@ def register(node: Node, registration: Registration) -> Node:
     standard = {labels.HOSTNAME: node.name[:63], labels.ARCH: registration.architecture, labels.OS: "linux"}
     own = registration.labels | standard
     added_by_operators = {key: value for key, value in node.labels.items() if key not in node.own_labels}
-    facts = registration.model_dump(exclude={"protocol", "labels"})
+    facts = registration.model_dump(mode="json", exclude={"protocol", "labels"})
     facts["own_allocatable"] = registration.allocatable
     facts["allocatable"] = _capped(registration.allocatable, node.allocatable_cap)
     return _update(node, labels=own | added_by_operators | standard, own_labels=own, **facts)

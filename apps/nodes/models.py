@@ -29,9 +29,11 @@ class Node(models.Model):
     accelerator = models.CharField(max_length=8, blank=True, help_text="`kvm`, or `tcg` for emulation.")
     accelerator_reason = models.TextField(blank=True)
     hypervisor = models.CharField(max_length=253, blank=True)
-    platform = models.CharField(
-        max_length=253, blank=True, help_text="Saved state loads where this is the same."
-    )
+    software_version = models.CharField(max_length=40, blank=True, help_text="Of its CubeWeb.")
+    platform = models.CharField(max_length=253, blank=True, help_text="What its new VMs run on.")
+    # The CPU features and VM shapes that it can give saved state. The first release's nodes do not say.
+    support = models.JSONField(null=True, editable=False)
+    cpu_notice = models.TextField(blank=True, help_text="What its guests' CPU lacks.")
     capacity = models.JSONField(default=dict)
     own_allocatable = models.JSONField(default=dict, editable=False)
     vm_memory_cap = models.PositiveBigIntegerField(default=0)

@@ -32,10 +32,12 @@ STORED_AS_GIVEN = {
 }
 
 
-def admit(project: Project, request: NewSandbox, version: TemplateVersion | None = None) -> Sandbox:
+def admit(
+    project: Project, request: NewSandbox, version: TemplateVersion | None = None, *, is_pod: bool = False
+) -> Sandbox:
     """Its template or its version may not be stored yet either."""
     snapshot = ready_snapshot(project, request.snapshot) if request.snapshot else None
-    version = version or (snapshot.template_version if snapshot else _version(project, request))
+    version = version or (snapshot.template_version if snapshot else version_for(project, request))
     template = version.template
     defaults = (
         Template(**{it: snapshot.inherited[it] for it in ("requests", "limits")}) if snapshot else template
@@ -43,12 +45,13 @@ def admit(project: Project, request: NewSandbox, version: TemplateVersion | None
     requests, limits = resolve_resources(request, defaults)
     if snapshot and limits != defaults.limits:
         raise Invalid({"requests": f"must be within the limits of snapshot {snapshot}"})
-    _check_volumes(project, request)
+    _check_volumes(project, request, may_wait=is_pod)
     sandbox = Sandbox(
         project=project,
         name=request.name or f"{template.name[:40].rstrip('.-')}-{random_word(8)}",
         labels=dict(request.labels),
         request=request.stored(),
+        is_pod=is_pod,
         template=template,
         template_version=version,
         **(_inherited_program(request, snapshot) if snapshot else program_of(request, version)),
@@ -66,7 +69,7 @@ def admit(project: Project, request: NewSandbox, version: TemplateVersion | None
         qos=qos_class(requests, limits if request.default_requests else request.limits),
         probes=request.probes.model_dump(mode="json", exclude_defaults=True),
         mounts=[mount.model_dump() for mount in request.mounts],
-        saved_state=snapshot.saved_state if snapshot else {},
+        saved_state=snapshot.state_to_start(from_disk=request.from_disk) if snapshot else {},
     )
     if priority_class := _priority_class(request.priority_class):
         sandbox.priority_class, sandbox.priority = priority_class.name, priority_class.value
@@ -92,7 +95,7 @@ def _inherited_program(request: NewSandbox, snapshot: Snapshot) -> dict[str, Any
     return program_of(request, defaults) | {"command": snapshot.inherited["command"]}
 
 
-def _version(project: Project, request: NewSandbox) -> TemplateVersion:
+def version_for(project: Project, request: NewSandbox) -> TemplateVersion:
     if request.image:
         version = sources.version_for_image(project, request.image)
     else:
@@ -112,11 +115,11 @@ def ready_snapshot(project: Project, name: str) -> Snapshot:
     return snapshot
 
 
-def _check_volumes(project: Project, request: NewSandbox) -> None:
+def _check_volumes(project: Project, request: NewSandbox, *, may_wait: bool) -> None:
     if not (wanted := {mount.volume for mount in request.mounts if mount.volume}):
         return
     nodes = dict(project.volumes.filter(deleted=False, name__in=wanted).values_list("name", "node__name"))
-    if missing := wanted - nodes.keys():
+    if (missing := wanted - nodes.keys()) and not may_wait:
         raise Invalid({"mounts": f"project {project} has no volume {min(missing)!r}"})
     if len(set(nodes.values()) - {None}) > 1:
         places = ", ".join(f"{name} is on {node}" for name, node in sorted(nodes.items()) if node)

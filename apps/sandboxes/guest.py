@@ -41,6 +41,8 @@ class Exit(BaseModel):
     event: Literal["exit"]
     exit_code: Annotated[int, Field(ge=0, le=255, description="128 plus the signal, if one ended it.")]
     timed_out: bool
+    signal: Annotated[int, Field(ge=1, le=64)] | None = Field(default=None, description="If one ended it.")
+    out_of_memory: bool = Field(default=False, description="Present if it was killed for that.")
 
 
 FileType = Literal["file", "directory", "link", "other"]
@@ -108,7 +110,7 @@ def checked(model: type[Model], event: Event) -> Model:
 def checked_exec_event(payload: bytes) -> Event:
     event = decode_event(payload)
     models: dict[str, type[BaseModel]] = {"started": Started, "input_taken": InputTaken}
-    return checked(models.get(event["event"], Exit), event).model_dump()
+    return checked(models.get(event["event"], Exit), event).model_dump(exclude_defaults=True)
 
 
 @contextlib.contextmanager
@@ -221,7 +223,7 @@ async def exec_events(stream: Stream, stdin: bytes) -> AsyncIterator[Event]:
         for kind, decoder in decoders.items():
             if text := decoder.decode(b"", final=True):
                 yield {"event": OUTPUT_NAMES[kind], "data": text}
-        yield checked(Exit, decode_event(message[1])).model_dump()
+        yield checked(Exit, decode_event(message[1])).model_dump(exclude_defaults=True)
     finally:
         stream.close()
         if feeding:

@@ -12,6 +12,7 @@ from apps.sandboxes.actions import restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec import messages
+from cubespec.environment import supplied_variables
 from cubespec.messages import Goal
 from cubespec.placement import Taint, Toleration
 
@@ -73,11 +74,13 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
     derived = {
         "template": sandbox.template_version.spec(sandbox.template),
         "mounts": _mounts(sandbox),
+        "stop_signal": sandbox.template_version.stop_signal,
+        "supplied_env": supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name),
         "host_ports": sandbox.placement.get("host_ports", ()),
     }
     copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields.keys() - derived}
     spec = messages.SandboxSpec(**copied | derived)
-    graceful = sandbox.state == State.TERMINATING and sandbox.graceful
+    is_stopping = sandbox.state == State.TERMINATING
     return messages.Order(
         id=sandbox.pk,
         generation=sandbox.generation,
@@ -86,9 +89,11 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         network_changes=sandbox.network_changes,
         spec=spec,
         saved=sandbox.saved_state.get("state"),
+        saved_on=sandbox.saved_state.get("platform", ""),
         from_disk=sandbox.saved_state.get("from_disk", False),
         pause=sandbox.pauses,
-        grace_seconds=sandbox.grace_period if graceful else 0,
+        grace_seconds=sandbox.grace_period if is_stopping and sandbox.graceful else 0,
+        restarts_here=is_stopping and sandbox.state_after_teardown == State.RESTARTING,
         replaced_after=_replaced_after(sandbox) if node.certificate else None,
         start_replaced_after=settings.NODE_GRACE.total_seconds() if node.certificate else None,
     )

@@ -38,7 +38,7 @@ NEXT_STATES: dict[str, set[State]] = {
         *FINISHED,
     },
     State.PAUSED: {State.PENDING, State.DELETED},
-    State.TERMINATING: {State.PENDING, State.DELETED, *FINISHED},
+    State.TERMINATING: {State.PENDING, State.RESTARTING, State.DELETED, *FINISHED},
     State.SUCCEEDED: {State.PENDING, State.DELETED},  # A rollback revives it.
     State.FAILED: {State.PENDING, State.DELETED},
     State.DELETED: set(),

@@ -47,7 +47,7 @@ class TemplateSerializer(serializers.ModelSerializer[Template]):
 
     class Meta:
         model = Template
-        exclude = ["id", "last_number"]
+        exclude = ["id", "last_number", "is_users_own"]
 
     def get_state(self, template: Template) -> str:
         return next((it.state for it in reversed(list(template.versions.all()))), "NotBuilt")

@@ -16,6 +16,7 @@ from apps.scheduling import engine
 from cubespec import placement, sizes
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.messages import SnapshotState
+from cubespec.platforms import Support, VmPlatform
 from cubespec.requests import Placement
 from cubespec.resources import DISK
 
@@ -30,6 +31,7 @@ UNREAD = """
     memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
     network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
     start_failures pauses pause_failures terminate_unless_paused created_at start_by placed_at
+    is_pod agent_version
 """
 
 
@@ -50,6 +52,17 @@ def _placement(stored: str) -> Placement:
     return Placement.model_validate_json(stored)
 
 
+# Most nodes, and most saved states, have the same as many others, and so share one object.
+@functools.lru_cache(maxsize=256)
+def _support(stored: str) -> Support:
+    return Support.model_validate_json(stored)
+
+
+@functools.lru_cache(maxsize=256)
+def _platform(stored: str) -> VmPlatform:
+    return VmPlatform.model_validate_json(stored)
+
+
 def _volumes(sandbox: Sandbox) -> tuple[tuple[engine.Volume, ...], int]:
     """Where its volumes are, and the disk that those on no node yet will take."""
     if not (names := sandbox.volume_names):
@@ -59,9 +72,9 @@ def _volumes(sandbox: Sandbox) -> tuple[tuple[engine.Volume, ...], int]:
     rows = sandbox.project.volumes.filter(deleted=False, name__in=names).values_list(
         "name", "node__name", "size"
     )
-    return tuple(engine.Volume(name, node) for name, node, _ in rows), sum(
-        size for _, node, size in rows if not node
-    )
+    nodes = {name: node for name, node, _ in rows}
+    volumes = tuple(engine.Volume(name, nodes.get(name), exists=name in nodes) for name in sorted(names))
+    return volumes, sum(size for _, node, size in rows if not node)
 
 
 def _siblings(sandbox: Sandbox) -> placement.LabelSelector | None:
@@ -94,6 +107,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
     in_respite = sandbox.state == State.RUNNING and sandbox.deadline is not None
     volumes, new_disk = _volumes(sandbox)
     saved = {} if sandbox.saved_state.get("from_disk") else sandbox.saved_state
+    platform = saved.get("state", {}).get("platform")
     return engine.Workload(
         key=sandbox.pk,
         name=sandbox.name,
@@ -116,6 +130,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
         platform=saved.get("platform", ""),
+        saved_platform=_platform(json.dumps(platform)) if platform else None,
         paused_on=sandbox.saved_state.get("node", ""),
         avoid_nodes=frozenset(sandbox.avoided_nodes),
         node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
@@ -152,4 +167,5 @@ def as_engine_node(node: Node) -> engine.Node:
         usage=node.usage,
         max_starting=node.max_starts,
         max_vm_memory=node.vm_memory_cap,
+        support=_support(json.dumps(node.support)) if node.support else None,
     )

@@ -11,7 +11,8 @@ import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, export, identity, linux, volumes
+from cubenode.guest import boot, export, identity, linux, modules, volumes
+from cubenode.guest.cgroups import Workload
 from cubenode.guest.commands import Commands
 from cubenode.guest.files import Files
 from cubenode.guest.jobs import Jobs
@@ -22,6 +23,7 @@ from cubenode.guest.processes import Defaults
 from cubenode.guest.tunnel import Tunnels
 from cubenode.guest.watchers import Watchers
 from cubespec.streams import Event, Stream, StreamError, decode_event
+from cubespec.version import VERSION
 
 Operation = Callable[[Event, MuxStream], Awaitable[None]]
 
@@ -32,9 +34,10 @@ WHILE_DETACHED = ("detach", "wake", "follow_main")
 class Agent:
     def __init__(self) -> None:
         self._defaults = Defaults()
-        self._disk = -1
+        self._disk: boot.Disk  # These two are there once the root is mounted.
+        self._workload: Workload
         self._available_memory = 0
-        self._machine_id, self._limits = "", (0, 0)
+        self._machine_id, self._hostname = "", "sandbox"
         self._attached = asyncio.Event()
         self._attached.set()
         self._tasks: set[asyncio.Task[None]] = set()
@@ -48,7 +51,9 @@ class Agent:
             "ask": self._tunnels.ask,
             "follow_answer": self._tunnels.follow_answer,
             "serve_volume": volumes.serve,
-            "mount": volumes.mount_all,
+            "mount": lambda request, stream: volumes.mount_all(self._disk, request, stream),
+            "save_empty_dirs": self._save_empty_dirs,
+            "restore_empty_dirs": self._restore_empty_dirs,
             "flush": volumes.flush,
             "wake": self._wake,
             "terminate": self.commands.terminate,
@@ -75,7 +80,7 @@ class Agent:
             "control_job": self._jobs.control,
             "list_jobs": self._jobs.list_running,
             "metrics": self._metrics.report,
-            "export_changes": lambda _, stream: export.export_changes(self._disk, stream),
+            "export_changes": self._export_changes,
         }
 
     def on_open(self, request: bytes, stream: MuxStream) -> None:
@@ -100,11 +105,12 @@ class Agent:
     async def _mount_root(self, request: Event, stream: Stream) -> None:
         identity.reseed(bytes.fromhex(request["entropy"]))
         self._disk = boot.enter_root()
+        self._workload = self.commands.table.workload = Workload()
         # What is done here, no clone has to do.
         for interface in ("lo", "eth0"):
             identity.bring_up(interface)
         with contextlib.suppress(OSError):
-            identity.set_names("sandbox", "")
+            identity.prepare_names(self._hostname)
         self._available_memory = identity.available_memory()
         os.sync()
         # A collection would write to every object, and so unshare their pages in each clone.
@@ -117,10 +123,10 @@ class Agent:
         self.commands.detach()
         self._jobs.hold(True)
         self._tunnels.hold(True)
-        identity.freeze_workload(True)
+        self._workload.freeze(True)
         if request.get("sync"):  # So that the disk is of use even where the memory cannot be loaded.
             await asyncio.wait(
-                [asyncio.ensure_future(asyncio.to_thread(linux.sync_file_system, self._disk))],
+                [asyncio.ensure_future(asyncio.to_thread(linux.sync_file_system, self._disk.descriptor))],
                 timeout=SYNC_SECONDS,
             )
         await stream.send_event("done")
@@ -139,19 +145,36 @@ class Agent:
             with contextlib.suppress(*(() if is_new else (OSError,))):
                 step()
         if not (request["stays_frozen"] or self._attached.is_set()):
-            identity.freeze_workload(False)
+            self._workload.freeze(False)
             self.commands.attach()
             self._jobs.hold(False)
             self._tunnels.hold(False)
             self._attached.set()
-        await stream.send_event("done")
+        await stream.send_event("done", version=VERSION)
+
+    async def _export_changes(self, request: Event, stream: Stream) -> None:
+        identity.rename_host(self._hostname, "")
+        await export.export_changes(self._disk, stream)
+
+    async def _save_empty_dirs(self, request: Event, stream: Stream) -> None:
+        """As a tar archive, for the VM that takes over at a restart."""
+        await self.commands.kill_all()
+        await self.commands.execute(self._tar("-c", "."), stream)
+
+    async def _restore_empty_dirs(self, request: Event, stream: Stream) -> None:
+        await self.commands.execute(self._tar("-x") | {"stdin": True}, stream)
+
+    def _tar(self, *arguments: str) -> Event:
+        command = [modules.tool("tar"), "--numeric-owner", *arguments]
+        return {"command": command, "user": "0", "workdir": volumes.empty_dirs(self._disk)}
 
     def _move_to(self, network: Event | None) -> None:
         if network is None:
             return
         identity.set_address(network)
         if not self._tunnels.own_address:
-            identity.set_resolver(network["gateway"])
+            if not os.path.lexists(f"{self._disk.path}/upper/etc/resolv.conf"):  # A saved disk keeps its own.
+                identity.set_resolver(network["gateway"])
         elif self._tunnels.own_address != network["address"]:
             volumes.reconnect()
         self._tunnels.own_address = network["address"]
@@ -162,18 +185,21 @@ class Agent:
             wish["workdir"],
             wish["env"],
         )
+        self._defaults.supplied = frozenset(wish.get("supplied", ()))
         if wish["machine_id"] != self._machine_id:
-            self._machine_id = wish["machine_id"]
+            former_name, self._hostname, self._machine_id = (
+                self._hostname,
+                wish["hostname"],
+                wish["machine_id"],
+            )
             self._metrics.begin_anew()
-            identity.set_names(wish["hostname"], wish["machine_id"])
-            if (limits := (wish["millicores"], min(wish["memory"], self._available_memory))) != self._limits:
-                identity.set_limits(*limits)
-                self._limits = limits
+            identity.set_names(self._hostname, self._machine_id, former_name)
+            self._workload.limit(wish["millicores"], min(wish["memory"], self._available_memory))
             if wish["workdir"].startswith("/"):  # As for a container.
                 with contextlib.suppress(OSError):
                     os.makedirs(wish["workdir"])
         if wish["grow_disk_to"]:
-            identity.grow_disk(self._disk, wish["grow_disk_to"])
+            identity.grow_disk(self._disk.descriptor, wish["grow_disk_to"])
 
 
 def _as_stream_error(error: BaseException) -> StreamError:

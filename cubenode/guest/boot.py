@@ -3,15 +3,32 @@
 import os
 import shutil
 import time
+from dataclasses import dataclass
 from pathlib import Path
 
-from cubenode.guest import linux
-from cubenode.guest.linux import MS_MOVE, MS_NOATIME, MS_NODEV, MS_NOSUID, MS_RDONLY, mount
+from cubenode.guest import engines, linux, logins, modules
+from cubenode.guest.linux import MS_MOVE, MS_NOATIME, MS_NODEV, MS_NOSUID, MS_RDONLY, MS_REC, MS_SHARED, mount
 
 IMAGE_SERIAL = "cubeweb-image"
 DISK_SERIAL = "cubeweb-disk"
+MODULES_SERIAL = "cubeweb-modules"
 PORT_NAME = "cubeweb.agent"
-WORKLOAD_CGROUP = Path("/sys/fs/cgroup/workload")
+
+
+@dataclass(frozen=True)
+class Disk:
+    """The writable disk's file system, which has no mount point that the sandbox can see."""
+
+    descriptor: int
+    engine_folders: dict[str, bool]  # Whether the image has anything in each.
+
+    @property
+    def path(self) -> str:
+        return _path_of(self.descriptor)
+
+
+def _path_of(descriptor: int) -> str:
+    return f"/proc/1/fd/{descriptor}"
 
 
 def find_device(pattern: str, wanted: str) -> str:
@@ -43,8 +60,8 @@ def load_drivers() -> None:
         linux.load_module(module)
 
 
-def enter_root() -> int:
-    """Switch to the sandbox's root, and return a descriptor on the writable disk's file system."""
+def enter_root() -> Disk:
+    """Switch to the sandbox's root."""
     _mount_new(find_device("block/vd*/serial", IMAGE_SERIAL), "/image", "squashfs", MS_RDONLY)
     _mount_new(find_device("block/vd*/serial", DISK_SERIAL), "/disk", "ext4", MS_NOATIME, "noinit_itable")
     for folder in ("/disk/upper", "/disk/work"):
@@ -63,7 +80,7 @@ def enter_root() -> int:
     os.chroot(".")
     os.chdir("/")
     _furnish()
-    return disk
+    return Disk(disk, engines.mount_folders(_path_of(disk)))
 
 
 def _furnish() -> None:
@@ -77,6 +94,10 @@ def _furnish() -> None:
         os.symlink(f"/proc/self/fd/{number}", f"/dev/{name}")
     for device in ("/dev/fuse", "/dev/net/tun"):
         os.chmod(device, 0o666)
-    mount("cgroup2", "/sys/fs/cgroup", "cgroup2", MS_NOSUID | MS_NODEV, "favordynmods")
-    (WORKLOAD_CGROUP.parent / "cgroup.subtree_control").write_text("+cpu +memory +pids")
-    WORKLOAD_CGROUP.mkdir()
+    _mount_new("mqueue", "/dev/mqueue", "mqueue", MS_NOSUID | MS_NODEV)
+    mount("", "/", flags=MS_REC | MS_SHARED)  # As systemd has it, and container engines expect.
+    logins.prepare()
+    try:
+        modules.mount_disk(find_device("block/vd*/serial", MODULES_SERIAL))
+    except OSError as error:  # A full disk, or an image with a file in the way, still boots.
+        print(f"The kernel's modules cannot be loaded: {error}")

@@ -5,7 +5,6 @@ import contextlib
 import os
 import signal
 
-from cubenode.guest.boot import WORKLOAD_CGROUP
 from cubenode.guest.processes import Defaults, Process, ProcessTable
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
 
@@ -29,14 +28,28 @@ class Commands:
             self._main.hold_output(False)
 
     async def terminate(self, request: Event, stream: Stream) -> None:
-        """Send SIGTERM to every process of the workload, and answer when none is left."""
-        processes = WORKLOAD_CGROUP / "cgroup.procs"
-        for pid in processes.read_text().split():
+        """Ask the workload to end, and answer when it has.
+
+        The main command gets `signal`. Without `main_only`, every other process gets SIGTERM.
+        """
+        main, workload = self._main, self.table.workload
+        if main and not main.exit_code.done():
             with contextlib.suppress(ProcessLookupError):
-                os.kill(int(pid), signal.SIGTERM)
-        while processes.read_text():
-            await asyncio.sleep(0.1)
+                os.kill(main.pid, request.get("signal", signal.SIGTERM))
+        if main and request.get("main_only"):
+            await asyncio.wait([main.exit_code])
+        else:
+            workload.send_signal(signal.SIGTERM, but=main.pid if main else 0)
+            await self._until_empty()
         await stream.send_event("done")
+
+    async def kill_all(self) -> None:
+        self.table.workload.send_signal(signal.SIGKILL)
+        await self._until_empty()
+
+    async def _until_empty(self) -> None:
+        while self.table.workload.is_populated():
+            await asyncio.sleep(0.05)
 
     async def execute(self, request: Event, stream: Stream) -> None:
         """Run a command for as long as its caller stays."""
@@ -80,7 +93,7 @@ class Commands:
                 exit_code = await process.relay_output(stream.send)
                 for helper in helpers:
                     helper.cancel()
-            await stream.send_event("exit", exit_code=exit_code, timed_out=timed_out)
+            await stream.send_event("exit", exit_code=exit_code, timed_out=timed_out, **_cause(process))
         finally:
             if not process.outlives_caller:
                 process.signal(signal.SIGKILL)
@@ -98,8 +111,7 @@ class Commands:
         if (exit_code := await self._main.relay_output(stream.send)) is None:
             await stream.send_event("detached")
             return
-        out_of_memory = exit_code == 128 + signal.SIGKILL and _killed_for_memory()
-        await stream.send_event("exit", exit_code=exit_code, out_of_memory=out_of_memory)
+        await stream.send_event("exit", exit_code=exit_code, **_cause(self._main))
 
     async def list_running(self, request: Event, stream: Stream) -> None:
         for process in list(self.table.running.values()):
@@ -115,6 +127,5 @@ class Commands:
         await stream.send_event("done")
 
 
-def _killed_for_memory() -> bool:
-    counts = dict(line.split() for line in (WORKLOAD_CGROUP / "memory.events").read_text().splitlines())
-    return counts["oom_kill"] != "0"
+def _cause(process: Process) -> Event:
+    return {"signal": process.killed_by, "out_of_memory": process.ran_out_of_memory}

@@ -8,6 +8,7 @@ import shutil
 import stat
 from collections.abc import Iterator
 
+from cubenode.guest import trees
 from cubenode.guest.entries import USER_ATTRIBUTES, describe
 from cubenode.guest.processes import Defaults
 from cubenode.guest.users import Names, User
@@ -60,6 +61,7 @@ class Files:
                     os.setxattr(file.fileno(), USER_ATTRIBUTES + name, value.encode())
                 os.fchown(file.fileno(), *owner)
                 os.fchmod(file.fileno(), request.get("mode", mode))
+                _set_time(draft, request)
             await stream.send_event("done", **describe(path))
 
     async def link(self, request: Event, stream: Stream) -> None:
@@ -67,12 +69,16 @@ class Files:
             with _staged(path, user) as draft:
                 os.symlink(request["link_to"], draft)
                 os.lchown(draft, user.uid, user.gid)
+                _set_time(draft, request)
             await stream.send_event("done", **describe(path))
 
     async def make_directory(self, request: Event, stream: Stream) -> None:
         with self.target(request) as (path, user):
             existed = os.path.isdir(path := os.path.realpath(path))
             _make_folders(path, user)
+            if "mode" in request and not existed:
+                os.chmod(path, request["mode"])
+            _set_time(path, request)
             await stream.send_event("done", existed=existed, **describe(path))
 
     async def stat(self, request: Event, stream: Stream) -> None:
@@ -102,7 +108,12 @@ class Files:
             os.lstat(path)
             destination = _tidy(self._defaults.resolve(request["to"], user))
             _make_folders(os.path.realpath(os.path.dirname(destination)), user)
-            os.rename(path, destination)
+            try:
+                os.rename(path, destination)
+            except OSError as error:
+                if error.errno != errno.EXDEV:
+                    raise
+                await asyncio.to_thread(_move_by_copying, _tidy(path), destination)
             await stream.send_event("done", **describe(destination))
 
     async def remove(self, request: Event, stream: Stream) -> None:
@@ -110,16 +121,35 @@ class Files:
         with self.target(request) as (given, _), contextlib.suppress(FileNotFoundError):
             if not request["path"] or os.path.basename(given.rstrip("/")) in ("", ".", ".."):
                 raise OSError(errno.EINVAL, "Name what is to be removed")
-            if stat.S_ISDIR(os.lstat(path := _tidy(given)).st_mode):
-                await asyncio.to_thread(shutil.rmtree, path)
-            else:
-                os.unlink(path)
+            await asyncio.to_thread(trees.remove, _tidy(given))
         await stream.send_event("done")
 
 
 def _tidy(path: str) -> str:
     """Only the kernel knows where `..` after a link leads."""
     return os.path.realpath(path) if ".." in path.split("/") else os.path.normpath(path)
+
+
+def _set_time(path: str, request: Event) -> None:
+    if (modified := request.get("modified")) is not None:
+        os.utime(path, (modified, modified), follow_symlinks=False)
+
+
+def _move_by_copying(source: str, destination: str) -> None:
+    """The source goes only once the copy is whole and in its place."""
+    if os.path.ismount(source):
+        raise OSError(errno.EBUSY, os.strerror(errno.EBUSY))
+    if os.statvfs(os.path.dirname(source)).f_flag & os.ST_RDONLY:
+        raise OSError(errno.EROFS, os.strerror(errno.EROFS))
+    if os.path.realpath(os.path.dirname(destination)).startswith(f"{source}/"):
+        raise OSError(errno.EINVAL, "A folder cannot be moved into itself")
+    draft = _draft_for(destination)
+    try:
+        trees.copy(source, draft)
+        _put_in_place(draft, destination)
+    finally:
+        trees.remove(draft)
+    trees.remove(source)
 
 
 def _require_regular(status: os.stat_result) -> None:
@@ -136,14 +166,27 @@ def _make_folders(path: str, user: User) -> None:
         os.chown(path, user.uid, user.gid)
 
 
+def _draft_for(path: str) -> str:
+    name = (DRAFT if os.path.lexists(path) else DRAFT_OF_NEW) + os.urandom(8).hex()
+    return os.path.join(os.path.realpath(os.path.dirname(path)), name)
+
+
+def _put_in_place(draft: str, path: str) -> None:
+    try:
+        os.replace(draft, path)
+    except OSError as error:
+        if error.errno != errno.EBUSY or not os.path.isfile(draft):
+            raise
+        shutil.copyfile(draft, path)  # A file that is mounted by itself cannot be replaced.
+
+
 @contextlib.contextmanager
 def _staged(path: str, user: User) -> Iterator[str]:
-    folder = os.path.realpath(os.path.dirname(path))
-    _make_folders(folder, user)
-    draft = os.path.join(folder, (DRAFT if os.path.lexists(path) else DRAFT_OF_NEW) + os.urandom(8).hex())
+    _make_folders(os.path.realpath(os.path.dirname(path)), user)
+    draft = _draft_for(path)
     try:
         yield draft
-        os.replace(draft, path)
+        _put_in_place(draft, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)

@@ -1,14 +1,14 @@
-"""Makes a clone its own machine: time, randomness, names, address and exact limits."""
+"""Makes a clone its own machine: time, randomness, names and address."""
 
 import contextlib
 import fcntl
 import os
+import re
 import socket
 import struct
 import time
 from pathlib import Path
 
-from cubenode.guest.boot import WORKLOAD_CGROUP
 from cubespec.streams import Event
 
 RNDADDENTROPY, RNDRESEEDCRNG = 0x40085203, 0x5207
@@ -17,10 +17,10 @@ EXT4_IOC_RESIZE_FS = 0x40086610
 IFF_UP, RTF_UP_GATEWAY, ARPHRD_ETHER = 0x1, 0x3, 1
 
 DISK_BLOCK = 4096
-CPU_PERIOD_US = 100_000
 AGENT_RESERVE = 16 << 20
-MEMORY_FOR_A_TASK = 512 << 10
-FEWEST_TASKS = 256
+HOSTS = "/etc/hosts"
+LOCALHOST = b"127.0.0.1 localhost\n::1 localhost\n"
+LARGEST_HOSTS = 16 << 20
 
 
 def set_clock(nanoseconds: int) -> None:
@@ -34,32 +34,65 @@ def reseed(entropy: bytes) -> None:
         fcntl.ioctl(device, RNDRESEEDCRNG)
 
 
-def _replace(path: str, text: str) -> None:
+def _read(path: str) -> bytes | None:
+    """None stands for what is too large to rewrite. A pipe, which would block the agent, counts as empty."""
+    if not os.path.isfile(path):
+        return b""
+    return Path(path).read_bytes() if os.path.getsize(path) <= LARGEST_HOSTS else None
+
+
+def _replace(path: str, content: bytes) -> None:
     os.makedirs("/etc", exist_ok=True)
     Path(path).unlink(missing_ok=True)  # An image may have a dangling link here.
-    Path(path).write_text(text)
+    Path(path).write_bytes(content)
 
 
-def _overwrite(path: str, text: str) -> None:
-    file = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
-    try:
-        os.ftruncate(file, os.write(file, text.encode()))
-    finally:
-        os.close(file)
-
-
-def set_names(hostname: str, machine_id: str) -> None:
-    socket.sethostname(hostname)
-    hosts = f"127.0.0.1 localhost\n::1 localhost\n127.0.1.1 {hostname}"
-    for path, text in (("/etc/hostname", hostname), ("/etc/machine-id", machine_id), ("/etc/hosts", hosts)):
+def _write(path: str, content: bytes) -> None:
+    try:  # This is several times quicker than making it anew.
+        file = os.open(path, os.O_WRONLY | os.O_NOFOLLOW | os.O_NONBLOCK)
         try:
-            _overwrite(path, f"{text}\n")  # Several times quicker than making it anew.
-        except OSError:
-            _replace(path, f"{text}\n")
+            os.ftruncate(file, os.write(file, content))
+        finally:
+            os.close(file)
+    except OSError:
+        _replace(path, content)
+
+
+def renamed_in_hosts(hosts: bytes, old: str, new: str) -> bytes:
+    """Only the sandbox's own name changes. With no new one, it is removed."""
+    lines, own, is_missing = [], old.encode(), bool(new)
+    for line in hosts.splitlines(keepends=True):
+        words = line.partition(b"#")[0].split()
+        if words[:1] == [b"127.0.1.1"] and own in words[1:]:
+            if not new and len(words) == 2:
+                continue
+            line = b"".join(new.encode() if it == own else it for it in re.split(rb"([\s#])", line))
+            is_missing = False
+        lines.append(line if line.endswith(b"\n") else line + b"\n")
+    return b"".join(lines) + (f"127.0.1.1 {new}\n".encode() if is_missing else b"")
+
+
+def prepare_names(hostname: str) -> None:
+    """At a boot. The image, or the disk that it boots from, may have names of its own."""
+    if (hosts := _read(HOSTS)) is not None and b"localhost" not in hosts.split():
+        _write(HOSTS, LOCALHOST + hosts)
+    set_names(hostname, "", (_read("/etc/hostname") or b"").decode(errors="replace").strip())
+
+
+def set_names(hostname: str, machine_id: str, former_name: str) -> None:
+    socket.sethostname(hostname)
+    _write("/etc/hostname", f"{hostname}\n".encode())
+    _write("/etc/machine-id", f"{machine_id}\n".encode())
+    rename_host(former_name, hostname)
+
+
+def rename_host(old: str, new: str) -> None:
+    if (hosts := _read(HOSTS)) is not None:
+        _write(HOSTS, renamed_in_hosts(hosts, old, new))
 
 
 def set_resolver(address: str) -> None:
-    _replace("/etc/resolv.conf", f"nameserver {address}\n")
+    _replace("/etc/resolv.conf", f"nameserver {address}\n".encode())
 
 
 def _sockaddr(address: str) -> bytes:
@@ -91,19 +124,6 @@ def available_memory() -> int:
     """What the workload can have, with room left for the agent. Measured once, before the snapshot."""
     fields = dict(line.split(":") for line in Path("/proc/meminfo").read_text().splitlines())
     return int(fields["MemAvailable"].split()[0]) * 1024 - AGENT_RESERVE
-
-
-def set_limits(millicores: int, memory: int) -> None:
-    is_bounded = millicores < 1000 * (os.cpu_count() or 1)
-    quota = max(1000, millicores * CPU_PERIOD_US // 1000) if is_bounded else "max"
-    (WORKLOAD_CGROUP / "memory.max").write_text(str(memory))
-    (WORKLOAD_CGROUP / "pids.max").write_text(str(max(FEWEST_TASKS, memory // MEMORY_FOR_A_TASK)))
-    (WORKLOAD_CGROUP / "cpu.max").write_text(f"{quota} {CPU_PERIOD_US}")
-
-
-def freeze_workload(frozen: bool) -> None:
-    with contextlib.suppress(OSError):
-        (WORKLOAD_CGROUP / "cgroup.freeze").write_text(str(int(frozen)))
 
 
 def grow_disk(file_system: int, size: int) -> None:

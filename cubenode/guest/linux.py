@@ -5,9 +5,10 @@ import os
 from pathlib import Path
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOATIME = 0x1, 0x2, 0x4, 0x400
-MS_REMOUNT, MS_BIND, MS_MOVE, MS_REC = 0x20, 0x1000, 0x2000, 0x4000
+MS_REMOUNT, MS_BIND, MS_MOVE, MS_REC, MS_SHARED = 0x20, 0x1000, 0x2000, 0x4000, 0x100000
 CAP_NET_ADMIN = 12
 _MNT_DETACH = 2
+_CLONE_NEWCGROUP = 0x2000000
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 2, 4
 _SYS_FINIT_MODULE = 313
 
@@ -28,6 +29,10 @@ def mount(source: str | Path, target: str | Path, kind: str = "", flags: int = 0
 
 def detach(target: str) -> None:
     _check(_libc.umount2(target.encode(), _MNT_DETACH), f"cannot unmount {target}")
+
+
+def unshare_cgroups() -> None:
+    _check(_libc.unshare(_CLONE_NEWCGROUP), "cannot make a cgroup namespace")
 
 
 def sync_file_system(descriptor: int) -> None:

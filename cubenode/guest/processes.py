@@ -5,21 +5,24 @@ import contextlib
 import errno
 import fcntl
 import os
-import resource
+import signal
 import struct
 import subprocess
 import termios
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from cubenode.guest.boot import WORKLOAD_CGROUP
+from cubenode.guest import logins, pipelines
+from cubenode.guest.cgroups import Workload
 from cubenode.guest.users import User, find_user
 from cubespec.streams import CHUNK, Event, Kind, StreamError
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PIPE_CAPACITY = 1 << 20
-OPEN_FILES = 65536
+HELPER_OUTPUT = 256 << 20  # The most that is passed on after a command has exited.
+HELPER_POLL_SECONDS = 0.05
 END_OF_TRANSMISSION = b"\x04"
 
 Send = Callable[[Kind, bytes], Awaitable[None]]
@@ -32,6 +35,7 @@ class Defaults:
     user: str = "root"
     workdir: str = ""
     env: dict[str, str] = field(default_factory=dict)
+    supplied: frozenset[str] = frozenset()  # Those of `env` that nobody stated.
 
     def account(self, request: Event) -> User:
         return find_user(request.get("user") or self.user)
@@ -39,7 +43,8 @@ class Defaults:
     def resolve(self, path: str, user: User) -> str:
         if path == "~" or path.startswith("~/"):
             return user.home + path[1:]
-        return os.path.join(self.workdir or user.home, path)
+        # Accounts such as `nobody` have a home that does not exist.
+        return os.path.join(self.workdir or (user.home if os.path.isdir(user.home) else "/"), path)
 
 
 class CannotStart(StreamError):
@@ -97,9 +102,9 @@ def _set_size(terminal: int, size: Event) -> None:
 
 
 class Process:
-    """A command in a session of its own, and the agent's ends of its pipes or terminal."""
+    """A command in a session and a cgroup of its own, and the agent's ends of its pipes or terminal."""
 
-    def __init__(self, request: Event, defaults: Defaults, *, one_output: bool) -> None:
+    def __init__(self, request: Event, defaults: Defaults, workload: Workload, *, one_output: bool) -> None:
         user = defaults.account(request)
         workdir = defaults.resolve(request.get("workdir") or ".", user)
         if not os.path.isdir(workdir):
@@ -107,20 +112,27 @@ class Process:
         self.command: list[str] = request["command"]
         self.user = user.name
         self.killed_by: int | None = None
+        self.ran_out_of_memory = False
         self.outlives_caller = False
         self.may_outlive_caller = not request.get("probe")
         self.has_terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self.has_terminal else {})
         env |= defaults.env | request.get("env", {})
+        stated = (defaults.env.keys() - defaults.supplied) | request.get("env", {}).keys()
+        command = logins.keep_stated(self.command, env, stated)
 
+        self._workload, self._cgroup = workload, workload.take()
+        self._earlier_memory_kills = self._cgroup.memory_kills()
+        self._is_released = False
         theirs = self._open_terminal(request["tty"]) if self.has_terminal else self._open_pipes(one_output)
         ours = [self._input, *self._outputs.values()]
+        self._input_pipe = pipelines.identify(os.fstat(theirs[0]))
         try:
             for descriptor in theirs:
                 os.fchown(descriptor, user.uid, user.gid)  # Or `> /dev/stderr` would be refused.
             self._child = subprocess.Popen(
-                self.command,
+                command,
                 stdin=theirs[0],
                 stdout=theirs[1],
                 stderr=theirs[-1],
@@ -132,6 +144,7 @@ class Process:
         except OSError as error:
             for descriptor in ours:
                 os.close(descriptor)
+            workload.give_back(self._cgroup)
             raise CannotStart(self.command[0], error) from None
         finally:
             for descriptor in set(theirs):
@@ -158,9 +171,7 @@ class Process:
         return [their_input, *(theirs for _, theirs in pipes.values())]
 
     def _become(self, user: User) -> None:
-        procs = os.open(WORKLOAD_CGROUP / "cgroup.procs", os.O_WRONLY)
-        os.write(procs, b"0")
-        resource.setrlimit(resource.RLIMIT_NOFILE, (OPEN_FILES, OPEN_FILES))
+        self._cgroup.enter()
         if self.has_terminal:
             fcntl.ioctl(0, termios.TIOCSCTTY, 0)
         os.setgroups(user.groups)
@@ -171,15 +182,26 @@ class Process:
         code = self._child.returncode = os.waitstatus_to_exitcode(wait_status)
         self.killed_by = -code if code < 0 else None
         self.exit_code.set_result(code if code >= 0 else 128 - code)
+        # A shell passes on the status of a child that was killed.
+        self.ran_out_of_memory = (
+            self.exit_code.result() == 128 + signal.SIGKILL
+            and self._cgroup.memory_kills() > self._earlier_memory_kills
+        )
+        if self._is_released:
+            self._workload.give_back(self._cgroup)
 
     @property
     def takes_input(self) -> bool:
         return self._input >= 0
 
     def signal(self, number: int) -> None:
-        if not self.exit_code.done():
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(self.pid, number)
+        """Those that ask it to end reach every descendant, and the others its process group."""
+        if self.exit_code.done():
+            return
+        if number in (signal.SIGKILL, signal.SIGTERM):
+            self._cgroup.send_signal(number, but=self.pid)
+        with contextlib.suppress(ProcessLookupError):  # It may have left its cgroup.
+            (os.kill if number == signal.SIGTERM else os.killpg)(self.pid, number)
 
     def resize(self, size: Event) -> None:
         if self.has_terminal and self.takes_input:
@@ -224,30 +246,52 @@ class Process:
         return None if self._held.done() else self.exit_code.result()
 
     async def _relay(self, descriptor: int, kind: Kind, send: Send) -> None:
-        # Children in the background may hold the pipe for ever, so the exit ends the output, not EOF.
-        left_after_exit = PIPE_CAPACITY
-        while left_after_exit > 0 and not self._held.done() and (data := _read(descriptor)) != b"":
-            if data:
-                left_after_exit -= len(data) if self.exit_code.done() else 0
-                await send(kind, data)
-            elif self.exit_code.done():
+        while not (self.exit_code.done() or self._held.done()):
+            if (data := _read(descriptor)) == b"":
                 return
+            if data:
+                await send(kind, data)
             else:
                 await _until_ready(descriptor, writing=False, unless=[self.exit_code, self._held])
+        await self._relay_the_rest(descriptor, kind, send)
+
+    async def _relay_the_rest(self, descriptor: int, kind: Kind, send: Send) -> None:
+        """Children in the background may hold the pipe for ever, so only helpers are waited for."""
+        waited, sent, is_last_round = 0.0, 0, False
+        while not self._held.done() and sent < HELPER_OUTPUT:
+            round_ends = sent + PIPE_CAPACITY
+            while sent < round_ends and not self._held.done() and (data := _read(descriptor)) is not None:
+                if not data:
+                    return
+                sent += len(data)
+                await send(kind, data)
+            if is_last_round:
+                return
+            began = time.monotonic()
+            is_last_round = waited >= pipelines.patience(self._cgroup.pids(), self._input_pipe)
+            if not is_last_round:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(HELPER_POLL_SECONDS):
+                        await _until_ready(descriptor, writing=False, unless=[self._held])
+            waited += time.monotonic() - began
 
     def release(self) -> None:
         self._close_input()
         for descriptor in self._outputs.values():
             _discard(descriptor)
+        self._is_released = True
+        if self.exit_code.done():
+            self._workload.give_back(self._cgroup)
 
 
 class ProcessTable:
     def __init__(self, defaults: Defaults) -> None:
         self._defaults = defaults
+        self.workload: Workload  # From the time that the root is mounted.
         self.running: dict[int, Process] = {}
 
     def start(self, request: Event, *, one_output: bool = False) -> Process:
-        process = Process(request, self._defaults, one_output=one_output)
+        process = Process(request, self._defaults, self.workload, one_output=one_output)
         self.running[process.pid] = process
         return process
 

@@ -7,6 +7,7 @@ import os
 from pathlib import Path
 
 from cubenode.guest import linux
+from cubenode.guest.boot import Disk
 from cubenode.guest.linux import MS_BIND, MS_NOATIME, MS_NODEV, MS_RDONLY, MS_REMOUNT, mount
 from cubespec.streams import Event, Stream, StreamError
 
@@ -63,23 +64,30 @@ async def serve(request: Event, stream: Stream) -> None:
     await stream.send_event("done")
 
 
-async def mount_all(request: Event, stream: Stream) -> None:
+def empty_dirs(disk: Disk) -> str:
+    """The folder that holds those of the mounts that have no volume."""
+    os.makedirs(folder := f"{disk.path}/empty", exist_ok=True)
+    return folder
+
+
+async def mount_all(disk: Disk, request: Event, stream: Stream) -> None:
     settings = Path("/sys/module/nfs/parameters")
     (settings / "nfs4_unique_id").write_text(os.urandom(16).hex())
     (settings / "recover_lost_locks").write_text("1")  # Or a long pause would leave files unusable.
-    for wish in sorted(request["mounts"], key=lambda it: it["path"]):
+    for number, wish in enumerate(sorted(request["mounts"], key=lambda it: it["path"])):
         try:
-            _mount(wish, request["server"])
+            _mount(wish, request["server"], f"{empty_dirs(disk)}/{number}")
         except OSError as error:
             raise StreamError("cannot_mount", f"{wish['path']}: {error.strerror}") from None
     await stream.send_event("done")
 
 
-def _mount(wish: Event, server: str) -> None:
+def _mount(wish: Event, server: str, own_folder: str) -> None:
     path = wish["path"]
     if not wish["port"]:
         os.makedirs(path, exist_ok=True)
-        mount(_empty_folder(), path, flags=MS_BIND)
+        _make_open_folder(own_folder)
+        mount(own_folder, path, flags=MS_BIND)
     else:
         options = f"vers=4.2,addr={server},port={wish['port']},hard,actimeo=1,lookupcache=positive"
         os.mkdir(STAGING)
@@ -94,11 +102,6 @@ def _mount(wish: Event, server: str) -> None:
         os.rmdir(STAGING)
     if wish["read_only"]:
         mount("", path, flags=MS_REMOUNT | MS_BIND | MS_RDONLY)
-
-
-def _empty_folder() -> str:
-    _make_open_folder(folder := f"/var/lib/cubeweb/{os.urandom(4).hex()}")
-    return folder
 
 
 def reconnect() -> None:

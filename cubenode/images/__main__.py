@@ -5,10 +5,10 @@ import sys
 from pathlib import Path
 
 from cubenode.errors import NodeError
-from cubenode.images import base, interpreter
-from cubespec.templates import BASE, CODE_INTERPRETER
+from cubenode.images import base, docker, interpreter
+from cubespec.templates import BASE, CODE_INTERPRETER, DOCKER
 
-BUILDERS = {BASE: base.build, CODE_INTERPRETER: interpreter.build}
+BUILDERS = {BASE: base.build, CODE_INTERPRETER: interpreter.build, DOCKER: docker.build}
 
 if __name__ == "__main__":
     signal.signal(signal.SIGTERM, lambda *_: sys.exit("The build was called off."))

@@ -10,8 +10,8 @@ from cubenode.images import debian
 from cubenode.images.cache import Progress, cached
 
 PACKAGES = (
-    "bash ca-certificates curl git iproute2 less mount netbase procps python-is-python3 python3 "
-    "python3-pip python3-venv sudo"
+    "bash ca-certificates curl git iproute2 kmod less mount nano netbase procps python-is-python3 python3 "
+    "python3-pip python3-venv rsync sudo vim-tiny"
 )
 CUSTOMIZE = """
 chroot "$1" useradd --create-home --shell /bin/bash --groups sudo user

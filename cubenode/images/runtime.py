@@ -10,19 +10,20 @@ from pathlib import Path
 
 import cubenode.guest
 import cubespec.streams
+import cubespec.version
 from cubenode.errors import NodeError
-from cubenode.images import cpio, debian
+from cubenode.images import cpio, debian, kernel
 from cubenode.images.cache import Progress, cached
+from cubenode.images.kernel import LIBRARIES, LOADER
 
-OPTIONS = ("--variant=extract", "--include=linux-image-cloud-amd64 python3-minimal libpython3-stdlib")
+PACKAGES = "busybox-static kmod libpython3-stdlib linux-image-cloud-amd64 python3-minimal"
+OPTIONS = ("--variant=extract", f"--include={PACKAGES}")
 DRIVERS = (
     "virtio_mmio virtio_blk virtio_console virtio_net virtio_balloon virtio_scsi sd_mod "
     "squashfs overlay fuse tun nfsv4 nfsd"
 )
 PYTHON = "usr/bin/python3.11"
 STANDARD_LIBRARY = "usr/lib/python3.11"
-LIBRARIES = ("lib/x86_64-linux-gnu", "usr/lib/x86_64-linux-gnu")
-LOADER = "ld-linux-x86-64.so.2"
 
 # asyncio would otherwise bring OpenSSL along.
 IMPORT_AGENT = "import sys; sys.modules['ssl'] = None; from cubenode.guest.agent import main"
@@ -44,7 +45,7 @@ for module in modules:
 
 
 def build(cache: Path, progress: Progress) -> Path:
-    """Return a folder that holds `kernel` and `initramfs`."""
+    """Return a folder that holds `kernel`, `initramfs` and `modules.squashfs`."""
 
     def fetch(folder: Path) -> None:
         debian.bootstrap(folder / "root.tar", OPTIONS, lambda step: progress(f"Fetching the kernel: {step}"))
@@ -52,26 +53,29 @@ def build(cache: Path, progress: Progress) -> Path:
         (folder / "root.tar").unlink()
 
     root = cached(cache, "packages", (debian.SUITE, OPTIONS), fetch)
-    sources = _agent_sources()
+    sources, modules = _agent_sources(), kernel.build_modules(cache, root, progress)
 
     def assemble(folder: Path) -> None:
         progress("Packing the guest agent")
         shutil.copyfile(max(root.glob("boot/vmlinuz-*")), folder / "kernel")
         files = {"init": INIT.encode()} | _drivers(root) | _python(root, sources)
         (folder / "initramfs").write_bytes(cpio.archive(files))
+        (folder / modules.name).hardlink_to(modules)
 
-    return cached(cache, "runtime", (root.name, root.stat().st_mtime, DRIVERS, COLLECT, sources), assemble)
+    return cached(cache, "runtime", (modules.parent.name, DRIVERS, COLLECT, sources), assemble)
 
 
 def _agent_sources() -> dict[str, bytes]:
     guest = Path(cubenode.guest.__file__).parent
     sources = {f"cubenode/guest/{path.name}": path.read_bytes() for path in sorted(guest.glob("*.py"))}
-    sources["cubespec/streams.py"] = Path(cubespec.streams.__file__).read_bytes()
+    for path in map(Path, (cubespec.streams.__file__, cubespec.version.__file__)):
+        sources[f"cubespec/{path.name}"] = path.read_bytes()
     return sources | {"cubenode/__init__.py": b"", "cubespec/__init__.py": b""}
 
 
 def _unpack(archive: Path, folder: Path) -> None:
-    wanted = tuple(f"./{path}" for path in ("boot/", "lib/modules/", PYTHON, STANDARD_LIBRARY, *LIBRARIES))
+    parts = ("boot/", "lib/modules/", kernel.BUSYBOX, kernel.KMOD, PYTHON, STANDARD_LIBRARY, *LIBRARIES)
+    wanted = tuple(f"./{path}" for path in parts)
     with tarfile.open(archive) as tar:
         for member in tar:
             target = folder / member.name
@@ -110,11 +114,8 @@ def _python(root: Path, sources: dict[str, bytes]) -> dict[str, bytes]:
             path.parent.mkdir(parents=True, exist_ok=True)
             path.write_bytes(source)
         collected = Path(scratch, "collected")
-        # Relative paths, because the loader and Python both split theirs at colons.
-        Path(scratch, "root").symlink_to(root.absolute())
-        library_path = ":".join(f"root/{folder}" for folder in LIBRARIES)
-        command = [f"root/{LIBRARIES[0]}/{LOADER}", "--inhibit-cache", "--library-path", library_path]
-        command += [f"root/{PYTHON}", "-SB", "-c", COLLECT, "collected"]
+        Path(scratch, "root").symlink_to(root.absolute())  # Python too splits its paths at colons.
+        command = kernel.guest_program("root", f"root/{PYTHON}", "-SB", "-c", COLLECT, "collected")
         env = {"PYTHONHOME": "root/usr", "PYTHONPATH": "source", "PYTHONUTF8": "1", "LD_DEBUG": "libs"}
         result = subprocess.run(command, cwd=scratch, env=env, capture_output=True, text=True)
         if result.returncode:

@@ -7,11 +7,12 @@ from pathlib import Path
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from cubenode import layout
-from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, PORT_NAME
+from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, MODULES_SERIAL, PORT_NAME
 from cubenode.network import Slot
 from cubespec.messages import Accelerator
 
-SHAPE = 2
+SHAPE = 3
+SHAPE_WITHOUT_MODULES = 2  # Saved state of this shape still loads.
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 METADATA_NAMESPACE = "urn:cubeweb:domain:1"
 TRANSLATION_CACHE_MIB = 64
@@ -29,12 +30,16 @@ NETWORK_CONTROL_FEATURES = (
 
 @dataclass(frozen=True)
 class Platform:
-    """What all of a node's VMs share."""
+    """What a node's new VMs share."""
 
     accelerator: Accelerator
-    cpu_model: str
+    cpu_model: str  # QEMU's `-cpu`, with its flags.
     runtime: Path
     memory_guard: Path
+
+    @property
+    def modules(self) -> Path:
+        return self.runtime / "modules.squashfs"
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,12 @@ class Domain:
     backing_disk: Path | None = None
     is_clone: bool = False  # Then its memory is copy-on-write, and it starts from a saved state.
     sandbox: tuple[str, int] | None = None  # Its id and generation.
+    modules: Path | None = None
+    cpu_model: str | None = None  # That of its saved state, in place of the platform's.
+
+    @property
+    def shape(self) -> int:
+        return SHAPE if self.modules else SHAPE_WITHOUT_MODULES
 
     @property
     def disk(self) -> Path:
@@ -73,14 +84,17 @@ def _source(parent: Element, path: Path) -> None:
         _add(source, "seclabel", model="dac", relabel="no")
 
 
-def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
-    root = _virtio(devices, "disk", type="file", device="disk")
-    _add(root, "driver", name="qemu", type="raw")
-    _source(root, image)
-    _add(root, "target", dev="vda", bus="virtio")
-    _add(root, "serial", IMAGE_SERIAL)
-    _add(root, "readonly")
+def _add_read_only_disk(devices: Element, path: Path, name: str, serial: str) -> None:
+    disk = _virtio(devices, "disk", type="file", device="disk")
+    _add(disk, "driver", name="qemu", type="raw")
+    _source(disk, path)
+    _add(disk, "target", dev=name, bus="virtio")
+    _add(disk, "serial", serial)
+    _add(disk, "readonly")
 
+
+def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
+    _add_read_only_disk(devices, image, "vda", IMAGE_SERIAL)
     disk = _virtio(devices, "disk", type="file", device="disk")
     _add(disk, "driver", name="qemu", type="qcow2", discard="unmap", error_policy="report")
     _source(disk, domain.disk)
@@ -93,6 +107,8 @@ def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
         _add(backing, "backingStore")
     _add(disk, "target", dev="vdb", bus="virtio")
     _add(disk, "serial", DISK_SERIAL)
+    if domain.modules:
+        _add_read_only_disk(devices, domain.modules, "vdc", MODULES_SERIAL)
 
 
 def volume_xml(path: Path, number: int, serial: str) -> str:
@@ -151,6 +167,8 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
     else:
         arguments = ["-kernel", f"{platform.runtime}/kernel", "-initrd", f"{platform.runtime}/initramfs"]
         arguments += ["-append", _kernel_command_line(platform.accelerator)]
+    # libvirt knows fewer models and features than QEMU, which takes the last `-cpu` that it is given.
+    arguments += ["-cpu", domain.cpu_model or platform.cpu_model]
     if domain.memory_file:
         # For a clone, the memory guard makes this mapping private.
         backend = f"id=ram,size={domain.memory},mem-path={domain.memory_file},share=on,merge=off"
@@ -185,7 +203,7 @@ def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
     _add(features, "apic")
     if not kvm:
         _add(_add(features, "tcg"), "tb-cache", TRANSLATION_CACHE_MIB, unit="MiB")
-    _add(_add(root, "cpu", mode="custom", check="none"), "model", platform.cpu_model, fallback="forbid")
+    _add(_add(root, "cpu", mode="custom", check="none"), "model", "qemu64", fallback="forbid")
     for event in ("on_poweroff", "on_reboot", "on_crash"):
         _add(root, event, "destroy")
     _add_devices(_add(root, "devices"), domain)

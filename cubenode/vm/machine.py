@@ -6,16 +6,20 @@ import functools
 import os
 from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
+from itertools import pairwise
 from pathlib import Path
+
+import psutil
 
 from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.network import Network
 from cubenode.threads import finish, uninterrupted
-from cubenode.vm import pages
+from cubenode.vm import cpus, pages
 from cubenode.vm.channel import Channel
 from cubenode.vm.domain import Domain, Platform, domain_xml, sandbox_xml, volume_xml
 from cubenode.vm.hypervisor import Hypervisor, vm_user
+from cubespec.platforms import VmPlatform
 from cubespec.streams import CHUNK, StreamError
 
 CONSOLE_PAUSE_SECONDS = 0.02  # Serial output comes a byte at a time; this gathers it, and bounds a flood.
@@ -101,6 +105,23 @@ class Machine:
     async def freeze(self) -> bytes:
         """Stop the VM with its disk flushed, and return the state of its devices."""
         return await finish(self._host.hypervisor.save_device_state, self.domain.name)
+
+    async def platform(self) -> VmPlatform:
+        """Its QEMU is asked, since a VM outlives upgrades of the node and changes of its options."""
+        try:
+            return await finish(self._ask_for_platform)
+        except (ValueError, LookupError, TypeError, AttributeError, psutil.Error) as error:
+            raise NodeError(f"QEMU did not say what the VM runs on: {error}") from None
+
+    def _ask_for_platform(self) -> VmPlatform:
+        query = functools.partial(self._host.hypervisor.query, self.domain.name)
+        arguments = dict(pairwise(psutil.Process(self.pid).cmdline()))
+        return VmPlatform(
+            accelerator="kvm" if query("query-kvm")["enabled"] else "tcg",
+            qemu="QEMU {major}.{minor}".format_map(query("query-version")["qemu"]),
+            shape=self.domain.shape,
+            cpu=cpus.of_running_vm(arguments["-cpu"], query),
+        )
 
     async def save_memory(self, pack: Path) -> None:
         await finish(pages.pack_changes, *self._mapping(), pack)

@@ -28,7 +28,7 @@ from cubespec.messages import Base, SandboxSpec, SnapshotState, SnapshotStatus, 
 from cubespec.network import NetworkPolicy
 from cubespec.resources import CPU, DISK, Resources
 
-FORMAT = 1
+FORMAT = 2
 BOOT_SECONDS = 180
 CONCURRENT_BOOTS = 2
 UNUSED_KEPT = 8
@@ -53,6 +53,15 @@ class Snapshot:
     def image(self) -> Path:
         """Usually a link into the cache."""
         return self.folder / "image.squashfs"
+
+    @property
+    def modules(self) -> Path:
+        """Those of its kernel, usually as a link into the cache. Format 1 has none."""
+        return self.folder / "modules.squashfs"
+
+    @property
+    def has_modules(self) -> bool:
+        return os.path.lexists(self.modules)
 
     @property
     def memory(self) -> Path:
@@ -81,9 +90,9 @@ class Snapshot:
 
     def clone_domain(self, name: str, folder: Path, slot: Slot, limits: Resources) -> Domain:
         size = vm_cpus(limits), sizes.vm_memory(limits)
-        return Domain(
-            name, folder, slot, *size, self.image, self.memory, backing_disk=self.disk, is_clone=True
-        )
+        files = self.image, self.memory, self.disk
+        modules = self.modules if self.has_modules else None
+        return Domain(name, folder, slot, *size, *files, is_clone=True, modules=modules)
 
     def base(self) -> Base | None:
         """Its names in the store, known once one of its clones has been paused."""
@@ -122,6 +131,7 @@ def size_of(template: TemplateSpec, limits: Resources) -> SnapshotStatus:
 class Snapshots:
     def __init__(self, host: Host, images: ImageCache, on_change: Callable[[], None]) -> None:
         self.images = images
+        self.own_modules = host.platform.modules
         self._host = host
         self._on_change = on_change
         self._builds: dict[str, asyncio.Task[Snapshot | NodeError]] = {}
@@ -314,6 +324,7 @@ class Snapshots:
         """A saved disk holds the sandbox's own programs, so its policy holds for the start command."""
         with draft.memory.open("wb") as memory:
             memory.truncate(memory_size)
+        draft.modules.symlink_to(self._host.platform.modules)
         domain = Domain(
             name=f"snapshot-{draft.folder.name}",
             folder=draft.folder,
@@ -323,6 +334,7 @@ class Snapshots:
             image=draft.image,
             memory_file=draft.memory,
             backing_disk=backing,
+            modules=draft.modules,
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:

@@ -6,17 +6,22 @@ import hashlib
 import os
 import time
 
+from pydantic import TypeAdapter, ValidationError
+
 from cubenode import probes
 from cubenode.errors import NodeError
 from cubenode.vm.machine import Machine
-from cubespec.messages import SandboxSpec, StartSpec, TemplateSpec
+from cubespec.environment import host_name
+from cubespec.messages import SandboxSpec, StartSpec, TemplateSpec, Version
 from cubespec.racing import race
 from cubespec.resources import CPU, MEMORY
-from cubespec.streams import Kind, StreamError, decode_event
+from cubespec.streams import Kind, StreamError, decode_event, garbled
+from cubespec.version import FIRST_RELEASE
 
 PROBE_SECONDS = 0.5
 SETTLE_SECONDS = 3  # For a start command that has no probe.
 KEPT_OUTPUT = 1500
+_VERSION: TypeAdapter[str] = TypeAdapter(Version)
 
 
 async def wake(
@@ -28,18 +33,23 @@ async def wake(
     grow_disk_to: int = 0,
     moves: bool = True,
     stays_frozen: bool = False,
-) -> None:
-    """A spare leaves its template's processes frozen, and keeps its address when it is claimed."""
+) -> str:
+    """Returns the version of its agent.
+
+    A spare leaves its template's processes frozen, and keeps its address when it is claimed.
+    """
     identity = {
-        "hostname": spec.name[:63].rstrip(".-"),
+        "hostname": host_name(spec.name),
         "machine_id": hashlib.sha256(own_id.encode()).hexdigest()[:32],
         "millicores": spec.limits[CPU],
         "memory": spec.limits[MEMORY],
         "grow_disk_to": grow_disk_to,
-        **spec.model_dump(include={"user", "workdir", "env"}),
+        "env": spec.supplied_env | spec.env,
+        "supplied": list(spec.supplied_env.keys() - spec.env.keys()),
+        **spec.model_dump(include={"user", "workdir"}),
     }
     network, entropy = machine.domain.slot.for_guest() if moves else None, os.urandom(64).hex()
-    await machine.channel.call(
+    answer = await machine.channel.call(
         "wake",
         is_new=is_new,
         identity=identity,
@@ -48,6 +58,10 @@ async def wake(
         time_ns=time.time_ns(),
         stays_frozen=stays_frozen,
     )
+    try:
+        return _VERSION.validate_python(answer.get("version", FIRST_RELEASE))
+    except ValidationError:
+        raise garbled("a version that is not one") from None
 
 
 async def run_start_command(machine: Machine, template: TemplateSpec, start: StartSpec) -> None:

@@ -1,36 +1,21 @@
 """Bytes to text, however an editor or a shell saved them."""
 
-import codecs
+import json
 
 from cubespec.manifests.errors import ManifestError
 
-# UTF-32's little-endian mark begins with UTF-16's, so it comes first.
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-
 
 def decode(data: bytes, file: str) -> str:
-    encoding = _encoding(data)
+    """UTF-8, UTF-16 or UTF-32. Guessing at any other code page would store other text than was meant."""
     try:
-        text = data.decode(encoding)
+        text = _with_newlines(data.decode(json.detect_encoding(data)))
     except UnicodeDecodeError as error:
-        if encoding != "utf-8":
-            raise ManifestError(f"the file looks like {encoding.upper()} but is damaged", file) from error
-        # Names, labels and quantities are ASCII, so an old code page can only garble comments and prose.
-        text = data.decode("cp1252", errors="replace")
-    text = text.replace("\r\n", "\n").replace("\r", "\n")
+        line = _with_newlines(error.object[: error.start].decode(error.encoding)).count("\n") + 1
+        problem = f"this line is not valid {error.encoding.upper()}; save the file as UTF-8"
+        raise ManifestError(problem, file, line) from None
     # Files that were joined keep a byte order mark at each seam, and DOS tools end theirs with Ctrl-Z.
     return text.lstrip("\ufeff").replace("\n\ufeff", "\n").removesuffix("\x1a")
 
 
-def _encoding(data: bytes) -> str:
-    for mark, encoding in _MARKS.items():
-        if data.startswith(mark):
-            return encoding
-    if len(data) >= 2 and (data[0] == 0) != (data[1] == 0):
-        return "utf-16-be" if data[0] == 0 else "utf-16-le"
-    return "utf-8"
+def _with_newlines(text: str) -> str:
+    return text.replace("\r\n", "\n").replace("\r", "\n")

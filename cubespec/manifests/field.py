@@ -21,6 +21,7 @@ Location = tuple[int | str, ...]
 _TRUE, _FALSE = ("true", "yes", "on", "y"), ("false", "no", "off", "n")
 _INTEGER = re.compile(r"([+-]?(?:0|[1-9](?:_?[0-9]){0,18}))(?:\.0*)?(?:[eE]\+?([0-9]{1,2}))?")
 _DECIMAL = re.compile(r"[0-9]{1,20}(\.[0-9]{0,30})?([eE][+-]?[0-9]{1,3})?")
+_LABEL_MAPS = ("labels", "matchLabels", "nodeSelector")
 _INT32 = 2**31 - 1
 # Comparing spellings is slow, and a file may hold a million unknown fields.
 _MAX_SPELL_CHECKS = 1000
@@ -57,7 +58,12 @@ class Field:
         return bool(self._item and self and self._item.value not in ("", "false", [], {}))
 
     def entries(self) -> dict[str, "Field"]:
-        return {key: self[key] for key in self._mapping()}
+        """Without those that are null, which means "not set"."""
+        return {key: self[key] for key, item in self._mapping().items() if not item.is_null}
+
+    def _text_entries(self) -> dict[str, "Field"]:
+        """A key with nothing after it has the empty text."""
+        return {key: self[key] for key, item in self._mapping().items() if not (item.is_null and item.value)}
 
     def as_root(self) -> "Field":
         return Field(self._item, self.file, self.line, "", self.warnings)
@@ -97,7 +103,7 @@ class Field:
         return [word.literal() for word in self]
 
     def texts(self) -> dict[str, str]:
-        return {key: field.literal() for key, field in self.entries().items()}
+        return {key: field.literal() for key, field in self._text_entries().items()}
 
     def parsed(self, parse: Callable[[str], T]) -> T:
         text = self.required().text()
@@ -145,7 +151,7 @@ class Field:
         if len(self._mapping()) > MAX_LABELS:
             raise self.error(f"at most {MAX_LABELS} labels are allowed")
         labels = {}
-        for key, field in self.entries().items():
+        for key, field in self._text_entries().items():
             value = field.literal()
             try:
                 labels[validate_key(key)] = validate_value(value)
@@ -229,9 +235,13 @@ def _adapter(annotation: Any) -> TypeAdapter[Any]:
     return TypeAdapter(annotation)
 
 
-def _to_data(item: Item) -> Any:
+def _to_data(item: Item, *, is_labels: bool = False) -> Any:
     if isinstance(item.value, dict):
-        return {key: _to_data(value) for key, value in item.value.items()}
+        return {
+            key: _to_data(value, is_labels=key in _LABEL_MAPS)
+            for key, value in item.value.items()
+            if not value.is_null or (is_labels and not value.value)
+        }
     if isinstance(item.value, list):
         return [_to_data(value) for value in item.value]
     return None if item.is_null else item.value

@@ -18,7 +18,7 @@ class PodRequests:
 def read_resources(field: Field) -> Resources:
     resources: Resources = {}
     for name, amount in field.entries().items():
-        text = amount.required().text()
+        text = amount.text()
         try:
             parsed = parse_resources({name: text})
         except ValueError as error:

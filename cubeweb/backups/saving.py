@@ -2,9 +2,9 @@
 
 import os
 from datetime import UTC, datetime
-from importlib.metadata import version
 from pathlib import Path
 
+from cubespec.version import VERSION
 from cubeweb import configuration
 from cubeweb.backups import archive, volumes
 from cubeweb.backups.manifest import MEMBERSHIP, SECRET_KEY, Manifest
@@ -31,7 +31,7 @@ def back_up(home: Home, path: Path, *, skip_busy: bool) -> Manifest:
         raise CommandError(
             f"The cluster's secret key is not in {home.path}. Set CUBEWEB_SECRET_KEY, or CUBEWEB_HOME."
         )
-    manifest = Manifest(release=version("cubeweb"), created_at=datetime.now(UTC))
+    manifest = Manifest(release=VERSION, created_at=datetime.now(UTC))
     with archive.create(path) as writer:
         if joined:
             manifest.joined_as = joined.name

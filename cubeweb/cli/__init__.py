@@ -6,6 +6,7 @@ import os
 import signal
 import sys
 
+from cubespec.version import VERSION
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.text import printable
 
@@ -56,6 +57,7 @@ COMMANDS = {
 def main() -> int:
     words = sys.argv[1:]
     parser = argparse.ArgumentParser(prog="cubeweb", description="MicroVM sandboxes on your own machines.")
+    parser.add_argument("--version", action="version", version=f"cubeweb {VERSION}")
     subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparsers.add_parser(name, help=summary, add_help=False)

@@ -19,6 +19,7 @@ from typing import Literal
 from websockets.asyncio.client import ClientConnection, connect
 from websockets.exceptions import ConnectionClosed, WebSocketException
 
+from cubespec.signals import cause_of_death
 from cubespec.streams import CHUNK
 from cubeweb.cli.arguments import assignments
 from cubeweb.cli.client import Client, Object, path_of
@@ -63,6 +64,10 @@ def attach(client: Client, sandbox: Object, args: argparse.Namespace) -> int:
         raise CommandError(ending["message"], status=SHELL_STATUS.get(ending["code"], 1))
     if ending["timed_out"]:
         raise CommandError(f"The command was killed after {args.timeout:g} s.", status=TIMED_OUT)
+    # A shell too keeps quiet about an interrupt and a closed pipe.
+    number = None if ending.get("signal") in (signal.SIGINT, signal.SIGPIPE) else ending.get("signal")
+    if cause := cause_of_death(number, out_of_memory=ending.get("out_of_memory", False)):
+        raise CommandError(f"The command was ended by a signal: {cause}.", status=ending["exit_code"])
     return int(ending["exit_code"])
 
 

@@ -32,6 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-u", "--user")
     parser.add_argument("-w", "--workdir")
     parser.add_argument("--entrypoint", type=shlex.split, metavar="WORDS")
+    parser.add_argument("--stop-signal", metavar="SIGNAL", help="what asks the main command to end")
     parser.add_argument("--start", metavar="COMMAND", help="runs before the snapshot, and so in every clone")
     parser.add_argument(
         "--ready", metavar="PORT|COMMAND", help="the snapshot waits until it is open, or succeeds"
@@ -74,7 +75,8 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _wish(client: Client, args: argparse.Namespace) -> Object:
-    plain = "image parent packages python_packages commands user workdir entrypoint start_timeout description"
+    plain = """image parent packages python_packages commands user workdir entrypoint stop_signal
+        start_timeout description"""
     wish = {name: getattr(args, name) for name in plain.split()}
     wish |= {name: assignments(f"--{name}", getattr(args, name)) for name in ("requests", "limits")}
     wish |= {

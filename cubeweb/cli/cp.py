@@ -1,11 +1,14 @@
 import argparse
+import contextlib
 import os
 import posixpath
 import stat
 import sys
 import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, Object, path_of
@@ -14,9 +17,15 @@ from cubeweb.cli.text import printable
 
 READ_BYTES = 256 * 1024
 MAX_DEPTH = 200
+# The API's words for what is wrong with one entry. After any other error, the rest would fail too.
+ABOUT_ONE_ENTRY = ("invalid", "not_found")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
+    parser.epilog = (
+        "It keeps permissions, times of change and links. An entry that cannot be copied is named, the rest "
+        "are copied, and the status is 1."
+    )
     parser.add_argument("source", help="a local path, SANDBOX:PATH, or - for standard input")
     parser.add_argument("destination", help="a local path, SANDBOX:PATH, or - for standard output")
     add_project(parser)
@@ -44,11 +53,17 @@ def run(args: argparse.Namespace) -> int:
         raise
     except OSError as error:
         raise CommandError(f"{error.filename or destination}: {error.strerror}") from None
+    if files.failures:
+        raise CommandError(f"{files.failures} of the entries could not be copied. The others were.")
     return 0
 
 
 def _skip(path: object) -> None:
     print(printable(f"Skipping {path}: not a file, a folder or a link"), file=sys.stderr)
+
+
+def _escaped(path: str) -> str:
+    return quote(os.fsencode(path), safe="/~")
 
 
 class _Files:
@@ -57,9 +72,22 @@ class _Files:
     def __init__(self, client: Client, sandbox_id: str) -> None:
         self._client = client
         self._id = sandbox_id
+        self.failures = 0
 
     def _call(self, method: str, route: str, path: str, **options: Any) -> Object:
-        return dict(self._client.call(method, path_of("sandboxes", self._id, route), path=path, **options))
+        route = path_of("sandboxes", self._id, route)
+        return dict(self._client.call(method, route, path=_escaped(path), escaped=True, **options))
+
+    @contextlib.contextmanager
+    def _one_of_many(self, path: object) -> Iterator[None]:
+        try:
+            yield
+        except (CommandError, OSError) as error:
+            if isinstance(error, CommandError) and error.code not in ABOUT_ONE_ENTRY:
+                raise
+            self.failures += 1
+            why = f"{path}: {error.strerror}" if isinstance(error, OSError) else error
+            print(printable(f"Cannot copy {why}"), file=sys.stderr)
 
     def _is_folder(self, path: str) -> bool:
         try:
@@ -79,17 +107,22 @@ class _Files:
         self._upload(source, destination, status)
 
     def _upload(self, source: str, destination: str, status: os.stat_result) -> None:
+        kept = {"mode": f"{stat.S_IMODE(status.st_mode):04o}", "modified": status.st_mtime}
         if stat.S_ISDIR(status.st_mode):
-            self._call("PUT", "directory", destination)
-            for name in sorted(os.listdir(source)):
-                child = os.path.join(source, name)
-                self._upload(child, posixpath.join(destination, name), os.lstat(child))
+            names = sorted(os.listdir(source))
+            self._call("PUT", "directory", destination, **kept)
+            for name in names:
+                with self._one_of_many(child := os.path.join(source, name)):
+                    self._upload(child, posixpath.join(destination, name), os.lstat(child))
+            if names:  # Filling it has changed its time.
+                self._call("PUT", "directory", destination, **kept)
         elif stat.S_ISLNK(status.st_mode):
-            self._call("PUT", "files", destination, link_to=os.readlink(source))
+            self._call("PUT", "files", destination, link_to=_escaped(os.readlink(source)), **kept)
         elif stat.S_ISREG(status.st_mode):
             with open(source, "rb") as file:
-                chunks = iter(lambda: file.read(READ_BYTES), b"")
-                self._call("PUT", "files", destination, content=chunks, mode=f"{status.st_mode & 0o777:03o}")
+                self._call(
+                    "PUT", "files", destination, content=iter(lambda: file.read(READ_BYTES), b""), **kept
+                )
         else:
             _skip(source)
 
@@ -108,21 +141,40 @@ class _Files:
         """The guest names the entries, so nothing is written through a link or outside the target."""
         if target.is_symlink():
             target.unlink()
+        # A guest's set-user-id program must not become one of this user's.
+        mode = int(entry["mode"], 8) & ~(stat.S_ISUID | stat.S_ISGID)
         if entry["type"] == "directory":
-            if depth > MAX_DEPTH:
-                raise CommandError(f"{source} is nested more than {MAX_DEPTH} folders deep.")
-            target.mkdir(exist_ok=True)
-            for child in self._call("GET", "directory", source)["results"]:
-                if not (name := child["name"]) or name in (".", "..") or "/" in name or "\0" in name:
-                    raise CommandError(f"The sandbox listed an impossible name in {source}.")
-                self._download(posixpath.join(source, name), child, target / name, depth + 1)
+            self._download_folder(source, target, mode, depth)
         elif entry["type"] == "link":
             target.unlink(missing_ok=True)
             target.symlink_to(entry["link_to"])
         elif entry["type"] == "file":
-            self._save(source, target, int(entry["mode"], 8) & 0o777)
+            self._save(source, target, mode)
         else:
             _skip(source)
+            return
+        if target.is_symlink() or target.is_dir() or target.is_file():
+            with contextlib.suppress(OverflowError, PermissionError):  # The folder may be somebody else's.
+                os.utime(target, (entry["modified"], entry["modified"]), follow_symlinks=False)
+
+    def _download_folder(self, source: str, target: Path, mode: int, depth: int) -> None:
+        """A folder that was there keeps its mode, and one that is read-only gets that once it is filled."""
+        if depth > MAX_DEPTH:
+            raise CommandError(f"{source} is nested more than {MAX_DEPTH} folders deep.", code="invalid")
+        children = self._call("GET", "directory", source)["results"]
+        mode = stat.S_IMODE(target.stat().st_mode) if target.is_dir() else mode
+        target.mkdir(0o700, exist_ok=True)
+        if is_ours := target.stat().st_uid == os.geteuid():
+            target.chmod(mode | stat.S_IRWXU)
+        try:
+            for child in children:
+                if not (name := child["name"]) or name in (".", "..") or "/" in name or "\0" in name:
+                    raise CommandError(f"The sandbox listed an impossible name in {source}.")
+                with self._one_of_many(target / name):
+                    self._download(posixpath.join(source, name), child, target / name, depth + 1)
+        finally:
+            if is_ours:
+                target.chmod(mode)
 
     def _save(self, source: str, target: Path, mode: int) -> None:
         if target.exists() and not target.is_file():  # Such as /dev/null, which must not be replaced.
@@ -139,6 +191,7 @@ class _Files:
             Path(draft).unlink(missing_ok=True)
 
     def _fetch(self, source: str, file: Any) -> None:
-        with self._client.stream("GET", path_of("sandboxes", self._id, "files"), path=source) as response:
+        route = path_of("sandboxes", self._id, "files")
+        with self._client.stream("GET", route, path=_escaped(source), escaped=True) as response:
             for chunk in response.iter_bytes():
                 file.write(chunk)

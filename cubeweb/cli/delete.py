@@ -1,7 +1,7 @@
 import argparse
 import time
 
-from cubeweb.cli.arguments import seconds
+from cubeweb.cli.arguments import number_between, seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError, may_be_gone
 from cubeweb.cli.files import add_files, read_files
@@ -14,10 +14,20 @@ Target = tuple[Kind, Object]
 def configure(parser: argparse.ArgumentParser) -> None:
     add_selection(parser, everything=True, optional=True)
     add_files(parser, required=False)
-    parser.add_argument("--force", action="store_true", help="do not wait for a node that is not ready")
+    parser.add_argument(
+        "--force", action="store_true", help="stop at once, and do not wait for a node that is down"
+    )
+    parser.add_argument(
+        "--grace-period",
+        type=number_between(0, 3600),
+        metavar="SECONDS",
+        help="between SIGTERM and the end (default: a Pod's own, and none for other sandboxes)",
+    )
     parser.add_argument("--ignore-not-found", action="store_true")
     parser.add_argument("--wait", choices=["true", "false"], default="true", help="until sandboxes are gone")
-    parser.add_argument("--timeout", type=seconds, default=60, help="how long to wait for each")
+    parser.add_argument(
+        "--timeout", type=seconds, default=60, help="how long to wait for each, after its grace period"
+    )
 
 
 def run(args: argparse.Namespace) -> int:
@@ -30,7 +40,8 @@ def run(args: argparse.Namespace) -> int:
             _undo_manifest(client, target[1])
         # All are asked for before any is waited for, so that nodes stop them together.
         targets.sort(key=lambda target: target[0] is not DEPLOYMENT)
-        lingering = [it for target in targets if (it := _delete(client, *target, force=args.force))]
+        options = {"force": args.force, "grace_period": args.grace_period}
+        lingering = [it for target in targets if (it := _delete(client, *target, **options))]
         if args.wait == "true":
             _wait_for_sandboxes(client, lingering, args)
             _wait_for_replicas(client, [item for kind, item in targets if kind is DEPLOYMENT], args.timeout)
@@ -89,8 +100,12 @@ def _delete(client: Client, kind: Kind, item: Object, **options: object) -> Obje
 
 def _wait_for_sandboxes(client: Client, sandboxes: list[Object], args: argparse.Namespace) -> None:
     for sandbox in sandboxes:
-        if still := _delete(client, SANDBOX, sandbox, wait=True, timeout=args.timeout):
-            raise _overdue(still)
+        deadline = time.monotonic() + args.timeout + _grace_of(sandbox)
+        with may_be_gone():
+            while sandbox["state"] != "Deleted":
+                if (left := deadline - time.monotonic()) <= 0:
+                    raise _overdue(sandbox)
+                sandbox = client.changed(sandbox, left)
 
 
 def _wait_for_replicas(client: Client, deployments: list[Object], patience: float) -> None:
@@ -98,10 +113,14 @@ def _wait_for_replicas(client: Client, deployments: list[Object], patience: floa
     for deployment in deployments:
         query = {"project": deployment["project"], "owner": f"Deployment/{deployment['name']}", "limit": 1}
         while replicas := client.call("GET", "sandboxes/", **query)["results"]:
-            if (left := deadline - time.monotonic()) <= 0:
+            if (left := deadline + _grace_of(replicas[0]) - time.monotonic()) <= 0:
                 raise _overdue(replicas[0])
             with may_be_gone():
                 client.changed(replicas[0], left)
+
+
+def _grace_of(sandbox: Object) -> float:
+    return float(sandbox["grace_period"]) if sandbox.get("graceful") else 0
 
 
 def _overdue(sandbox: Object) -> CommandError:

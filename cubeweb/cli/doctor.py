@@ -1,7 +1,7 @@
 import argparse
 
 from cubeweb.home import Home
-from cubeweb.local.checks import examine
+from cubeweb.local import checks, qemu_upgrades
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -9,7 +9,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    findings = list(examine(Home.current()))
+    findings = [*checks.examine(home := Home.current()), *qemu_upgrades.examine(home)]
     for finding in findings:
         if finding.fault:
             print(f"{'FAULT' if finding.fatal else 'note':<6}{finding.fault}")

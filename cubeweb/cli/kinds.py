@@ -86,6 +86,7 @@ NODE = Kind(
         "AGE": _age,
     },
     {
+        "VERSION": "software_version",
         "HYPERVISOR": "hypervisor",
         "HEARTBEAT": lambda it: age(it["heartbeat_at"]),
         "TAINTS": lambda it: ",".join(map(taint_text, it["taints"])),

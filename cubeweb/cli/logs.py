@@ -12,7 +12,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("sandbox", metavar="SANDBOX|template/NAME[:VERSION]")
     parser.add_argument("-f", "--follow", action="store_true", help="keep printing until the sandbox ends")
     parser.add_argument("--tail", type=int, default=-1, metavar="LINES", help="only the last lines")
-    parser.add_argument("--console", action="store_true", help="the VM's serial console")
+    source = parser.add_mutually_exclusive_group()
+    source.add_argument("--console", action="store_true", help="the VM's serial console")
+    source.add_argument("-p", "--previous", action="store_true", help="the run before its last restart")
     add_project(parser)
 
 
@@ -29,7 +31,8 @@ def run(args: argparse.Namespace) -> int:
     if args.follow or sandbox["reason"] != "Unschedulable":
         sandbox = client.started(sandbox, None if args.follow else JUST_CREATED_SECONDS)
     path = path_of("sandboxes", sandbox["id"], "logs")
-    source, tail = "console" if args.console else "main", args.tail if args.tail >= 0 else None
+    source = "console" if args.console else "previous" if args.previous else "main"
+    tail = args.tail if args.tail >= 0 else None
     _print(client, path, source=source, follow=args.follow, tail=tail)
     return 0
 

@@ -35,7 +35,11 @@ def add_node_options(parser: argparse.ArgumentParser, about: str) -> None:
     nodes.add_argument(
         "--accelerator", choices=["auto", "kvm", "tcg"], help="tcg is emulation (default: auto)"
     )
-    nodes.add_argument("--guest-cpu", metavar="MODEL", help="QEMU's name (default: Westmere)")
+    nodes.add_argument(
+        "--guest-cpu",
+        metavar="MODEL[,+FEATURE,-FEATURE]",
+        help="a model of QEMU's, host, or auto (default: auto, which is x86-64-v3 if the machine has it)",
+    )
     nodes.add_argument("--image-cache", type=parse_bytes, metavar="BYTES", help="default: 20Gi")
     nodes.add_argument(
         "--libvirt-uri",
@@ -89,8 +93,7 @@ def read_node_options(args: argparse.Namespace, earlier: NodeOptions) -> NodeOpt
     given: dict[str, Any] = {
         name: it for name in NodeOptions.model_fields if (it := getattr(args, name, None)) is not None
     }
-    if given.get("accelerator") == "auto":
-        given["accelerator"] = None
+    given |= {name: None for name in ("accelerator", "guest_cpu") if given.get(name) == "auto"}
     try:
         labels = validate_labels(assignments("--node-label", args.node_label))
     except ValueError as error:

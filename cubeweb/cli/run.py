@@ -33,6 +33,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     source = parser.add_mutually_exclusive_group()
     source.add_argument("--image", help="a template or an image, for a sandbox named NAME that stays")
     source.add_argument("--snapshot", help="the same, carrying on from this snapshot")
+    parser.add_argument(
+        "--from-disk", action="store_true", help="boot from the snapshot's disk, without its memory"
+    )
     add_command_options(parser)
     many: Object = {"action": "append", "default": []}
     parser.add_argument("-l", "--labels", metavar="KEY=VALUE,...", **many)
@@ -80,6 +83,7 @@ def _body(args: argparse.Namespace) -> Object:
     body: Object = {name: value for name, value in sources.items() if value} or {"template": args.target}
     body |= {"tolerations": list(map(_toleration, args.toleration)), "mounts": list(map(_mount, args.volume))}
     body |= {"network": network_policy(args)}
+    body |= {"from_disk": True} if args.from_disk else {}
     body |= {"restart_policy": args.restart} if args.restart else {}
     for name in ("labels", "requests", "limits", "node_selector"):
         body[name] = assignments(f"--{name.replace('_', '-')}", getattr(args, name))

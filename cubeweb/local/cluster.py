@@ -77,6 +77,8 @@ class LocalCluster(Foreground):
             cpu, memory = (format_amount(name, node.allocatable[name]) for name in (CPU, MEMORY))
             how = "KVM" if node.accelerator == "kvm" else f"emulation (TCG), as {node.accelerator_reason}"
             self._terminal.log("up", f"{node} is ready with {cpu} CPU and {memory} of memory. It uses {how}")
+            if node.cpu_notice:
+                self._terminal.log("up", f"{node}: {node.cpu_notice}")
             if node.cpu_enforcement.startswith("none: "):
                 why = node.cpu_enforcement.removeprefix("none: ")
                 self._terminal.log(

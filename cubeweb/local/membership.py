@@ -16,7 +16,8 @@ from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home, write_private
 from cubeweb.local.options import NodeOptions
 
-FORMAT = 1
+FORMAT = 2
+FORMER_DEFAULT_CPU = "Westmere"
 GATEWAY_PORT = 8444
 CONNECT_SECONDS = 15
 
@@ -38,12 +39,15 @@ class Membership(BaseModel):
             stored = json.loads(home.membership.read_bytes())
             if stored["format"] > FORMAT:
                 raise CommandError(f"{home.membership} was written by a newer CubeWeb. Upgrade this one.")
-            return cls.model_validate(stored)
+            # Format 1 stored the default as if it had been asked for.
+            if stored["format"] == 1 and stored.get("options", {}).get("guest_cpu") == FORMER_DEFAULT_CPU:
+                del stored["options"]["guest_cpu"]
+            return cls.model_validate(stored | {"format": FORMAT})
         except FileNotFoundError:
             raise CommandError(
                 f"No node has joined a cluster from {home.path}. See `cubeweb node join --help`."
             ) from None
-        except (ValueError, KeyError, TypeError):
+        except (ValueError, KeyError, TypeError, AttributeError):
             raise CommandError(
                 f"{home.membership} is damaged. Restore it, or delete it and join again."
             ) from None

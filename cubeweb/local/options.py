@@ -20,7 +20,7 @@ class NodeOptions(BaseModel):
     capacity: Resources = {}
     labels: dict[str, str] = {}
     accelerator: Accelerator | None = None
-    guest_cpu: str = "Westmere"
+    guest_cpu: str | None = None
     max_starts: int = 8
     memory_overcommit: float = 4
     uplink: str = "relay"

@@ -73,7 +73,8 @@ class Redis:
 class Machine:
     """A node's, with a small disk of its own."""
 
-    def __init__(self, name, host, address, folder):
+    def __init__(self, name, host, address, folder, program=CUBEWEB):
+        self._program = program
         self.name, self.host, self.address, self.service = name, host, address, None
         self._log, self._disk = folder / f"{name}.log", folder / name
         self._disk.mkdir()
@@ -88,12 +89,12 @@ class Machine:
 
     def cubeweb(self, *arguments):
         return subprocess.run(
-            [*self.host.as_user, *CUBEWEB, *arguments], env=self._env, capture_output=True, text=True
+            [*self.host.as_user, *self._program, *arguments], env=self._env, capture_output=True, text=True
         )
 
     def start(self, *arguments):
         with self._log.open("a") as log:
-            command = [*self.host.as_user, *CUBEWEB, *(arguments or ("node", "run"))]
+            command = [*self.host.as_user, *self._program, *(arguments or ("node", "run"))]
             self.service = subprocess.Popen(
                 command, env=self._env, stdin=subprocess.DEVNULL, stdout=log, stderr=log
             )
@@ -182,7 +183,7 @@ def _holds(process, words):
 
 
 @contextlib.contextmanager
-def fleet(folder, names=("a", "b", "c")):
+def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
     """A cluster, with `machines`, `postgres`, `redis` and its own `host`."""
     with contextlib.ExitStack() as held:
         host = held.enter_context(Host.new())
@@ -205,7 +206,7 @@ def fleet(folder, names=("a", "b", "c")):
             f"--node-host={CONTROL}",
             f"--node-port={NODE_PORT}",
         )
-        cluster = held.enter_context(Cluster(folder / "home", *flags, inside=host.as_user, **variables))
+        cluster = held.enter_context(Cluster(folder / "home", *flags, inside=host.as_user, program=program, **variables))
         cluster.host, cluster.postgres, cluster.redis, cluster.machines = host, postgres, redis, {}
         cluster.set_pool(0, 0)
         for number, name in enumerate(names, 2):
@@ -215,7 +216,7 @@ def fleet(folder, names=("a", "b", "c")):
                 f"link set {name}0 master switch up",
             )
             own.ip(f"address add {address}/24 dev wire", "link set wire up")
-            machine = cluster.machines[name] = Machine(name, own, address, folder)
+            machine = cluster.machines[name] = Machine(name, own, address, folder, program)
             held.callback(machine.shut_down)
             size = ("--node-cpu=1", "--node-memory=4Gi", "--node-disk=100Gi", "--accelerator=tcg")
             machine.start(*shlex.split(cluster.said("node", "token"))[1:], f"--name={name}", *size)

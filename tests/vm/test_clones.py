@@ -75,7 +75,7 @@ def test_a_new_size_gets_a_snapshot_and_exact_limits(cluster):
     until(lambda: states() == [("node-2", "Building")])
     cluster.reaches(sandbox, "Running")
     until(lambda: states() == [("node-2", "Ready")])
-    assert cluster.shell(sandbox, "nproc; cat /sys/fs/cgroup/workload/cpu.max").split() == [
+    assert cluster.shell(sandbox, "nproc; cat /sys/fs/cgroup/cpu.max").split() == [
         "2",
         "150000",
         "100000",

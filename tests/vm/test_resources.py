@@ -82,7 +82,7 @@ def test_the_agent_outlives_a_command_that_takes_too_much_and_a_fork_bomb(cluste
     assert cluster.execute(sandbox, "python3", "-c", HOG.format(300))["exit_code"] == 137
     bomb = "trap '' CHLD; bomb() { bomb | bomb & }; bomb 2>/dev/null; sleep 999"
     with cluster.spawn_cli("exec", sandbox["id"], "--", "bash", "-c", bomb) as caller:
-        counters = f"sandboxes/{sandbox['id']}/files/?path=/sys/fs/cgroup/workload/pids.events"
+        counters = f"sandboxes/{sandbox['id']}/files/?path=/sys/fs/cgroup/pids.events"
         until(lambda: cluster.api.get(counters).text != "max 0\n")
         assert cluster.api.get(counters).is_success
         caller.kill()

@@ -127,6 +127,7 @@ class Workload(Sized, NetworkForm):
 class SandboxForm(Workload):
     name = Text(_("Name"), _("Blank to have one made up."))
     snapshot = Text(_("Or a snapshot"), offers="snapshots")
+    from_disk = Switch(_("Boot from the snapshot's disk, without its memory"))
     lifetime = Duration(_("Lifetime"), _("From its start. Blank for no end."))
     on_expiry = Choice(_("At its end"), choices=[("", _("Delete it")), ("Pause", _("Pause it"))])
     on_eviction = Choice(
@@ -152,7 +153,7 @@ class SandboxForm(Workload):
         ): "scheduler_name queue_timeout on_eviction grace_period paused_retention auto_resume",
         _(
             "Source and program"
-        ): "image snapshot args restart_policy user workdir env annotations mounts probes",
+        ): "image snapshot from_disk args restart_policy user workdir env annotations mounts probes",
         _("Network"): f"{NETWORK} public_ports",
     }
 

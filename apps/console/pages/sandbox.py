@@ -90,7 +90,9 @@ class Logs(Tab):
 
     def context(self) -> Context:
         return super().context() | {
-            "source": "console" if self.request.GET.get("source") == "console" else "main"
+            "source": asked
+            if (asked := self.request.GET.get("source")) in ("console", "previous")
+            else "main"
         }
 
 

@@ -101,6 +101,7 @@ class TakeSnapshot(SandboxAction):
 
 class RollbackForm(Form):
     snapshot = Choice(_("Snapshot"), required=True)
+    from_disk = Switch(_("Boot from the snapshot's disk, without its memory"))
 
 
 class RollBack(SandboxAction):
@@ -116,7 +117,12 @@ class RollBack(SandboxAction):
         return form
 
     def perform(self, form: Form) -> None:
-        snapshots.roll_back(self.actor, self.row, form.cleaned_data["snapshot"])
+        snapshots.roll_back(
+            self.actor,
+            self.row,
+            form.cleaned_data["snapshot"],
+            from_disk=bool(form.cleaned_data["from_disk"]),
+        )
 
 
 class Relabel(SandboxAction):

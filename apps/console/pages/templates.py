@@ -107,6 +107,7 @@ class TemplateForm(Sized):
     user = Text(_("User"))
     workdir = Text(_("Working folder"))
     entrypoint = Command(_("Entrypoint"))
+    stop_signal = Text(_("Stop signal"), _("What asks the main command to end. Blank for its source's."))
     arguments = Command(_("Arguments"))
     start = Command(_("Start command"), _("It runs before the snapshot, and so in every clone."))
     start_timeout = Duration(_("Time to get ready"), example="5m")
@@ -115,7 +116,9 @@ class TemplateForm(Sized):
 
     sections = {
         "": "name project description parent image archive packages python_packages commands shared",
-        _("Files and program"): "files env user workdir entrypoint arguments start start_timeout readiness",
+        _(
+            "Files and program"
+        ): "files env user workdir entrypoint arguments stop_signal start start_timeout readiness",
         _("Size"): f"{REQUESTS} {LIMITS} accelerator",
     }
 

@@ -18,6 +18,7 @@ from apps.sandboxes.actions import changes as sandbox_changes
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox, random_word
 from apps.sandboxes.states import State
+from cubespec.deployments import is_pod_template
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
 from cubespec.requests import NewSandbox
@@ -172,7 +173,9 @@ def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox
         for _ in range(count):
             name = f"{deployment.name[:45].rstrip('.-')}-{revision.hash}-{random_word(6)}"
             wish = parse(NewSandbox, fields | {"name": name})
-            added.append(create_sandbox(CLUSTER, wish, owner=deployment.owner)[0])
+            added.append(
+                create_sandbox(CLUSTER, wish, owner=deployment.owner, is_pod=is_pod_template(wish))[0]
+            )
     except Refusal as refusal:
         _back_off(deployment, f"A replica was refused: {refusal.message}")
         changes.note(deployment, "FailedCreate", refusal.message, warning=True)

@@ -16,7 +16,7 @@ from apps.deployments.actions import changes, replicas
 from apps.deployments.models import Autoscaler, Deployment
 from apps.sandboxes import admission
 from apps.sandboxes.models import Template, Volume
-from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment
+from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment, is_pod_template
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
 from cubespec.requests import NewSandbox, merge_labels
@@ -114,7 +114,7 @@ def _unpaused(actor: Actor, deployment: Deployment, verb: str) -> Deployment:
 
 def _admit(project: Project, sandbox: NewSandbox) -> None:
     try:
-        admission.admit(project, sandbox)
+        admission.admit(project, sandbox, is_pod=is_pod_template(sandbox))
     except Invalid as refusal:
         raise Invalid({f"sandbox.{name}": text for name, text in refusal.fields.items()}) from None
 
@@ -158,10 +158,8 @@ def users_of_volume(volume: Volume, **_: Any) -> list[str]:
 def users_of_template(template: Template, **_: Any) -> list[str]:
     def uses(deployment: Deployment) -> bool:
         with contextlib.suppress(Invalid):
-            return (
-                admission.admit(deployment.project, parse(NewSandbox, deployment.sandbox)).template
-                == template
-            )
+            replica = parse(NewSandbox, deployment.sandbox)
+            return admission.version_for(deployment.project, replica).template == template
         return False
 
     return [

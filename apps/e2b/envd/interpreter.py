@@ -14,6 +14,7 @@ from apps.ports.access import INTERPRETER_PORT
 from apps.ports.http import Exchange, until_caller_leaves
 from apps.sandboxes import guest, reaching
 from apps.sandboxes.models import Sandbox
+from cubespec.environment import supplied_variables
 from cubespec.racing import race
 from cubespec.streams import Kind, Stream
 
@@ -26,7 +27,8 @@ async def forward(call: Call, target: bytes, send: Send) -> None:
     async def ask(sandbox: Sandbox) -> tuple[Exchange, Stream]:
         body = given
         if target == b"/execute" and isinstance(cell := read_json(given), dict):
-            body = json.dumps(cell | {"sandbox_env": sandbox.env}).encode()  # Its server is older than it.
+            env = supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name) | sandbox.env
+            body = json.dumps(cell | {"sandbox_env": env}).encode()  # Its server is older than it.
         exchange = Exchange(request.method, target, [*fields, (b"content-length", b"%d" % len(body))])
         stream, _ = await guest.begin(sandbox, "ask", port=INTERPRETER_PORT, tag=tag)
         await stream.send_bytes(Kind.INPUT, exchange.head + exchange.encode(body) + exchange.encode(None))

@@ -90,10 +90,6 @@ class Started(BaseModel):
     terminal: bool
 
 
-class Exit(guest.Exit):
-    signal: Annotated[int, Field(ge=1, le=64)] | None
-
-
 class Job(BaseModel):
     pid: Annotated[int, Field(ge=1, lt=2**32)]
     command: Annotated[list[str], Field(min_length=1)]
@@ -103,7 +99,7 @@ class Job(BaseModel):
 
 
 def _end(event: Event) -> Json:
-    ending = guest.checked(Exit, event)
+    ending = guest.checked(guest.Exit, event)
     if ending.timed_out:
         raise Refusal("The command was killed at the end of its timeout.", status=504)
     if ending.signal:

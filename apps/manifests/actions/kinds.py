@@ -34,7 +34,7 @@ KINDS = {
     "Node": Kind(drafts.draft_node, requests.NamedNodeChange, cluster.apply_node),
     "PersistentVolumeClaim": Kind(drafts.draft_volume, requests.NewVolume, workloads.apply_volume, True),
     "PodDisruptionBudget": Kind(drafts.draft_budget, NewBudget, workloads.apply_budget, True),
-    "Pod": Kind(drafts.draft_pod, requests.NewSandbox, workloads.apply_sandbox, True),
+    "Pod": Kind(drafts.draft_pod, requests.NewSandbox, workloads.apply_pod, True),
     "Sandbox": Kind(drafts.draft_sandbox, requests.NewSandbox, workloads.apply_sandbox, True),
     "Deployment": Kind(drafts.draft_deployment, NewDeployment, workloads.apply_deployment, True),
     "HorizontalPodAutoscaler": Kind(drafts.draft_autoscaler, NewAutoscaler, workloads.apply_autoscaler, True),

@@ -10,6 +10,7 @@ from apps.deployments.actions import requests as deployments
 from apps.deployments.models import Autoscaler
 from apps.manifests.actions.merging import Merge, Result, converge, differs
 from apps.sandboxes.actions import requests as sandboxes
+from apps.sandboxes.actions.updates import IN_PLACE, update_sandbox
 from apps.sandboxes.actions.volumes import save_volume
 from apps.sandboxes.models import Sandbox, Volume
 from apps.sandboxes.states import State
@@ -20,16 +21,20 @@ from cubespec.deployments import NewAutoscaler, NewDeployment
 from cubespec.network import NetworkPolicy
 from cubespec.requests import LabelChange, NewSandbox, NewVolume
 
-_MAY_CHANGE = {"name", "project", "labels", "annotations", "network"}
+_MAY_CHANGE = {"name", "project", "labels", "annotations", "network", *IN_PLACE}
 
 
 def existing_sandbox(actor: Actor, wish: NewSandbox) -> Sandbox | None:
     return actor.project(wish.project).sandboxes.exclude(state=State.DELETED).filter(name=wish.name).first()
 
 
-def apply_sandbox(actor: Actor, wish: NewSandbox) -> Result:
+def apply_pod(actor: Actor, wish: NewSandbox) -> Result:
+    return apply_sandbox(actor, wish, is_pod=True)
+
+
+def apply_sandbox(actor: Actor, wish: NewSandbox, *, is_pod: bool = False) -> Result:
     if not (known := existing_sandbox(actor, wish)):
-        Merge(sandboxes.create_sandbox(actor, wish)[0], wish)
+        Merge(sandboxes.create_sandbox(actor, wish, is_pod=is_pod)[0], wish)
         return Result.CREATED
     if known.state == State.TERMINATING and known.state_after_teardown == State.DELETED:
         raise Conflict(f"Sandbox {known.name} is being deleted. Apply this again once it is gone.")
@@ -43,18 +48,21 @@ def apply_sandbox(actor: Actor, wish: NewSandbox) -> Result:
     present = NetworkPolicy.model_validate(known.network)
     if (policy := merge.value("network", present=present, cleared=NetworkPolicy())) != present:
         sandboxes.change_network(actor, known, policy)
-    return Result.CONFIGURED if labels or annotated or policy != present else Result.UNCHANGED
+    updated = update_sandbox(actor, known, wish)
+    return Result.CONFIGURED if updated or labels or annotated or policy != present else Result.UNCHANGED
 
 
 def _refuse_another_spec(known: Sandbox, wish: NewSandbox) -> None:
     before, now = known.request, wish.stored()
-    if changed := [
-        name for name in now | before if name not in _MAY_CHANGE and before.get(name) != now.get(name)
-    ]:
+    # A replica's image is its deployment's to change.
+    keeps_image = known.owner or not (before.get("image") and wish.image)
+    may_change = _MAY_CHANGE - {"image"} if keeps_image else _MAY_CHANGE
+    if changed := [it for it in now | before if it not in may_change and before.get(it) != now.get(it)]:
         raise Invalid(
             {
                 changed[0]: f"sandbox {known.name} exists with another {', '.join(map(to_camel, changed))}. "
-                "Only its labels, annotations and network can change: delete it first, or use a Deployment"
+                "Only its labels, annotations, network, image, tolerations, lifetime and grace period can "
+                "change: delete it first, or use a Deployment"
             }
         )
 

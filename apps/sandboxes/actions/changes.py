@@ -91,12 +91,14 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         raise IllegalTransition(f"a sandbox cannot go from {previous} to {state}")
     common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
+    if state == State.TERMINATING:
+        common["deadline"] += timedelta(seconds=max(it.grace_period for it in sandboxes))
     if state == State.PENDING:
         common["queued_at"] = now
     if state not in (State.RUNNING, State.PAUSING):
         common["ready_at"] = None
     if state in (*FINISHED, State.DELETED):
-        common |= {"ended_at": now, "address": ""}
+        common |= {"ended_at": now, "address": "", "next_version": None}
     if state in (State.RUNNING, State.RESTARTING, State.PAUSED, *FINISHED, State.DELETED):
         common["start_by"] = None
     if previous == State.PAUSING:

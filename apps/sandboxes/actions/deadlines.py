@@ -11,7 +11,7 @@ from django.utils import timezone
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes, pausing, restarts
 from apps.sandboxes.actions.reports import requeue
-from apps.sandboxes.models import Event, Expiry, Sandbox
+from apps.sandboxes.models import Event, Expiry, Sandbox, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, State
 
@@ -28,6 +28,8 @@ def enforce_deadlines() -> None:
     )
     _for_each(Q(start_by__lte=now), _never_started)
     _for_each(Q(deadline__lte=now), _overdue)
+    is_built = Q(next_version__isnull=False, next_version__state=TemplateVersion.State.READY)
+    _for_each(is_built & Q(state__in=restarts.MAY_CHANGE_IMAGE), restarts.change_image)
 
 
 def prune_sandboxes() -> bool:
@@ -63,7 +65,7 @@ def _expire(sandbox: Sandbox) -> None:
     elif sandbox.state == State.RUNNING and sandbox.on_expiry == Expiry.PAUSE:
         pausing.begin_pause(sandbox, State.PAUSED, "Expired", "Its lifetime ended.")
     else:
-        changes.remove(sandbox, "Expired", "Its lifetime ended.")
+        changes.remove(sandbox, "Expired", "Its lifetime ended.", graceful=sandbox.is_pod)
 
 
 def _never_started(sandbox: Sandbox) -> None:

@@ -123,8 +123,8 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
         return
     size = sum(blob.size for blob in blobs if blob.pk in state.own_digests)
     saved = {
-        "state": state.model_dump(),
-        "platform": sandbox.node.platform,
+        "state": state.model_dump(mode="json"),
+        "platform": str(state.platform or sandbox.node.platform),
         "node": sandbox.node.name,
         "bytes": size,
     }

@@ -116,7 +116,11 @@ def _started(sandbox: Sandbox, report: Report) -> None:
     if sandbox.volume_names:
         sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
-    fields |= {"ready_at": now if report.ready else None, "exit_code": None}
+    fields |= {
+        "ready_at": now if report.ready else None,
+        "exit_code": None,
+        "agent_version": report.agent_version,
+    }
     changes.move(sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], **fields)
 
 
@@ -134,6 +138,8 @@ def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
     reason, message, then = sandbox.reason, sandbox.message, State(sandbox.state_after_teardown)
     if then == State.PENDING:
         requeue(sandbox, reason, message, avoid=reason == "StartOverdue")
+    elif then == State.RESTARTING:
+        restarts.begin_at_once(sandbox)
     elif then == State.PAUSED:
         pausing.shelve(sandbox, reason, message)
     else:

@@ -13,7 +13,7 @@ from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Forbidden, Invalid
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission
-from apps.sandboxes.actions import changes, quotas, templates
+from apps.sandboxes.actions import changes, quotas, templates, volumes
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -31,13 +31,14 @@ def create_sandbox(
     *,
     owner: str = "",
     version: TemplateVersion | None = None,
+    is_pod: bool = False,
 ) -> tuple[Sandbox, bool]:
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
     if len(idempotency_key) > MAX_IDEMPOTENCY_KEY or not idempotency_key.isprintable():
         raise Invalid({"Idempotency-Key": f"use at most {MAX_IDEMPOTENCY_KEY} printable characters"})
-    digest = hashlib.sha256(json.dumps(request.model_dump(mode="json"), sort_keys=True).encode()).hexdigest()
+    digest = _digest(request)
     if earlier := _made_earlier(project, idempotency_key, digest):
         return earlier, False
 
@@ -45,13 +46,15 @@ def create_sandbox(
         raise Conflict(
             f"Project {project} has {LONGEST_QUEUE} sandboxes waiting, which is the limit.", code="too_many"
         )
-    sandbox = admission.admit(project, request, version)
+    sandbox = admission.admit(project, request, version, is_pod=is_pod)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
     if owner:  # A replica that is evicted is replaced, so it has nothing to resume.
         sandbox.owner, sandbox.on_eviction = owner, Eviction.TERMINATE
     source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
+            if is_pod and sandbox.volume_names:
+                volumes.hold_names(project)
             quotas.charge_sandbox(sandbox)
             if sandbox.awaits_template and not version:
                 _await_build(actor, sandbox, request)
@@ -79,10 +82,20 @@ def create_sandbox(
     return sandbox, True
 
 
+def _digest(request: NewSandbox) -> str:
+    # Left out unless it is set, so that a retry across an upgrade has the digest that it had before.
+    fields = request.model_dump(mode="json", exclude=set() if request.from_disk else {"from_disk"})
+    return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
+
+
+def stored_version(actor: Actor, version: TemplateVersion) -> TemplateVersion:
+    """One that is not stored yet is built. It is read under a lock, as its build may have ended just now."""
+    pk = version.pk or templates.first_version(actor, version.template).pk
+    return TemplateVersion.objects.select_for_update().get(pk=pk)
+
+
 def _await_build(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> None:
-    """The version is read again under a lock, since its build may have ended just now."""
-    pk = sandbox.template_version.pk or templates.first_version(actor, sandbox.template).pk
-    sandbox.template_version = version = TemplateVersion.objects.select_for_update().get(pk=pk)
+    sandbox.template_version = version = stored_version(actor, sandbox.template_version)
     sandbox.template = version.template
     for name, value in admission.program_of(request, version).items():
         setattr(sandbox, name, value)
@@ -92,10 +105,10 @@ def _hold_what_it_needs(sandbox: Sandbox, request: NewSandbox) -> None:
     if request.snapshot:
         share_files(admission.ready_snapshot(sandbox.project, request.snapshot), sandbox)
     if names := sandbox.volume_names:
-        volumes = list(sandbox.project.volumes.select_for_update().filter(deleted=False, name__in=names))
-        if len(volumes) < len(names):
+        found = list(sandbox.project.volumes.select_for_update().filter(deleted=False, name__in=names))
+        if len(found) < len(names) and not sandbox.is_pod:
             raise Conflict("One of its volumes was deleted meanwhile.")
-        sandbox.volumes.set(volumes)
+        sandbox.volumes.set(found)
 
 
 def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
@@ -181,11 +194,19 @@ def abandon_create(actor: Actor, sandbox: Sandbox, why: str) -> None:
 
 
 @transaction.atomic
-def delete_sandbox(actor: Actor, sandbox: Sandbox, *, force: bool = False) -> Sandbox:
-    """`force` does not wait for a node that is not ready. That node removes the VM when it returns."""
+def delete_sandbox(
+    actor: Actor, sandbox: Sandbox, *, force: bool = False, grace_period: float | None = None
+) -> Sandbox:
+    """A Pod gets its grace period and any other sandbox none, unless one is given here.
+
+    `force` allows none, and does not wait for a node that is not ready, which removes the VM when it returns.
+    """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox = changes.locked(sandbox)
-    changes.remove(sandbox, "Deleted", f"Deleted by {actor.name}.")
+    if grace_period and sandbox.state != State.TERMINATING:
+        changes.write([sandbox], [{"grace_period": grace_period}])
+    graceful = not force and (sandbox.is_pod if grace_period is None else grace_period > 0)
+    changes.remove(sandbox, "Deleted", f"Deleted by {actor.name}.", graceful=graceful)
     if force and sandbox.state == State.TERMINATING and sandbox.node and not sandbox.node.ready:
         changes.note(sandbox, "Forced", f"Node {sandbox.node} has not confirmed the teardown.", warning=True)
         changes.move(sandbox, State.DELETED, sandbox.reason, sandbox.message)

@@ -1,15 +1,19 @@
-"""Starting a sandbox anew after its end. It keeps its room and its volumes, and gets a new VM and disk."""
+"""Starting a sandbox anew after its end. It keeps its room and its mounts, and gets a new VM and disk."""
 
 from datetime import timedelta
 
 from django.utils import timezone
 
+from apps.sandboxes import admission
 from apps.sandboxes.actions import changes
 from apps.sandboxes.models import RestartPolicy, Sandbox
+from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
+from cubespec.requests import NewSandbox
 
 BACKOFF_SECONDS = (0, 10, 20, 40, 80, 160, 300)
 STEADY_AFTER = timedelta(minutes=10)
+MAY_CHANGE_IMAGE = (State.RUNNING, State.RESTARTING)
 
 
 def is_wanted(sandbox: Sandbox, *, succeeded: bool) -> bool:
@@ -47,3 +51,31 @@ def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) ->
 def start_again(sandbox: Sandbox) -> None:
     fields = {"generation": sandbox.generation + 1, "restarts": sandbox.restarts + 1}
     changes.move(sandbox, State.STARTING, "Restarted", "", **fields)
+
+
+def change_image(sandbox: Sandbox) -> None:
+    """Give a locked sandbox its next version. As in Kubernetes, it restarts whatever its policy is."""
+    version = sandbox.next_version
+    assert version
+    fields = {
+        "template": version.template,
+        "template_version": version,
+        "next_version": None,
+        "quick_exits": 0,
+    }
+    fields |= admission.program_of(NewSandbox.model_validate(sandbox.request), version)
+    changes.write([sandbox], [fields])
+    message = f"Its image is now {version}."
+    if sandbox.state == State.RUNNING:
+        changes.tear_down(sandbox, State.RESTARTING, "ImageChanged", message, graceful=True)
+        return
+    changes.note(sandbox, "ImageChanged", message)
+    if sandbox.state == State.RESTARTING:
+        start_again(sandbox)
+    schedule_changed.send(Sandbox)
+
+
+def begin_at_once(sandbox: Sandbox) -> None:
+    """After a teardown that was for a restart."""
+    fields = {"address": "", "deadline": timezone.now(), **changes.lifetime_left(sandbox)}
+    changes.move(sandbox, State.RESTARTING, sandbox.reason, sandbox.message, **fields)

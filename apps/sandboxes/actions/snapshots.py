@@ -19,7 +19,7 @@ from cubespec.resources import format_resources
 
 PASSING_FOR = timedelta(minutes=15)
 # A fork gets these from its snapshot, or cannot share them with its parent.
-NOT_COPIED = {"name", "template", "image", "command", "args", "limits", "mounts", "host_ports"}
+NOT_COPIED = {"name", "template", "image", "from_disk", "command", "args", "limits", "mounts", "host_ports"}
 
 
 @transaction.atomic
@@ -85,7 +85,7 @@ def prune_snapshots() -> None:
 
 
 @transaction.atomic
-def roll_back(actor: Actor, sandbox: Sandbox, name: str) -> Sandbox:
+def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = False) -> Sandbox:
     """Replace its memory and disk. A paused sandbox stays paused, and any other is queued."""
     actor.require(sandbox.project, Role.MEMBER)
     sandbox = changes.locked(sandbox)
@@ -103,7 +103,7 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str) -> Sandbox:
         [sandbox],
         [
             {
-                "saved_state": snapshot.saved_state,
+                "saved_state": snapshot.state_to_start(from_disk=from_disk),
                 "exit_code": None,
                 "ended_at": None,
                 "start_failures": 0,

@@ -17,9 +17,10 @@ from apps.sandboxes.models import Blob, Build, RegistryLogin, Template, Template
 from apps.sandboxes.signals import build_wanted, schedule_changed, template_users
 from apps.sandboxes.states import State
 from cubespec.requests import NewSandbox
-from cubespec.templates import BASE, BUILT_IN, NewRegistryLogin, NewTemplate, Recipe
+from cubespec.signals import parse_signal
+from cubespec.templates import BASE, BUILT_IN, DOCKER, NewRegistryLogin, NewTemplate, Recipe
 
-CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "start")
+CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "stop_signal", "start")
 BUILT_IN_CONFIG = {"user": "user"}
 
 
@@ -52,7 +53,8 @@ def save_template(actor: Actor, template: Template) -> None:
     require_control(actor, template.project)
     recipe = parse(Recipe, template.recipe or {})
     template.recipe = recipe.stored_recipe()
-    if template.project and template.name in BUILT_IN:
+    # Projects could have a `docker` of their own before there was a built-in one, and theirs comes first.
+    if template.project and template.name in set(BUILT_IN) - {DOCKER}:
         raise Invalid({"name": f"{template} is the name of a built-in template"})
     if template.is_built_in and (recipe.image or recipe.archive or recipe.parent):
         raise Invalid({"name": f"{template} is built in, and keeps its source"})
@@ -140,6 +142,7 @@ def configured(source: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
     config = {**source, "env": source.get("env", {}) | recipe.env}
     config |= {"arguments": []} if recipe.entrypoint is not None else {}
     config |= recipe.model_dump(include={"user", "workdir", "entrypoint", "arguments"}, exclude_none=True)
+    config |= {"stop_signal": parse_signal(recipe.stop_signal)} if recipe.stop_signal else {}
     if recipe.start is not None:
         readiness = recipe.readiness and recipe.readiness.model_dump(mode="json", exclude_defaults=True)
         start = {"command": recipe.start, "readiness": readiness, "timeout": recipe.start_timeout}
@@ -181,6 +184,9 @@ def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
             changes.write([sandbox], [{}])  # The scheduler then words its reason anew.
         else:
             changes.remove(sandbox, "Deleted", "Its build failed.")
+    for sandbox in changes.lock(changes.NOT_DELETED, next_version=version):
+        changes.note(sandbox, reason, f"It keeps its image, as {version} failed. {message}", warning=True)
+        changes.forget_old_events(sandbox)
     schedule_changed.send(Template)
 
 

@@ -8,13 +8,13 @@ from django.db.models import Sum
 
 from apps.accounts.actions import audit, store
 from apps.accounts.actors import Actor
-from apps.accounts.models import Role
+from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Invalid, parse
 from apps.nodes.actions import set_volume_bytes
 from apps.nodes.models import Node
-from apps.sandboxes.actions import quotas
+from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Sandbox, Volume
-from apps.sandboxes.signals import volume_users
+from apps.sandboxes.signals import schedule_changed, volume_users
 from apps.sandboxes.states import State
 from cubespec.quantity import format_bytes
 from cubespec.requests import NewVolume
@@ -27,6 +27,7 @@ def save_volume(actor: Actor, volume: Volume) -> None:
         raise Invalid({"project": "is required"})
     actor.require(volume.project, Role.MEMBER)
     parse(NewVolume, {"name": volume.name, "size": volume.size, "labels": volume.labels or {}})
+    hold_names(volume.project)
     quotas.hold(volume.project)
     if stored := Volume.objects.select_for_update().filter(pk=volume.pk).first():
         if stored.node_id and stored.size != volume.size:
@@ -36,6 +37,25 @@ def save_volume(actor: Actor, volume: Volume) -> None:
         volume.node_id, volume.used, volume.deleted = stored.node_id, stored.used, stored.deleted
     quotas.charge(volume.project, {"disk": volume.size - (stored.size if stored else 0)})
     store(actor, volume)
+    _give_to_waiting_pods(volume)
+
+
+def hold_names(project: Project) -> None:
+    """So that a new volume, and a new Pod that names it, cannot miss each other."""
+    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk).values_list("pk"))
+
+
+def _give_to_waiting_pods(volume: Volume) -> None:
+    waiting = Sandbox.objects.filter(project=volume.project_id, state=State.PENDING, is_pod=True).order_by()
+    ids = [
+        pk
+        for pk, mounts in waiting.exclude(mounts=[]).values_list("pk", "mounts")
+        if any(mount["volume"] == volume.name for mount in mounts)
+    ]
+    if pods := changes.lock(pk__in=ids, state=State.PENDING) if ids else []:
+        volume.sandboxes.add(*pods)
+        changes.write(pods, [{}] * len(pods))  # A new version makes the scheduler try each again.
+        schedule_changed.send(Volume)
 
 
 @transaction.atomic

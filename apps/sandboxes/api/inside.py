@@ -3,6 +3,7 @@
 import json
 from collections.abc import AsyncIterator
 from typing import Annotated, Any, Literal
+from urllib.parse import unquote
 
 from django.http import StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
@@ -14,7 +15,7 @@ from rest_framework.response import Response
 from apps.accounts.models import Role
 from apps.accounts.revocation import while_permitted
 from apps.common.bodies import Upload
-from apps.common.errors import Conflict
+from apps.common.errors import Conflict, Invalid, Missing
 from apps.common.rest import body, query
 from apps.sandboxes import guest
 from apps.sandboxes.actions.requests import enter_sandbox
@@ -22,37 +23,66 @@ from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.guest import FileEntry, Period, RunningCommand, Sample, ask
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
-from cubespec.requests import BatchExecution, Line, Signal
+from cubespec.requests import BatchExecution, Line, Signal, Text
 from cubespec.streams import Event, StreamError
+from cubespec.version import FIRST_RELEASE
 
 MAX_COLLECTED_OUTPUT = 4 << 20
 BYTES = "application/octet-stream"
 TEXT = "text/plain; charset=utf-8"
 
+EscapedLine = Annotated[Text, Field(min_length=1, max_length=3 * 4096)]
+
 
 class ExecResult(BaseModel):
     exit_code: int
     timed_out: bool
+    signal: int | None = Field(default=None, description="Present if a signal ended it.")
+    out_of_memory: bool = Field(default=False, description="Present if it was killed for that.")
     stdout: str
     stderr: str
     truncated: bool = Field(description="Output beyond 4 Mi characters was dropped. Stream it to get all.")
 
 
 class PathQuery(BaseModel):
-    path: Line = Field(description="Absolute, or relative to the working folder. `~` is the user's home.")
+    path: EscapedLine = Field(
+        description="Absolute, or relative to the working folder. `~` is the user's home."
+    )
     user: Line | None = Field(default=None, description="Who owns what is created.")
+    escaped: bool = Field(
+        default=False,
+        description="Paths are percent-encoded once more, which carries names that are not UTF-8.",
+    )
+
+    def arguments(self) -> dict[str, Any]:
+        """As the guest takes them."""
+        given = self.model_dump(exclude_none=True, exclude={"escaped"})
+        for name in given.keys() & {"path", "link_to"} if self.escaped else ():
+            given[name] = unquote(given[name], errors="surrogateescape")
+            if "\0" in given[name]:
+                raise Invalid({name: "must not hold a NUL character"})
+        return given | ({"mode": int(given["mode"], 8)} if "mode" in given else {})
 
 
-class UploadQuery(PathQuery):
-    mode: Annotated[str, Field(pattern=r"^[0-7]{3,4}$")] | None = Field(default=None, description="In octal.")
-    link_to: Line | None = Field(
+class NewEntryQuery(PathQuery):
+    mode: Annotated[str, Field(pattern=r"^[0-7]{3,4}$")] | None = Field(
+        default=None, description="In octal. A folder that exists keeps its own."
+    )
+    modified: Annotated[float, Field(ge=-guest.LAST_SECOND, le=guest.LAST_SECOND)] | None = Field(
+        default=None, description="In seconds since the epoch. By default, now."
+    )
+
+
+class UploadQuery(NewEntryQuery):
+    link_to: EscapedLine | None = Field(
         default=None, description="Make a symbolic link to this, and ignore the body."
     )
 
 
 class LogQuery(BaseModel):
-    source: Literal["main", "console"] = Field(
-        default="main", description="The main command or the serial console."
+    source: Literal["main", "previous", "console"] = Field(
+        default="main",
+        description="The main command, its run before the last restart, or the serial console.",
     )
     follow: bool = False
     tail: Annotated[int, Field(ge=0, le=1_000_000)] | None = Field(
@@ -105,6 +135,17 @@ async def _run_to_its_end(sandbox: Sandbox, arguments: Event, stdin: bytes) -> E
     return ExecResult.model_validate({**event, **texts, "truncated": min(room.values()) < 0})
 
 
+def _previous_source(sandbox: Sandbox) -> str:
+    assert sandbox.node
+    if sandbox.state == State.RESTARTING:  # The run that ended is still the present one on its node.
+        return "main"
+    if not sandbox.restarts:
+        raise Missing(f"Sandbox {sandbox.name} has not restarted, so it has no previous log.")
+    if sandbox.node.software_version == FIRST_RELEASE:
+        raise Missing(f"Node {sandbox.node} keeps no previous logs until it is upgraded.")
+    return "previous"
+
+
 class SandboxInsideViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 
@@ -121,7 +162,11 @@ class SandboxInsideViewSet(SandboxRoutes):
         sandbox = self._enter("exec", program=wish.command[0][:200])
         arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
         if not wish.stream:
-            return Response(ask(_run_to_its_end, sandbox, arguments, wish.stdin.encode()).model_dump())
+            return Response(
+                ask(_run_to_its_end, sandbox, arguments, wish.stdin.encode()).model_dump(
+                    exclude_defaults=True
+                )
+            )
         stream, started = ask(guest.begin, sandbox, "exec", **arguments)
         lines = _json_lines(started, guest.exec_events(stream, wish.stdin.encode()))
         return streamed(
@@ -149,7 +194,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         """Download a file."""
         where = query(PathQuery, request)
         sandbox = self._enter("download", path=where.path)
-        stream, _ = ask(guest.begin, sandbox, "read_file", **where.model_dump())
+        stream, _ = ask(guest.begin, sandbox, "read_file", **where.arguments())
         return streamed(
             while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.MEMBER), BYTES
         )
@@ -160,7 +205,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         """Upload a file of any size, making the folders above it. It appears whole or not at all."""
         where = query(UploadQuery, request)
         sandbox = self._enter("upload", path=where.path)
-        arguments = where.model_dump(exclude_none=True) | ({"mode": int(where.mode, 8)} if where.mode else {})
+        arguments = where.arguments()
         if where.link_to:
             return self._entry(sandbox, "link", **arguments)
         return Response(vars(ask(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
@@ -170,7 +215,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     def remove(self, request: Request, id: str) -> Response:
         """Delete a file, or a folder with all that is in it."""
         where = query(PathQuery, request)
-        ask(guest.call, self._enter("remove_file", path=where.path), "remove", **where.model_dump())
+        ask(guest.call, self._enter("remove_file", path=where.path), "remove", **where.arguments())
         return Response(status=204)
 
     @documented(PathQuery, responses=FileEntry)
@@ -178,7 +223,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     def stat(self, request: Request, id: str) -> Response:
         """Describe a file or folder, following links."""
         where = query(PathQuery, request)
-        return self._entry(self._enter("stat", path=where.path), "stat", **where.model_dump())
+        return self._entry(self._enter("stat", path=where.path), "stat", **where.arguments())
 
     @documented(PathQuery, responses=Listing)
     @action(["GET"], detail=True)
@@ -186,16 +231,16 @@ class SandboxInsideViewSet(SandboxRoutes):
         """List a folder."""
         where = query(PathQuery, request)
         sandbox = self._enter("list_directory", path=where.path)
-        entries = ask(guest.collect, sandbox, "list_directory", FileEntry, **where.model_dump())
+        entries = ask(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments())
         return Response({"results": [vars(entry) for entry in entries]})
 
-    @documented(PathQuery, request=None, responses=FileEntry)
+    @documented(NewEntryQuery, request=None, responses=FileEntry)
     @directory.mapping.put
     def make_directory(self, request: Request, id: str) -> Response:
         """Make a folder, and those above it."""
-        where = query(PathQuery, request)
+        where = query(NewEntryQuery, request)
         return self._entry(
-            self._enter("make_directory", path=where.path), "make_directory", **where.model_dump()
+            self._enter("make_directory", path=where.path), "make_directory", **where.arguments()
         )
 
     def _entry(self, sandbox: Sandbox, operation: str, **arguments: Any) -> Response:
@@ -210,7 +255,10 @@ class SandboxInsideViewSet(SandboxRoutes):
         if sandbox.node is None:
             message = f"Sandbox {sandbox.name} is {sandbox.state} and on no node, so it has no log to read."
             raise Conflict(f"{message} {sandbox.message}".strip(), code="not_running")
-        stream, _ = ask(guest.begin, sandbox, "logs", **options.model_dump())
+        arguments = options.model_dump()
+        if options.source == "previous":
+            arguments["source"] = _previous_source(sandbox)
+        stream, _ = ask(guest.begin, sandbox, "logs", **arguments)
         return streamed(
             while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.VIEWER), TEXT
         )

@@ -18,7 +18,7 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
 from apps.sandboxes.states import State
 from cubespec.network import NetworkPolicy
-from cubespec.requests import Extension, LabelChange, NewSandbox
+from cubespec.requests import MAX_GRACE_SECONDS, Extension, LabelChange, NewSandbox
 
 IDEMPOTENCY_KEY = OpenApiParameter(
     "Idempotency-Key", str, "header", description="A retry with the same key and body gets the same sandbox."
@@ -35,7 +35,15 @@ class ResumeOptions(WaitOptions):
 
 class DeleteOptions(Patience):
     wait: bool = Field(default=False, description="Answer once it is gone.")
-    force: bool = Field(default=False, description="Do not wait for a node that is not ready.")
+    force: bool = Field(
+        default=False, description="Stop it at once, and do not wait for a node that is down."
+    )
+    grace_period: float | None = Field(
+        default=None,
+        ge=0,
+        le=MAX_GRACE_SECONDS,
+        description="Seconds between SIGTERM and its end. By default, only a Pod has any.",
+    )
 
 
 class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -88,7 +96,9 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def destroy(self, request: Request, id: str) -> Response:
         """204 when it is gone, 202 while its node is still removing it."""
         options = query(DeleteOptions, request)
-        sandbox = requests.delete_sandbox(self.actor, self.sandbox(), force=options.force)
+        sandbox = requests.delete_sandbox(
+            self.actor, self.sandbox(), force=options.force, grace_period=options.grace_period
+        )
         data: SandboxData = SandboxSerializer(sandbox).data
         if options.wait and sandbox.state != State.DELETED:
             data = described_once(sandbox, lambda it: it["state"] == State.DELETED, options.timeout)

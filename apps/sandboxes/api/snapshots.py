@@ -51,8 +51,8 @@ class SandboxSnapshotViewSet(SandboxRoutes):
     @action(["POST"], detail=True)
     def rollback(self, request: Request, id: str) -> Response:
         """Replace its memory and disk with a snapshot's."""
-        options = query(WaitOptions, request)
-        sandbox = snapshots.roll_back(self.actor, self.sandbox(), body(Rollback, request).snapshot)
+        options, asked = query(WaitOptions, request), body(Rollback, request)
+        sandbox = snapshots.roll_back(self.actor, self.sandbox(), asked.snapshot, from_disk=asked.from_disk)
         return Response(settled(sandbox, options, State.TERMINATING, State.PENDING, State.STARTING))
 
     @documented(WaitOptions, request=Fork, responses={201: FORKS})

@@ -60,6 +60,17 @@ class Sandbox(models.Model):
     # What was asked for, with the template's defaults filled in.
     template = models.ForeignKey(Template, protect_until_deleted, related_name="sandboxes")
     template_version = models.ForeignKey(TemplateVersion, protect_until_deleted, related_name="sandboxes")
+    next_version = models.ForeignKey(
+        TemplateVersion,
+        models.SET_NULL,
+        null=True,
+        related_name="awaiting_sandboxes",
+        db_index=False,
+        help_text="Of a changed image. It restarts from this once that is built.",
+    )
+    is_pod = models.BooleanField(
+        default=False, help_text="It waits for its volumes to be made, and a delete allows its grace period."
+    )
     command = models.JSONField(default=list)
     env = models.JSONField(default=dict)
     user = models.CharField(max_length=4096)
@@ -106,6 +117,7 @@ class Sandbox(models.Model):
         Node, protect_while_holding_room, null=True, related_name="sandboxes", db_index=False
     )
     generation = models.PositiveIntegerField(default=0, help_text="Rises with every placement.")
+    agent_version = models.CharField(max_length=40, blank=True, help_text="Of the CubeWeb in its guest.")
     address = models.CharField(max_length=45, blank=True)
     nominated_node = models.CharField(
         max_length=253, blank=True, help_text="Where it waits for victims to go."
@@ -147,6 +159,9 @@ class Sandbox(models.Model):
             # Few rows are in these, so most writes pass them by.
             models.Index(fields=["start_by"], condition=Q(start_by__isnull=False), name="sandbox_start_by"),
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="sandbox_end"),
+            models.Index(
+                fields=["next_version"], condition=Q(next_version__isnull=False), name="sandbox_next_version"
+            ),
             models.Index(fields=["state"], condition=Q(nominated_node__gt=""), name="sandbox_nominated"),
             models.Index(
                 fields=[

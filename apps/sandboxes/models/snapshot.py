@@ -1,3 +1,5 @@
+from typing import Any
+
 from django.db import models
 
 from apps.accounts.models import Project
@@ -33,3 +35,6 @@ class Snapshot(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+    def state_to_start(self, *, from_disk: bool) -> dict[str, Any]:
+        return dict(self.saved_state) | ({"from_disk": True} if from_disk else {})

@@ -29,6 +29,7 @@ class Template(models.Model):
     recipe = models.JSONField(default=dict, blank=True, help_text="A change builds a new version.")
     pool_min = models.PositiveIntegerField(default=0, editable=False, help_text="Spare clones on each node.")
     pool_max = models.PositiveIntegerField(default=0, editable=False, help_text="The same, under demand.")
+    is_users_own = models.BooleanField(default=False, editable=False)
     last_number = models.PositiveIntegerField(default=0, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
@@ -53,7 +54,8 @@ class Template(models.Model):
 
     @property
     def is_built_in(self) -> bool:
-        return self.project_id is None and self.name in BUILT_IN
+        # An operator may have shared a `docker` before there was a built-in one. It stays theirs.
+        return self.project_id is None and self.name in BUILT_IN and not self.is_users_own
 
     @property
     def current(self) -> "TemplateVersion | None":
@@ -85,6 +87,7 @@ class TemplateVersion(models.Model):
     workdir = models.CharField(max_length=4096, blank=True, help_text="Blank for the user's home.")
     entrypoint = models.JSONField(default=list)
     arguments = models.JSONField(default=list)
+    stop_signal = models.PositiveSmallIntegerField(default=15, help_text="What asks its main command to end.")
     start = models.JSONField(
         default=dict, help_text="Its `command`, `readiness` and `timeout`, if it has one."
     )

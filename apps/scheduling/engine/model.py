@@ -16,6 +16,7 @@ from cubespec.placement import (
     Toleration,
     TopologySpreadConstraint,
 )
+from cubespec.platforms import Support, VmPlatform
 from cubespec.profiles import DEFAULT_PROFILE
 
 _EMPTY: FrozenMap[Any] = FrozenMap()
@@ -40,6 +41,8 @@ class Node:
     usage: Mapping[str, int] = _EMPTY
     max_starting: int | None = None
     max_vm_memory: int | None = None
+    # With none, it loads only the state of a VM that had its `platform`.
+    support: Support | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -50,6 +53,7 @@ class Volume:
     node: str | None = None
     zone: str | None = None
     affinity: NodeSelector | None = None
+    exists: bool = True
 
 
 @dataclass(frozen=True, slots=True)
@@ -81,7 +85,7 @@ class Workload:
     # Empty means that any will do.
     architecture: str = ""
     accelerators: Collection[str] = ()
-    # Of a paused sandbox: the platform that can load its state, and the node that it left.
+    # Of a paused sandbox: the description of its VM's platform, and the node that it left.
     platform: str = ""
     paused_on: str = ""
     avoid_nodes: Collection[str] = ()
@@ -92,6 +96,8 @@ class Workload:
     terminating: bool = False
     # Seconds since the epoch; None until it has started.
     start_time: float | None = None
+    # The whole of `platform`, which the first format of saved state does not record.
+    saved_platform: VmPlatform | None = None
 
     terms: tuple[Term, ...] = field(init=False, repr=False, compare=False)
 

@@ -19,7 +19,8 @@ _BUDGET: dict[str, Reader] = {
 }
 TEMPLATE_FIELDS: dict[str, Reader] = {
     **dict.fromkeys(
-        ("description", "accelerator", "image", "archive", "parent", "user", "workdir"), Field.text
+        ("description", "accelerator", "image", "archive", "parent", "user", "workdir", "stopSignal"),
+        Field.text,
     ),
     **dict.fromkeys(
         ("packages", "pythonPackages", "commands", "entrypoint", "arguments", "start"), Field.words

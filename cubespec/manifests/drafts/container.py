@@ -57,7 +57,9 @@ def take_container(draft: Draft, container: Field, pod: Field) -> None:
     variables = _Variables()
     for entry in container["env"]:
         refuse(entry.expect_keys(("name", "value", "valueFrom")), {"valueFrom": _NO_CONFIG})
-        variables.env[entry["name"].required().text()] = variables.expand(entry["value"])
+        variables.env[entry["name"].required().text()] = (
+            variables.expand(entry["value"]) if entry["value"] else ""
+        )
     draft.put("env", container["env"], variables.env)
     draft.take_each(container, dict.fromkeys(("command", "args"), variables.expand_each))
 

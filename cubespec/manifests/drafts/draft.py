@@ -85,7 +85,7 @@ def shaped(annotation: object) -> Reader:
 
 def quantities(field: Field) -> dict[str, str]:
     read_resources(field)  # For errors that name the line of the amount.
-    return field.texts()
+    return {name: amount.text() for name, amount in field.entries().items()}
 
 
 def ignore(parent: Field, keys: str, why: str = NO_MEANING) -> None:

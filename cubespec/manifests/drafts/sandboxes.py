@@ -27,7 +27,7 @@ OWN_FIELDS: dict[str, Reader] = {
     "command": Field.words,
     "args": Field.words,
     "env": Field.texts,
-    **dict.fromkeys(("defaultRequests", "autoResume", "publicPorts"), Field.boolean),
+    **dict.fromkeys(("defaultRequests", "autoResume", "publicPorts", "fromDisk"), Field.boolean),
     "requests": quantities,
     "limits": quantities,
     **dict.fromkeys(("lifetime", "gracePeriod", "pausedRetention", "queueTimeout"), Field.number),

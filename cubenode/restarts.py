@@ -1,0 +1,88 @@
+"""What a sandbox keeps across a restart, which gives it a new VM: its emptyDirs, and its last run's log."""
+
+import asyncio
+import contextlib
+import shutil
+from collections.abc import Container
+from pathlib import Path
+
+from cubenode import layout
+from cubenode.errors import NodeError
+from cubenode.vm.channel import Channel
+from cubespec.messages import SandboxSpec
+from cubespec.racing import together
+from cubespec.resources import DISK
+from cubespec.streams import CHUNK, Kind, Stream, StreamError, decode_event
+
+SAVE_SECONDS = 480
+KEPT_COMPLAINT = 300
+
+
+class Carryover:
+    """The archive of the emptyDirs goes from one guest to the next. The node never reads it."""
+
+    def __init__(self, sandbox_id: str) -> None:
+        self._folder = layout.RESTARTS / sandbox_id
+        self._archive = self._folder / "empty-dirs.tar"
+        self.log = self._folder / "last-run.log"
+
+    @property
+    def has_empty_dirs(self) -> bool:
+        return self._archive.exists()
+
+    def prepared(self, path: Path) -> Path:
+        self._folder.mkdir(0o700, parents=True, exist_ok=True)
+        return path
+
+    def keep_log(self, contents: bytes) -> None:
+        with contextlib.suppress(OSError):  # A full disk costs the log, not the restart.
+            self.prepared(self.log).write_bytes(contents)
+
+    async def save_empty_dirs(self, channel: Channel, spec: SandboxSpec) -> str:
+        """Returns why they are lost, if they are."""
+        draft = self._archive.with_suffix(".draft")
+        try:
+            async with asyncio.timeout(SAVE_SECONDS):
+                with contextlib.closing(await channel.open({"event": "save_empty_dirs"}, own=True)) as stream:
+                    await _run_tar(stream, self.prepared(draft), spec.limits[DISK])
+            draft.replace(self._archive)
+        except TimeoutError:
+            return f"It took over {SAVE_SECONDS} s to copy."
+        except (NodeError, StreamError, OSError) as error:
+            return str(error)
+        finally:
+            draft.unlink(missing_ok=True)
+        return ""
+
+    async def restore_empty_dirs(self, channel: Channel) -> None:
+        async def send(stream: Stream) -> None:
+            with self._archive.open("rb") as file, contextlib.suppress(StreamError):  # Its status says why.
+                while chunk := file.read(CHUNK):
+                    await stream.send(Kind.INPUT, chunk)
+                await stream.send_event("end_input")
+
+        if self.has_empty_dirs:
+            with contextlib.closing(await channel.open({"event": "restore_empty_dirs"}, own=True)) as stream:
+                await together(send(stream), _run_tar(stream, Path("/dev/null"), CHUNK))
+
+    def forget_empty_dirs(self) -> None:
+        self._archive.unlink(missing_ok=True)
+
+
+async def _run_tar(stream: Stream, output: Path, most_bytes: int) -> None:
+    await stream.receive_event("started")
+    complaint, size = b"", 0
+    with output.open("wb") as file:
+        while (message := await stream.receive())[0] is not Kind.EVENT:
+            if message[0] is not Kind.OUTPUT:
+                complaint = (complaint + message[1])[-KEPT_COMPLAINT:]
+            elif (size := size + file.write(message[1])) > most_bytes:
+                raise NodeError("Its files add up to more than the sandbox's disk.")
+    if decode_event(message[1]).get("exit_code") != 0:
+        raise NodeError(f"Its files could not be copied. {complaint.decode(errors='replace')}".strip())
+
+
+def remove_all_but(sandbox_ids: Container[str]) -> None:
+    for folder in layout.RESTARTS.glob("*"):
+        if folder.name not in sandbox_ids:
+            shutil.rmtree(folder, ignore_errors=True)

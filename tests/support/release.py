@@ -1,0 +1,33 @@
+"""The last release, from git history, installed beside today's dependencies."""
+
+import io
+import subprocess
+import sys
+import sysconfig
+import tarfile
+import venv
+
+from tests.support.cluster import CHECKOUT
+
+COMMIT = "66165c5"
+
+
+class Installation:
+    """A virtual environment that has the release until it is upgraded in place, as pip would do it."""
+
+    def __init__(self, folder):
+        self._source = folder / "source"
+        archive = subprocess.run(["git", "archive", COMMIT], cwd=CHECKOUT, capture_output=True, check=True)
+        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
+            tar.extractall(self._source)
+        (self._source / "static/vendor").symlink_to(CHECKOUT / "static/vendor")
+        venv.create(folder / "venv", symlinks=True)
+        self._paths = folder / f"venv/lib/python3.{sys.version_info.minor}/site-packages/cubeweb.pth"
+        self.program = [str(folder / "venv/bin/python"), "-P", "-m", "cubeweb"]
+        self._install(self._source)
+
+    def _install(self, source):
+        self._paths.write_text(f"{source}\n{sysconfig.get_path('purelib')}\n")
+
+    def upgrade(self):
+        self._install(CHECKOUT)
