@@ -7,10 +7,12 @@ import subprocess
 import time
 from pathlib import Path
 
-from cubenode import programs
+from cubenode import layout, programs
 from cubenode.errors import NodeError
 from cubenode.guest import linux
 
+PROGRAM = layout.ROOT / "libvirtd"
+DATA = Path("/var/lib/libvirt")
 PIDS = Path("/run/libvirt/qemu")
 LOGS = Path("/var/log/libvirt/qemu")
 SOCKET = "/run/libvirt/libvirt-sock"
@@ -32,15 +34,18 @@ def ensure_running(qemu_conf: str) -> None:
     if _answers():
         return
     # Covered, so that it neither starts nor changes anything of the machine's own libvirt.
-    for folder in ("/etc/libvirt", "/var/lib/libvirt", "/var/cache/libvirt", LOGS.parent):
+    for folder in ("/etc/libvirt", DATA, "/var/cache/libvirt", LOGS.parent):
         if not os.path.ismount(folder):
             os.makedirs(folder, exist_ok=True)
             linux.mount("tmpfs", folder, "tmpfs", linux.MS_NOSUID, "mode=755")
     Path("/etc/libvirt/qemu.conf").write_text(qemu_conf)
     Path("/etc/libvirt/libvirtd.conf").write_text(DAEMON_CONF)
-    if not shutil.which("libvirtd", path=programs.search_path()):
+    if not (installed := shutil.which("libvirtd", path=programs.search_path())):
         raise NodeError("qemu:///system needs libvirtd. To mend it: sudo apt-get install libvirt-daemon")
-    subprocess.Popen(["libvirtd"], stdin=subprocess.DEVNULL, start_new_session=True)
+    # A copy, as the machine's AppArmor profile for that path would not let it start or end the node's QEMU.
+    PROGRAM.unlink(missing_ok=True)
+    shutil.copy(installed, PROGRAM)
+    subprocess.Popen([PROGRAM], stdin=subprocess.DEVNULL, start_new_session=True)
     deadline = time.monotonic() + START_SECONDS
     while not _answers():
         if time.monotonic() > deadline:

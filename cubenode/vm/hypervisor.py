@@ -20,14 +20,16 @@ from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
 from cubenode.layout import NOBODY
 from cubenode.network import Slot
-from cubenode.vm import daemon
+from cubenode.vm import apparmor, daemon
 from cubenode.vm.domain import METADATA_NAMESPACE
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
 MAX_DEVICE_STATE = 64 << 20
 MAX_LOG_BYTES = 1 << 20
+# With no security driver, libvirt leaves AppArmor to the node. Under root it still gives each VM its user.
 QEMU_CONF = """
+security_driver = "none"
 stdio_handler = "file"
 seccomp_sandbox = 1
 remember_owner = 0
@@ -79,6 +81,11 @@ class Hypervisor:
             if config.has_libvirt_daemon:  # The next worker starts another daemon, which finds the VMs.
                 self._connection.registerCloseCallback(lambda *_: os._exit(1), None)
         self.version = f"QEMU {version // 1_000_000}.{version // 1000 % 1000}.{version % 1000}"
+        if apparmor.confine():
+            try:  # libvirt starts QEMU to answer this, which the first VM would otherwise wait for.
+                self._connection.getDomainCapabilities(str(layout.CONFINED_QEMU), "x86_64", "microvm", "qemu")
+            except libvirt.libvirtError as error:
+                apparmor.give_up(error)
 
     def names(self) -> set[str]:
         return {domain.name() for domain in self._connection.listAllDomains()}
