@@ -58,6 +58,7 @@ profile {NAME} {layout.CONFINED_QEMU} flags=(attach_disconnected) {{
   # libvirt gives this to the QEMU that it asks for its features. A VM's has no capabilities.
   capability dac_override,
 
+  network unix,
   unix,
   signal (receive),
   signal (send) peer={NAME},
