@@ -186,7 +186,7 @@ class Hypervisor:
                 _wait_for_migration(domain)
 
 
-def _monitor(domain: Any, command: str, files: tuple[int, ...] = (), **arguments: object) -> Any:
+def _monitor(domain: Any, command: str, files: tuple[int, ...] = (), /, **arguments: object) -> Any:
     request = json.dumps({"execute": command, "arguments": arguments})
     if files:
         reply = json.loads(libvirt_qemu.qemuMonitorCommandWithFiles(domain, request, list(files), 0)[0])
