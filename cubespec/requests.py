@@ -31,7 +31,7 @@ MAX_PROGRAM_BYTES = 120_000  # Of a command and its environment together, as JSO
 MAX_ANNOTATION_BYTES = 256 << 10
 MAX_MOUNTS = 16
 MAX_FORKS = 100
-MAX_GRACE_SECONDS = 3600
+MAX_GRACE_SECONDS = 600  # A sandbox holds its room meanwhile, also against a preemptor.
 MAX_SECONDS = 10 * 365 * 86400
 
 

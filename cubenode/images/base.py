@@ -19,6 +19,18 @@ echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > "$1/etc/sudoers.d/user"
 chmod 0440 "$1/etc/sudoers.d/user"
 printf '[global]\\nbreak-system-packages = true\\n' > "$1/etc/pip.conf"
 rm -f "$1/etc/hostname" "$1/etc/resolv.conf"
+# Without this line, Docker's init script tries to mount the cgroups of version 1.
+echo 'cgroup2 /sys/fs/cgroup cgroup2 defaults 0 0' > "$1/etc/fstab"
+# Without root, podman would copy every layer, in the user's home.
+mkdir -p "$1/etc/containers" "$1/var/lib/containers"
+mkdir -m 1777 "$1/var/lib/containers/users"
+cat > "$1/etc/containers/storage.conf" <<'END'
+[storage]
+driver = "overlay"
+runroot = "/run/containers/storage"
+graphroot = "/var/lib/containers/storage"
+rootless_storage_path = "/var/lib/containers/users/$UID"
+END
 """
 OPTIONS = (
     "--variant=apt",

@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument(
         "--grace-period",
-        type=number_between(0, 3600),
+        type=number_between(0, 600),
         metavar="SECONDS",
         help="between SIGTERM and the end (default: a Pod's own, and none for other sandboxes)",
     )

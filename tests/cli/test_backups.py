@@ -104,7 +104,7 @@ def target(tmp_path):
     return Machine(tmp_path / "target")
 
 
-@pytest.fixture(params=["sqlite", "postgresql"])
+@pytest.fixture(params=["sqlite", pytest.param("postgresql", marks=pytest.mark.long)])
 def any_target(request, target):
     with contextlib.ExitStack() as held:
         if request.param == "postgresql":
@@ -146,6 +146,7 @@ def test_a_failed_restore_can_be_tried_again_and_then_brings_all_back(source, an
     assert "Paused sandboxes 1" in any_target.said("backup", tmp_path / "again.zip")
 
 
+@pytest.mark.long
 def test_a_restore_that_was_killed_does_not_block_the_next(source, target):
     killed_at_its_end = (
         "import os, sys; from cubeweb.backups.journal import Journal; from cubeweb.cli import main;"
@@ -203,6 +204,7 @@ def test_a_backup_that_cannot_be_whole_leaves_no_file(source, copy, target, tmp_
     assert list(out.iterdir()) == []
 
 
+@pytest.mark.long
 def test_state_goes_to_and_from_s3_with_a_key_from_the_environment(source, tmp_path):
     with Seaweed(tmp_path / "weed") as store:
         key = source.home.secret_key()
@@ -252,6 +254,7 @@ result = [sandbox.cpu_request, *Event.objects.values_list("project__name", "reas
 """
 
 
+@pytest.mark.long
 def test_an_archive_of_an_older_release_is_migrated_forward(any_target, tmp_path):
     early = Machine(tmp_path / "early")
     early.evaluate(EARLY)

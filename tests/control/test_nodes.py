@@ -114,7 +114,7 @@ def test_deleting_a_node_in_use_names_its_users(api, schedule):
     assert (fresh(sandbox).state, fresh(sandbox).node) == ("Failed", None)
 
 
-@pytest.mark.parametrize(("version", "verdict"), [("0", "too old"), ("2", "too new")])
+@pytest.mark.parametrize(("version", "verdict"), [("0", "too old"), ("3", "too new")])
 def test_every_call_of_a_node_of_another_version_says_which_to_upgrade(version, verdict):
     headers = {"Authorization": f"Bearer {fake_node('n1').token}", "CubeWeb-Protocol": version}
     for route in ("heartbeat", "join"):

@@ -87,9 +87,9 @@ def test_an_image_names_a_template_or_what_one_is_built_from(api):
         TYPED.replace("\n", "\r\n").encode("utf-16"),
         f"---\n---\n{TYPED}\n---\n...\n".encode(),
         TYPED.replace("cpu: 1", 'cpu: "1"').encode(),
-        TYPED.replace("cpu: 1", "cpu: 1000m").encode("cp1252", errors="replace"),
+        TYPED.replace("cpu: 1", "cpu: 1000m").encode("utf-32-be"),
     ],
-    ids=["bom", "powershell", "empty documents", "quoted", "old code page"],
+    ids=["bom", "powershell", "empty documents", "quoted", "no mark"],
 )
 def test_text_stays_as_typed_however_the_file_was_saved(api, saved):
     apply(api, saved)
@@ -133,7 +133,7 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (pod(priority=5), "priority", "name one in priorityClassName"),
         (pod(nodeSelecter={}), "nodeSelecter", "did you mean nodeSelector?"),
         (pod(restartPolicy="never"), "restartPolicy", "'Never'"),
-        (pod(terminationGracePeriodSeconds=999), "terminationGrace", "240"),
+        (pod(terminationGracePeriodSeconds=999), "terminationGrace", "600"),
         (pod("p", {"comand": []}), "comand", "did you mean command?"),
         (pod("p", {"command": "ls -l"}), "command", "expected a list"),
         (pod("p", {"env": [{"name": "A", "valueFrom": {"a": "b"}}]}), "valueFrom", "give the value in env"),
@@ -149,7 +149,11 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (pod("p", {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}), "name: v", "there is no volume 'v'"),
         (mounting(hostPath={"path": "/"}), "hostPath", "persistentVolumeClaim or an emptyDir"),
         (mounting(configMap={}), "configMap", "persistentVolumeClaim or an emptyDir"),
-        (mounting(persistentVolumeClaim={"claimName": "x"}), "volumeMounts", "has no volume 'x'"),
+        (
+            manifest("Sandbox", "s", {"mounts": [{"volume": "x", "path": "/x"}]}),
+            "mounts",
+            "has no volume 'x'",
+        ),
         (deployment(container={"image": "a b"}), "image", "is not an image reference"),
         (deployment(replicas=-1), "replicas", "greater than or equal to 0"),
         (deployment(strategy={"rollingUpdate": {"maxSurge": "x%"}}), "maxSurge", "a share such as"),

@@ -128,6 +128,7 @@ def target(server, schedule, settings):
 
 
 @pytest.mark.parametrize("mode", GenerationMode, ids=lambda it: it.value)
+@pytest.mark.long
 def test_generated_requests(target, mode):
     for operation, good in target.operations():
         fuzz(target, operation, good, mode)

@@ -29,7 +29,7 @@ def pods(data, warnings=None):
 FORMS = {
     **{
         name: POD.encode(name)
-        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "cp1252")
+        for name in ("utf-8-sig", "utf-16", "utf-16-be", "utf-16-le", "utf-32", "utf-32-le")
     },
     "crlf": POD.replace("\n", "\r\n"),
     "empty documents": f"---\n---\n# nothing\n---\n\ufeff{POD}...\n---\nnull\n",
@@ -48,6 +48,29 @@ def test_every_way_of_saving_reads_the_same(form):
     assert (pod.name, pod.labels, pod.spec.requests.stated) == ("web", {"app": "web"}, {"cpu": 1000})
 
 
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        (POD.encode("cp1252"), "f.yaml:1: this line is not valid UTF-8"),
+        (POD.encode() + "  a: 你好".encode("gbk"), "f.yaml:12: this line is not valid UTF-8"),
+        (POD.replace("\n", "\r").encode("utf-8-sig") + "# 你好".encode() + b"\xa0", "f.yaml:12: "),
+        (POD.encode("utf-16") + b"\0\xd8a\0", "f.yaml:12: this line is not valid UTF-16"),
+        (POD.encode("utf-32")[:-1], "f.yaml:11: this line is not valid UTF-32"),
+    ],
+    ids=["cp1252", "gbk", "one stray byte", "half a pair", "cut"],
+)
+def test_bytes_that_are_not_text_are_refused_with_their_line(data, message):
+    with pytest.raises(ManifestError, match=message):
+        pods(data)
+
+
+def test_a_null_label_is_not_set_and_a_blank_one_is_empty():
+    assert pods(POD.replace("{app: web}", '{a: null, b: ~, c: , d: "null"}'))[0].labels == {
+        "c": "",
+        "d": "null",
+    }
+
+
 @pytest.mark.parametrize("value", ["yes", "NO", "1.10", "010", "1e3", "0x1F", "1_000", "2025-01-01"])
 def test_an_unquoted_value_stays_as_typed(value):
     (pod,) = pods(POD.replace("app: web", f"app: {value}") + f"  tolerations: [{{key: a, value: {value}}}]")
@@ -61,7 +84,6 @@ def test_an_unquoted_value_stays_as_typed(value):
             POD.replace("cpu: 1", "cpu: 1_0"),
             "f.yaml:11: spec.containers[0].resources.requests.cpu: '1_0' is not",
         ),
-        (POD.replace("app: web", "app: null"), 'f.yaml:5: metadata.labels.app: write "null" in quotes'),
         (
             POD + "  nodeSelecter: {}",
             "f.yaml:12: spec.nodeSelecter: unknown field; did you mean nodeSelector?",

@@ -14,14 +14,20 @@ expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 @contextlib.contextmanager
-def logged_in(cluster):
-    """Fails on any error of a script, any breach of the policy, and any request to another host."""
+def chromium():
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
     with (
         sync_playwright() as playwright,
         playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
     ):
-        context, faults = browser.new_context(base_url=cluster.url, locale="en"), []
+        yield browser
+
+
+@contextlib.contextmanager
+def logged_in(browser, cluster):
+    """Fails on any error of a script, any breach of the policy, and any request to another host."""
+    with browser.new_context(base_url=cluster.url, locale="en") as context:
+        faults = []
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         context.on("weberror", lambda it: faults.append(it.error))
         context.on("console", lambda it: "Content Security Policy" in it.text and faults.append(it.text))

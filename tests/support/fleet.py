@@ -206,7 +206,9 @@ def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
             f"--node-host={CONTROL}",
             f"--node-port={NODE_PORT}",
         )
-        cluster = held.enter_context(Cluster(folder / "home", *flags, inside=host.as_user, program=program, **variables))
+        cluster = held.enter_context(
+            Cluster(folder / "home", *flags, inside=host.as_user, program=program, **variables)
+        )
         cluster.host, cluster.postgres, cluster.redis, cluster.machines = host, postgres, redis, {}
         cluster.set_pool(0, 0)
         for number, name in enumerate(names, 2):

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import socket
 import subprocess
 
 import psutil
@@ -10,6 +11,12 @@ from cubenode import programs
 from tests.support.waiting import until
 
 IS_ROOT = os.geteuid() == 0
+
+
+def free_ports(count):
+    with contextlib.ExitStack() as held:
+        listeners = [held.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        return [it.getsockname()[1] for it in listeners]
 
 
 class Host:

@@ -13,7 +13,7 @@ import httpx
 from cubenode.images import debian
 from cubenode.images.cache import cached
 from cubeweb.home import cache_folder
-from tests.support.seaweed import free_ports
+from tests.support.hosts import free_ports
 from tests.support.waiting import until
 
 USERNAME, PASSWORD = "builder", "a pässword"

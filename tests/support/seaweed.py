@@ -2,29 +2,20 @@
 
 import contextlib
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
 
-import boto3
-import botocore.config
 import botocore.exceptions
 
+from tests.support.hosts import free_ports
+from tests.support.s3 import BUCKET, KEY, SECRET, Bucket
 from tests.support.waiting import until
 
 PORTS = ("master.port", "volume.port", "filer.port", "s3.port")
-KEY, SECRET, BUCKET = "test-key", "test-secret", "states"
 
 
-def free_ports(count):
-    with contextlib.ExitStack() as held:
-        return [
-            held.enter_context(socket.create_server(("127.0.0.1", 0))).getsockname()[1] for _ in range(count)
-        ]
-
-
-class Seaweed:
+class Seaweed(Bucket):
     def __init__(self, folder):
         folder.mkdir()
         self._folder, self._process = folder, None
@@ -36,26 +27,7 @@ class Seaweed:
             "actions": ["Admin"],
         }
         (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
-        self.url = f"http://127.0.0.1:{self._ports['s3.port']}"
-        self.client = boto3.client(
-            "s3",
-            endpoint_url=self.url,
-            aws_access_key_id=KEY,
-            aws_secret_access_key=SECRET,
-            region_name="us-east-1",
-            config=botocore.config.Config(retries={"total_max_attempts": 1}, proxies={}),
-        )
-
-    @property
-    def settings(self):
-        return {
-            "CUBEWEB_STATE_STORE": f"s3://{BUCKET}/cubeweb",
-            "CUBEWEB_S3_ENDPOINT": self.url,
-            "AWS_ACCESS_KEY_ID": KEY,
-            "AWS_SECRET_ACCESS_KEY": SECRET,
-            "AWS_EC2_METADATA_DISABLED": "true",
-            "NO_PROXY": "127.0.0.1",
-        }
+        super().__init__(self._ports["s3.port"])
 
     def __enter__(self):
         self.start()
@@ -105,9 +77,3 @@ class Seaweed:
     def stop(self):
         self._process.terminate()
         self._process.wait()
-
-    def keys(self):
-        return [
-            it["Key"]
-            for it in self.client.list_objects_v2(Bucket=BUCKET, Prefix="cubeweb/").get("Contents", [])
-        ]

@@ -32,10 +32,7 @@ from cubenode.vm.waking import wake
 from cubespec.messages import SandboxSpec, TemplateSpec
 from tests.support import emulated
 
-pytestmark = [
-    pytest.mark.long,
-    pytest.mark.skipif(sys.version_info[:2] != (3, 11), reason="The emulated machine has Python 3.11."),
-]
+pytestmark = pytest.mark.long
 
 DRIVERS = ("embedded", "daemon")
 WORKER_SECONDS, MACHINE_SECONDS = 900, 3600

@@ -1,5 +1,7 @@
 """From a running cluster on SQLite to a new home on PostgreSQL."""
 
+import pytest
+
 from tests.support.cluster import Cluster
 from tests.support.postgres import Postgres
 from tests.vm.counter import change
@@ -9,6 +11,7 @@ DRAW = "head -c 1M /dev/urandom | tee on-disk > /dev/shm/in-memory"
 READ = "sha256sum on-disk /dev/shm/in-memory"
 
 
+@pytest.mark.long
 def test_a_restored_cluster_carries_on_with_its_state_and_its_tokens(tmp_path):
     archive = tmp_path / "cluster.zip"
     with Cluster(tmp_path / "old/home") as old:

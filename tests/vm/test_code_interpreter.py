@@ -112,6 +112,7 @@ def test_a_cell_outlasts_an_eviction_and_never_looks_done_when_its_sandbox_is_ki
             running.result()
 
 
+@pytest.mark.long
 def test_twenty_clones_and_a_fork_share_no_randomness(create):
     def draw(sandbox):
         with sandbox:
@@ -122,6 +123,7 @@ def test_twenty_clones_and_a_fork_share_no_randomness(create):
     assert len({value for values in drawn for value in values}) == 22 * 4
 
 
+@pytest.mark.long
 def test_the_javascript_sdk(create):
     create().kill()
     node, script = Path(sys.executable).with_name("node"), Path(__file__).with_name("e2b_sdk.js")

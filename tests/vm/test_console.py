@@ -5,16 +5,22 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.browser import logged_in, serious_findings
+from tests.support.browser import chromium, logged_in, serious_findings
 from tests.support.tenants import MARKUP
 from tests.support.waiting import until
 
 BASH = "#terminal .xterm-rows"
 
 
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
 @pytest.fixture
-def page(cluster):
-    with logged_in(cluster) as page:
+def page(browser, cluster):
+    with logged_in(browser, cluster) as page:
         yield page
 
 
@@ -231,6 +237,7 @@ def test_logging_out_ends_the_terminal_in_another_tab(cluster, page):
     until(lambda: cluster.call("GET", f"sandboxes/{sandbox['id']}/processes/")["results"] == [])
 
 
+@pytest.mark.long
 def test_every_page_passes_axe_and_fits_a_phone(cluster, page):
     box = cluster.create(name="box", labels={"app": "a"})
     waiting = cluster.submit(requests={"cpu": 60})

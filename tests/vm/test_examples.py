@@ -77,6 +77,7 @@ def test_outside_scheduler(cluster):
         cluster.reaches({"id": "custom"}, "Running", node=TWO)
 
 
+@pytest.mark.long
 def test_own_kinds(cluster):
     with applied(cluster, "own-kinds"):
         assert cluster.said("exec", "scratch", "--", "sh", "-c", "echo $TZ $PWD $USER") == "UTC /tmp root\n"
@@ -117,6 +118,7 @@ def test_disruption_budget(cluster):
         ] * 3
 
 
+@pytest.mark.long
 def test_volume(cluster):
     with applied(cluster, "volume"):
         writers = rolled_out(cluster, "writer")

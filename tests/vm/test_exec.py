@@ -95,7 +95,7 @@ def test_output_streams_while_the_command_runs_and_it_can_be_signalled(cluster, 
         assert next(events) == {"event": "stdout", "data": "first\n"}
         assert [it["pid"] for it in running(cluster, box)] == [pid]
         cluster.call("POST", f"sandboxes/{box['id']}/processes/{pid}/signal/", {"signal": signal.SIGTERM})
-        assert list(events) == [{"event": "exit", "exit_code": 143, "timed_out": False}]
+        assert list(events) == [{"event": "exit", "exit_code": 143, "timed_out": False, "signal": 15}]
 
 
 def test_the_websocket_carries_bytes_both_ways(cluster, box):

@@ -1,5 +1,6 @@
 import hashlib
 import os
+import subprocess
 
 import pytest
 
@@ -112,3 +113,39 @@ def test_cp_takes_pipes_and_names_what_is_missing(cluster, box, tmp_path):
     assert b"absent: No such file" in cluster.cli("cp", f"{box['name']}:absent", tmp_path / "x").stderr
     assert b"absent: No such file" in cluster.cli("cp", tmp_path / "absent", f"{box['name']}:").stderr
     assert os.listdir(tmp_path) == []
+
+
+def test_cp_keeps_modes_times_and_odd_names_both_ways(cluster, box, tmp_path):
+    def described(top):
+        listing = ["find", ".", "-printf", "%p %m %Ts %l\\n"]
+        return sorted(subprocess.run(listing, cwd=top, capture_output=True, check=True).stdout.splitlines())
+
+    (closed := tmp_path / "kept/closed").mkdir(parents=True)
+    odd = closed / os.fsdecode(b"men\xfc %41")
+    odd.write_text("x")
+    (closed / "link").symlink_to(odd.name)
+    odd.chmod(0o640)
+    for number, path in enumerate((odd, closed / "link", closed, closed.parent), 1):
+        os.utime(path, (1000 * number, 1000 * number), follow_symlinks=False)
+    closed.chmod(0o550)
+    cluster.said("cp", closed.parent, f"{box['name']}:/tmp")
+    (back := tmp_path / "back").mkdir()
+    for _ in ("anew", "over the first copy"):
+        cluster.said("cp", f"{box['name']}:/tmp/kept", back)
+        assert described(back / "kept") == described(closed.parent)
+    assert cluster.shell(box, "stat -c '%a %Y' /tmp /tmp/kept/closed").split()[::2] == ["1777", "550"]
+
+
+def test_cp_names_an_entry_that_it_cannot_copy_and_copies_the_rest(cluster, box, tmp_path):
+    (tree := tmp_path / "clash").mkdir()
+    for name in "abc":
+        (tree / name).write_text("here")
+    cluster.shell(box, "mkdir -p /tmp/clash/b")
+    for source, destination, says in (
+        (tree, f"{box['name']}:/tmp", b"/tmp/clash/b: Is a directory"),
+        (f"{box['name']}:/tmp/clash", tmp_path, b"clash/b: File exists"),
+    ):
+        result = cluster.cli("cp", source, destination)
+        assert (result.returncode, says in result.stderr) == (1, True), result.stderr
+        cluster.shell(box, "grep -q here /tmp/clash/c && echo and there >> /tmp/clash/c")
+    assert (tree / "c").read_text() == "hereand there\n"

@@ -147,6 +147,7 @@ def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
     until(lambda: answers(fleet, stayer) and answers(fleet, mover))
 
 
+@pytest.mark.long
 def test_faults_break_no_promise(fleet):
     run = Run(fleet, seed=7).carry_out(10)
     assert run.violations == []

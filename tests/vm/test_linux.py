@@ -161,7 +161,16 @@ def test_a_copy_keeps_the_lines_that_its_user_wrote(cluster):
 @pytest.mark.long
 def test_duckdb_and_polars_run_a_query(cluster, tmp_path):
     wheels = ["--python-version=3.11", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
-    download = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "-d", tmp_path / "wheels"]
+    download = [
+        sys.executable,
+        "-m",
+        "pip",
+        "download",
+        "-q",
+        "--only-binary=:all:",
+        "-d",
+        tmp_path / "wheels",
+    ]
     subprocess.run([*download, *wheels, "duckdb", "polars"], check=True)
     sandbox = cluster.create(limits={"memory": "1Gi"})
     cluster.said("cp", tmp_path / "wheels", f"{sandbox['name']}:")

@@ -188,7 +188,8 @@ def test_host_ports(world, cluster):
     assert_host_ports_work(world, cluster)
 
 
-def test_200_creates_and_deletes_leave_no_tap_rule_or_address(world, cluster):
+@pytest.mark.parametrize("count", [12, pytest.param(200, marks=pytest.mark.long)])
+def test_creates_and_deletes_leave_no_tap_rule_or_address(world, cluster, count):
     def traces():
         commands = (["nft", "--terse", "list", "ruleset"], ["ip", "address"], ["ip", "route"])
         listening = world.run("ss", "-Hltun").split()
@@ -205,7 +206,7 @@ def test_200_creates_and_deletes_leave_no_tap_rule_or_address(world, cluster):
     before = traces()
     cluster.set_pool(2, 2)
     with ThreadPoolExecutor(3) as pool:
-        list(pool.map(create_and_delete, range(200)))
+        list(pool.map(create_and_delete, range(count)))
     cluster.end_pool()
     assert traces() == before
 

@@ -9,6 +9,13 @@ from tests.support.cluster import Cluster
 from tests.support.waiting import until
 from tests.vm.counter import Counter, change
 
+STRAND = """
+from apps.sandboxes.models import Sandbox
+old = Sandbox.objects.get(name="old")
+old.saved_state["state"]["platform"]["qemu"] = "QEMU 1.0"
+old.save()
+"""
+
 
 def test_a_preempted_sandbox_goes_on_counting(cluster):
     cluster.call("POST", "priority-classes/", {"name": "interactive", "value": 10})
@@ -45,6 +52,7 @@ def test_a_drain_moves_a_sandbox_with_its_state(cluster):
         cluster.cli("taint", "nodes", "node-2", "down-", check=True)
 
 
+@pytest.mark.long
 def test_ten_cycles_with_a_restart_lose_no_byte(tmp_path):
     with Cluster(tmp_path / "home") as cluster:
         sandbox, written = cluster.create(), b""
@@ -141,21 +149,28 @@ def test_a_worker_that_dies_in_a_pause_loses_nothing(cluster):
     counter.assert_it_carries_on()
 
 
-def test_a_state_that_no_node_can_load_boots_from_its_disk(tmp_path):
-    with Cluster(tmp_path / "home") as cluster:
+def test_a_state_keeps_its_cpu_and_one_that_no_node_can_load_boots_from_its_disk(tmp_path):
+    with Cluster(tmp_path / "home", "--guest-cpu=Nehalem,+movbe") as cluster:
         command = ["sh", "-c", "echo started >> starts; exec sleep infinity"]
-        sandbox = cluster.create(name="old", command=command, limits={"disk": "5Gi"})
+        sandbox, other = cluster.create(name="old", command=command, limits={"disk": "5Gi"}), cluster.create()
         cluster.shell(sandbox, "echo unsynced > kept; sudo rm /usr/bin/git; touch /dev/shm/in-memory")
+        cluster.shell(sandbox, "echo 10.1.1.1 mine | tee -a /etc/hosts /etc/resolv.conf", user="root")
         change(cluster, sandbox, "pause")
-    with Cluster(tmp_path / "home", "--guest-cpu=Nehalem") as cluster:
+        cluster.manage(STRAND)
+    with Cluster(tmp_path / "home") as cluster:
+        cluster.reaches(other, "Running")
+        assert cluster.shell(other, "grep -owE 'movbe|avx2' /proc/cpuinfo") == "movbe"
+        cluster.delete(other)
+
         refused = cluster.cli("resume", "old", "--wait-timeout=0.1")
         until(lambda: "could not load the paused state" in cluster.get(sandbox)["message"])
-        assert refused.returncode == 1
+        assert (refused.returncode, "resume --from-disk" in cluster.get(sandbox)["suggestion"]) == (1, True)
         cluster.cli("resume", "old", "--from-disk", check=True)
         check = (
             "cat kept; test ! -e /usr/bin/git -a ! -e /dev/shm/in-memory; df -BG --output=size / | tail -1"
         )
         assert cluster.shell(sandbox, f"set -e; {check}").split() == ["unsynced", "5G"]
+        assert cluster.shell(sandbox, "grep -ch mine /etc/hosts /etc/resolv.conf").split() == ["1", "1"]
         until(lambda: cluster.shell(sandbox, "cat starts") == "started\nstarted")
 
         # From then on it pauses like any other, also where its own snapshot has to be fetched.

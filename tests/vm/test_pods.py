@@ -47,7 +47,10 @@ def test_a_pod_ends_as_soon_as_it_has_tidied_up_and_another_sandbox_at_once(clus
     running(cluster, pod("p", shell(script), terminationGracePeriodSeconds=600))
     until(lambda: cluster.api.get(f"sandboxes/{own['id']}/logs/").text)
     cluster.said("delete", "pod", "p", "own")
-    ended = {it["name"]: it["exit_code"] for it in cluster.call("GET", "sandboxes/", state="Deleted", limit=1000)["results"]}
+    ended = {
+        it["name"]: it["exit_code"]
+        for it in cluster.call("GET", "sandboxes/", state="Deleted", limit=1000)["results"]
+    }
     assert (ended["p"], ended["own"]) == (7, None)
 
 
@@ -85,7 +88,12 @@ def test_a_pod_waits_for_its_claim(cluster):
 
 def test_a_new_image_restarts_it_in_place_and_is_stopped_as_it_asks(cluster, tmp_path):
     script = "trap 'exit 5' QUIT; cat /scratch/note; ls -d /data; sleep 999 & wait"
-    config = {"Env": ["PATH=/bin"], "Cmd": ["sh", "-c", script], "StopSignal": "SIGQUIT", "Volumes": {"/data": {}}}
+    config = {
+        "Env": ["PATH=/bin"],
+        "Cmd": ["sh", "-c", script],
+        "StopSignal": "SIGQUIT",
+        "Volumes": {"/data": {}},
+    }
     archive = images.oci_archive(tmp_path / "image.tar", [images.busybox_layer()], **config)
     cluster.said("build", "quitter", "--archive", archive)
     apply(cluster, pod("p", SCRATCH, volumes=EMPTY_DIR, restartPolicy="Never"))
@@ -102,5 +110,7 @@ def test_a_new_image_restarts_it_in_place_and_is_stopped_as_it_asks(cluster, tmp
     assert change(cluster, sandbox, "pause")["state"] == "Paused"
     change(cluster, sandbox, "resume")
     cluster.delete(sandbox)
-    assert cluster.call("GET", "sandboxes/", state="Deleted", template="quitter")["results"][0]["exit_code"] == 5
+    assert (
+        cluster.call("GET", "sandboxes/", state="Deleted", template="quitter")["results"][0]["exit_code"] == 5
+    )
     cluster.said("delete", "template", "quitter")

@@ -1,9 +1,25 @@
+import pytest
+
 from tests.support.cluster import Cluster
+from tests.support.s3 import Moto
 from tests.support.seaweed import Seaweed
 from tests.support.waiting import until
 from tests.vm.counter import Counter, change
 
+FILES_OF_A_PAUSE = 8  # Four of its own, and four of its snapshot.
 
+
+def test_state_goes_through_s3(tmp_path):
+    with Moto() as store, Cluster(tmp_path / "home", **store.settings) as cluster:
+        counter = Counter(cluster)
+        assert change(cluster, counter.sandbox, "pause")["state"] == "Paused"
+        assert (len(store.keys()), (cluster.home / "control/states").exists()) == (FILES_OF_A_PAUSE, False)
+        change(cluster, counter.sandbox, "resume")
+        counter.assert_it_carries_on()
+        cluster.delete(counter.sandbox)
+
+
+@pytest.mark.long
 def test_state_goes_through_s3_and_survives_its_outage(tmp_path):
     with (
         Seaweed(tmp_path / "weed") as store,
@@ -11,7 +27,7 @@ def test_state_goes_through_s3_and_survives_its_outage(tmp_path):
     ):
         mover, stayer = Counter(cluster), Counter(cluster)
         assert change(cluster, mover.sandbox, "pause")["state"] == "Paused"
-        assert len(store.keys()) == 7
+        assert len(store.keys()) == FILES_OF_A_PAUSE
         assert not (cluster.home / "control/states").exists()
 
         store.stop()

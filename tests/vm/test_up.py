@@ -94,7 +94,7 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
         tmp_path / "cubeweb",
         symlinks=True,
         copy_function=shutil.copy2,
-        ignore=shutil.ignore_patterns(".*"),
+        ignore=shutil.ignore_patterns(".*", "docker-*", "interpreter-*", "test-*"),
     )
     if os.geteuid() == 0:
         for path in (tmp_path, *tmp_path.rglob("*")):

@@ -6,11 +6,13 @@ import sys
 import zipfile
 
 import httpx
+import pytest
 
 from tests.support.cluster import CHECKOUT, Cluster
 from tests.support.html import parsed
 
 
+@pytest.mark.long
 def test_a_wheel_runs_a_cluster_with_its_pages(tmp_path):
     source, venv = tmp_path / "source", tmp_path / "venv"
     unbuilt = shutil.ignore_patterns(".*", "node_modules", "vendor", "*.mo", "__pycache__")
