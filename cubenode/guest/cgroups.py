@@ -29,8 +29,11 @@ class Cgroup:
         self.folder: int = os.open(name, os.O_RDONLY | os.O_DIRECTORY, dir_fd=above)
 
     def read(self, name: str) -> str:
-        with open(os.open(name, os.O_RDONLY, dir_fd=self.folder), "rb", buffering=0) as file:
-            return file.readall().decode()
+        file = os.open(name, os.O_RDONLY, dir_fd=self.folder)
+        try:
+            return os.read(file, 4096).decode()
+        finally:
+            os.close(file)
 
     def write(self, name: str, text: str) -> None:
         file = os.open(name, os.O_WRONLY, dir_fd=self.folder)
@@ -43,9 +46,10 @@ class Cgroup:
         self.write("cgroup.procs", "0")
 
     def set_limits(self, limits: dict[str, str]) -> None:
-        for name, value in limits.items() - self.limits.items():
-            self.write(name, value)
-        self.limits |= limits
+        for name, value in limits.items():
+            if self.limits.get(name) != value:
+                self.write(name, value)
+                self.limits[name] = value
 
     def is_populated(self) -> bool:
         with contextlib.suppress(OSError):  # It may have been removed.

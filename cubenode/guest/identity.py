@@ -21,6 +21,7 @@ AGENT_RESERVE = 16 << 20
 HOSTS = "/etc/hosts"
 LOCALHOST = b"127.0.0.1 localhost\n::1 localhost\n"
 LARGEST_HOSTS = 16 << 20
+_BETWEEN_NAMES = re.compile(rb"([\s#])")
 
 
 def set_clock(nanoseconds: int) -> None:
@@ -36,9 +37,17 @@ def reseed(entropy: bytes) -> None:
 
 def _read(path: str) -> bytes | None:
     """None stands for what is too large to rewrite. A pipe, which would block the agent, counts as empty."""
-    if not os.path.isfile(path):
+    try:
+        file = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    except OSError:
         return b""
-    return Path(path).read_bytes() if os.path.getsize(path) <= LARGEST_HOSTS else None
+    try:
+        size = os.lseek(file, 0, os.SEEK_END)
+        return os.pread(file, size, 0) if size <= LARGEST_HOSTS else None
+    except OSError:
+        return b""
+    finally:
+        os.close(file)
 
 
 def _replace(path: str, content: bytes) -> None:
@@ -60,13 +69,16 @@ def _write(path: str, content: bytes) -> None:
 
 def renamed_in_hosts(hosts: bytes, old: str, new: str) -> bytes:
     """Only the sandbox's own name changes. With no new one, it is removed."""
+    usual = f"\n127.0.1.1 {old}\n".encode()
+    if new and usual in hosts:  # Every create comes this way, and each step costs a clone memory.
+        return hosts.replace(usual, f"\n127.0.1.1 {new}\n".encode())
     lines, own, is_missing = [], old.encode(), bool(new)
     for line in hosts.splitlines(keepends=True):
         words = line.partition(b"#")[0].split()
         if words[:1] == [b"127.0.1.1"] and own in words[1:]:
             if not new and len(words) == 2:
                 continue
-            line = b"".join(new.encode() if it == own else it for it in re.split(rb"([\s#])", line))
+            line = b"".join(new.encode() if it == own else it for it in _BETWEEN_NAMES.split(line))
             is_missing = False
         lines.append(line if line.endswith(b"\n") else line + b"\n")
     return b"".join(lines) + (f"127.0.1.1 {new}\n".encode() if is_missing else b"")
