@@ -30,6 +30,7 @@ class Reconciler:
         self._dirty: set[str] = set()
         self._working: dict[str, asyncio.Task[None]] = {}
         self._stopping = False
+        self._pruner = restarts.Pruner()
         self.sandboxes: dict[str, Sandbox] = {}
         self.fence = Fence(self.sandboxes.values())
         services.pools.occupants = self._occupants
@@ -79,7 +80,8 @@ class Reconciler:
         for sandbox_id in wanted.keys() | self.sandboxes.keys():
             if not _agree(wanted.get(sandbox_id), self.sandboxes.get(sandbox_id)):
                 self.nudge(sandbox_id)
-        restarts.remove_all_but(wanted.keys() | self.sandboxes.keys())
+        running = {name for name, sandbox in self.sandboxes.items() if not sandbox.ended}
+        self._pruner.prune(wanted.keys() | self.sandboxes.keys(), running)
 
     async def _work(self, sandbox_id: str) -> None:
         current_sandbox.set(sandbox_id)
@@ -113,10 +115,13 @@ class Reconciler:
             report = self._begin(order)
         elif order.goal in (Goal.STOP, Goal.KEEP_LOGS):
             local.restarts_here = order.restarts_here
-            if order.grace_seconds and not (grace := local.ask_to_end(order.grace_seconds)).done():
-                grace.add_done_callback(lambda _: self.nudge(sandbox_id))
-                return  # Not waited for, since a later order may cut the grace period short.
+            is_slow = order.grace_seconds or order.restarts_here
+            if is_slow and not (ending := local.ask_to_end(order.grace_seconds)).done():
+                ending.add_done_callback(lambda _: self.nudge(sandbox_id))
+                return  # Not waited for, since a later order may cut it short.
             await local.stop()
+            if order.goal is Goal.STOP and not (order.restarts_here or order.is_requeued):
+                local.carryover.forget_empty_dirs()
             report = local.remember(local.report_of(Outcome.STOPPED))
         elif order.goal is Goal.START or local.ended:
             report = local.record.report

@@ -3,18 +3,22 @@
 import asyncio
 import contextlib
 import shutil
+import time
 from collections.abc import Container
 from pathlib import Path
 
 from cubenode import layout
 from cubenode.errors import NodeError
+from cubenode.logs import Log
 from cubenode.vm.channel import Channel
+from cubenode.vm.machine import Machine
 from cubespec.messages import SandboxSpec
 from cubespec.racing import together
 from cubespec.resources import DISK
 from cubespec.streams import CHUNK, Kind, Stream, StreamError, decode_event
 
 SAVE_SECONDS = 480
+UNUSED_SECONDS = 900  # Well above the longest back-off.
 KEPT_COMPLAINT = 300
 
 
@@ -25,6 +29,7 @@ class Carryover:
         self._folder = layout.RESTARTS / sandbox_id
         self._archive = self._folder / "empty-dirs.tar"
         self.log = self._folder / "last-run.log"
+        self._saving = asyncio.Lock()
 
     @property
     def has_empty_dirs(self) -> bool:
@@ -38,12 +43,26 @@ class Carryover:
         with contextlib.suppress(OSError):  # A full disk costs the log, not the restart.
             self.prepared(self.log).write_bytes(contents)
 
-    async def save_empty_dirs(self, channel: Channel, spec: SandboxSpec) -> str:
-        """Returns why they are lost, if they are."""
+    def previous_log(self) -> Log:
+        if not self.log.exists():
+            raise StreamError("not_found", "Its node has no log of an earlier run.")
+        (previous := Log(self.log)).end()
+        return previous
+
+    async def save_empty_dirs(self, machine: Machine | None, spec: SandboxSpec) -> str:
+        """Unless there are none, or they are saved already. Returns why they are lost, if they are."""
+        async with self._saving:
+            if machine is None or self.has_empty_dirs or all(mount.volume for mount in spec.mounts):
+                return ""
+            return await self._save(machine, spec)
+
+    async def _save(self, machine: Machine, spec: SandboxSpec) -> str:
         draft = self._archive.with_suffix(".draft")
         try:
             async with asyncio.timeout(SAVE_SECONDS):
-                with contextlib.closing(await channel.open({"event": "save_empty_dirs"}, own=True)) as stream:
+                with contextlib.closing(
+                    await machine.channel.open({"event": "save_empty_dirs"}, own=True)
+                ) as stream:
                     await _run_tar(stream, self.prepared(draft), spec.limits[DISK])
             draft.replace(self._archive)
         except TimeoutError:
@@ -82,7 +101,19 @@ async def _run_tar(stream: Stream, output: Path, most_bytes: int) -> None:
         raise NodeError(f"Its files could not be copied. {complaint.decode(errors='replace')}".strip())
 
 
-def remove_all_but(sandbox_ids: Container[str]) -> None:
-    for folder in layout.RESTARTS.glob("*"):
-        if folder.name not in sandbox_ids:
-            shutil.rmtree(folder, ignore_errors=True)
+class Pruner:
+    """An evicted sandbox may come back, so its emptyDirs wait a while. Nothing else outlasts its use."""
+
+    def __init__(self) -> None:
+        self._unused_since: dict[str, float] = {}
+
+    def prune(self, assigned: Container[str], running: Container[str]) -> None:
+        now, unused_since = time.monotonic(), {}
+        for name in (folder.name for folder in layout.RESTARTS.glob("*")):
+            if (carryover := Carryover(name)).has_empty_dirs and name not in running:
+                unused_since[name] = self._unused_since.get(name, now)
+                if now - unused_since[name] > UNUSED_SECONDS:
+                    carryover.forget_empty_dirs()
+            if name not in assigned and not carryover.has_empty_dirs:
+                shutil.rmtree(layout.RESTARTS / name, ignore_errors=True)
+        self._unused_since = unused_since

@@ -17,6 +17,7 @@ from cubenode.pools import Pools
 from cubenode.records import Record
 from cubenode.restarts import Carryover
 from cubenode.spare import Spare
+from cubenode.stopping import GracePeriod, terminate
 from cubenode.store import Store
 from cubenode.threads import finish, uninterrupted
 from cubenode.usage import disk_is_full
@@ -70,7 +71,8 @@ class Sandbox:
         self._services = services
         self._store = Store(services.control, f"sandboxes/{self.order.id}")
         self._life: asyncio.Task[None] | None = None
-        self._grace: asyncio.Task[None] | None = None
+        self._winding_down: asyncio.Task[None] | None = None
+        self._grace_period = GracePeriod()
         self._agent_version = record.report.agent_version if record.report else FIRST_RELEASE
         self._reachable = asyncio.Event()
         self._wish_changed = asyncio.Event()
@@ -116,12 +118,7 @@ class Sandbox:
         return self.machine.channel
 
     def log(self, source: str) -> Log:
-        if source != "previous":
-            return self.logs[source]
-        if not self.carryover.log.exists():
-            raise StreamError("not_found", "Its node has no log of an earlier run.")
-        (previous := Log(self.carryover.log)).end()
-        return previous
+        return self.carryover.previous_log() if source == "previous" else self.logs[source]
 
     def start(self) -> None:
         self._life = asyncio.create_task(self._live(self._begin))
@@ -150,10 +147,12 @@ class Sandbox:
             self.record.save_if_possible()
 
     async def change_network(self, order: Order) -> None:
+        """Also takes the other parts of an order that can change while it runs."""
         self.record.network.policy = order.spec.network
         if self.machine:
             await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
         changed = order.model_dump(include={"network_changes", "replaced_after"})
+        changed["spec"] = self.order.spec.model_copy(update={"grace_period": order.spec.grace_period})
         self.record.order = self.order.model_copy(update=changed)
         self.record.save_if_possible()
 
@@ -162,37 +161,38 @@ class Sandbox:
         return Report.model_validate({**known, "outcome": outcome, **details})
 
     def ask_to_end(self, grace_seconds: float) -> "asyncio.Task[None]":
-        """Signal its commands, once. The task ends when they have, or with the grace period."""
-        self._grace = self._grace or asyncio.create_task(self._wait_out(grace_seconds))
-        return self._grace
+        """Signal its commands, once. The task ends when the VM can go. A later call may shorten the grace."""
+        self._grace_period.allow(grace_seconds)
+        self._winding_down = self._winding_down or asyncio.create_task(self._wind_down())
+        return self._winding_down
 
-    async def _wait_out(self, grace_seconds: float) -> None:
+    async def _wind_down(self) -> None:
+        async def end_by_itself() -> None:
+            with contextlib.suppress(StreamError):  # Its main command's exit may come first.
+                await terminate(await self.channel(), self.order.spec)
+            if self._life and self.order.spec.command:  # For its last lines and its status.
+                await asyncio.wait([self._life])
+
         self.want_pause(None)  # It must run to hear a signal.
-        with contextlib.suppress(TimeoutError):
-            async with asyncio.timeout(grace_seconds):
-                with contextlib.suppress(StreamError):  # Its main command's exit may come first.
-                    await self._terminate(await self.channel())
-                if self._life and self.order.spec.command:  # For its last lines and its status.
-                    await asyncio.wait([self._life])
-
-    async def _terminate(self, channel: Channel) -> None:
-        await channel.call("terminate", signal=self.order.spec.stop_signal, main_only=self.order.spec.is_pod)
+        await race(end_by_itself(), self._grace_period.run_out())
+        if self.restarts_here and (
+            why := await self.carryover.save_empty_dirs(self.machine, self.order.spec)
+        ):
+            log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
 
     async def stop(self, grace_seconds: float = 0) -> None:
         """Destroy the VM and its disk, and keep the logs."""
         if grace_seconds:
             await self.ask_to_end(grace_seconds)
-        if self._grace:
-            self._grace.cancel()
+        if self._winding_down:
+            self._winding_down.cancel()
+            await asyncio.wait([self._winding_down])
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
-        if self.restarts_here and (why := await self._save_empty_dirs()):
-            log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
         await self._tear_down()
 
     async def remove(self) -> None:
-        self.restarts_here = False
         await self.stop()
         await finish(shutil.rmtree, self.record.folder, True)
 
@@ -221,8 +221,8 @@ class Sandbox:
             not_started = Outcome.REFUSED if is_blameless else Outcome.START_FAILED
             outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason="NodeError", message=str(error))
-        if self._restarts_after(ending) and (why := await self._save_empty_dirs()):
-            ending = ending.model_copy(update={"message": f"{ending.message} Its emptyDir is lost. {why}"})
+        if ending.outcome in (Outcome.EXITED, Outcome.LOST):
+            ending = await self._prepare_for_restart(ending)
         while True:  # Its room is held until this has worked.
             try:
                 await self._tear_down()
@@ -232,22 +232,14 @@ class Sandbox:
                 await asyncio.sleep(TEARDOWN_RETRY_SECONDS)
         await self.conclude(ending)
 
-    def _restarts_after(self, ending: Report) -> bool:
-        if ending.outcome not in (Outcome.EXITED, Outcome.LOST):
-            return False
+    async def _prepare_for_restart(self, ending: Report) -> Report:
         policy = self.order.spec.restart_policy
         by_policy = policy == "Always" or (policy == "OnFailure" and ending.exit_code != 0)
-        return self.restarts_here if self._grace else by_policy
-
-    async def _save_empty_dirs(self) -> str:
-        """Returns why they are lost, if they are."""
-        spec = self.order.spec
-        if not self.machine or self.carryover.has_empty_dirs or all(mount.volume for mount in spec.mounts):
-            return ""
-        try:
-            return await self.carryover.save_empty_dirs(self.machine.channel, spec)
-        except StreamError as error:
-            return error.message
+        if not (self.restarts_here if self._winding_down else by_policy):
+            self.carryover.forget_empty_dirs()
+        elif why := await self.carryover.save_empty_dirs(self.machine, self.order.spec):
+            return ending.model_copy(update={"message": f"{ending.message} Its emptyDir is lost. {why}"})
+        return ending
 
     def _make_machine(self, slot: Slot, snapshot: Snapshot, cpu_model: str | None = None) -> Machine:
         domain = snapshot.clone_domain(self.domain_name, self.record.folder, slot, self.order.spec.limits)
@@ -391,7 +383,9 @@ class Sandbox:
             return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
         except probes.Unhealthy as fault:
             with contextlib.suppress(StreamError, TimeoutError):
-                await asyncio.wait_for(self._terminate(machine.channel), self.order.spec.grace_period)
+                await asyncio.wait_for(
+                    terminate(machine.channel, self.order.spec), self.order.spec.grace_period
+                )
             return self.report_of(Outcome.EXITED, reason="Unhealthy", message=str(fault))
         finally:
             watch.cancel()

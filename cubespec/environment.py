@@ -24,11 +24,10 @@ def host_name(sandbox_name: str) -> str:
     return sandbox_name[:63].rstrip(".-")
 
 
+def template_variables(template: str) -> dict[str, str]:
+    return {"E2B_SANDBOX": "true", "E2B_TEMPLATE_ID": template}
+
+
 def supplied_variables(sandbox_id: str, name: str, template: str) -> dict[str, str]:
     """Programs that were written for Kubernetes or for E2B look for these."""
-    return {
-        "HOSTNAME": host_name(name),
-        "E2B_SANDBOX": "true",
-        "E2B_SANDBOX_ID": sandbox_id,
-        "E2B_TEMPLATE_ID": template,
-    }
+    return template_variables(template) | {"HOSTNAME": host_name(name), "E2B_SANDBOX_ID": sandbox_id}

@@ -256,6 +256,7 @@ class Order(Assignment):
     pause: int = 0  # Rises with every pause that is asked for.
     grace_seconds: float = 0
     restarts_here: bool = False  # After this stop it starts again on this node.
+    is_requeued: bool = False  # After this stop it waits for a node, which may be this one.
     # Seconds of its node's silence after which it may start elsewhere: once it is known to run, and before.
     replaced_after: float | None = None
     start_replaced_after: float | None = None

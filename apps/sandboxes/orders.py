@@ -94,6 +94,7 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         pause=sandbox.pauses,
         grace_seconds=sandbox.grace_period if is_stopping and sandbox.graceful else 0,
         restarts_here=is_stopping and sandbox.state_after_teardown == State.RESTARTING,
+        is_requeued=is_stopping and sandbox.state_after_teardown == State.PENDING,
         replaced_after=_replaced_after(sandbox) if node.certificate else None,
         start_replaced_after=settings.NODE_GRACE.total_seconds() if node.certificate else None,
     )

@@ -10,7 +10,7 @@ from apps.accounts.models import Project
 from apps.common.errors import Invalid
 from apps.sandboxes.models import Template, TemplateVersion
 from cubespec.placement.base import advise
-from cubespec.templates import BASE, validate_image
+from cubespec.templates import BASE, DOCKER, validate_image
 
 # A build that failed so is tried again for as long as a sandbox waits for it.
 PULL_FAILED = "ImagePullBackOff"
@@ -56,7 +56,10 @@ def find_version(project: Project | None, reference: str, field: str = "template
 def version_for_image(project: Project, reference: str) -> TemplateVersion:
     """A template of that name, or one built from that image, or else a new one that is not yet stored."""
     usable, (name, _, tag) = usable_templates(project), reference.partition(":")
-    if (template := usable.filter(name=name).first()) and (version := _version(template, tag)):
+    template = usable.filter(name=name).first()
+    version = _version(template, tag) if template else None
+    # Until that template was built in, `docker` meant the image. It still does for a project that pulled it.
+    if template and version and not (name == DOCKER and template.is_built_in):
         return version
     try:
         spellings = {validate_image(reference), reference.removesuffix(":latest"), f"{reference}:latest"}
@@ -69,7 +72,7 @@ def version_for_image(project: Project, reference: str) -> TemplateVersion:
         if len(it.build.recipe) == 1 or it.state != it.State.FAILED  # Its own steps may be to blame.
     ]
     plainest = min(fitting, key=lambda it: (not it.is_ready, len(it.build.recipe), -it.pk), default=None)
-    return plainest or TemplateVersion(template=_template_of(project, reference))
+    return plainest or version or TemplateVersion(template=_template_of(project, reference))
 
 
 def _template_of(project: Project, reference: str) -> Template:

@@ -28,7 +28,7 @@ from cubespec.version import VERSION
 Operation = Callable[[Event, MuxStream], Awaitable[None]]
 
 SYNC_SECONDS = 10
-WHILE_DETACHED = ("detach", "wake", "follow_main")
+WHILE_DETACHED = ("detach", "wake", "follow_main", "save_empty_dirs")
 
 
 class Agent:
@@ -159,6 +159,7 @@ class Agent:
     async def _save_empty_dirs(self, request: Event, stream: Stream) -> None:
         """As a tar archive, for the VM that takes over at a restart."""
         await self.commands.kill_all()
+        self._workload.freeze(False)  # A pause may have begun just as the main command ended.
         await self.commands.execute(self._tar("-c", "."), stream)
 
     async def _restore_empty_dirs(self, request: Event, stream: Stream) -> None:

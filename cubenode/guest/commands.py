@@ -96,7 +96,8 @@ class Commands:
             await stream.send_event("exit", exit_code=exit_code, timed_out=timed_out, **_cause(process))
         finally:
             if not process.outlives_caller:
-                process.signal(signal.SIGKILL)
+                # What was started from a terminal, such as tmux or a daemon, outlasts a lost connection.
+                process.signal(signal.SIGKILL, to_descendants=not process.has_terminal)
             process.release()
 
     async def start_main(self, request: Event, stream: Stream) -> None:

@@ -4,12 +4,14 @@ A server that the command left in the background holds the same pipe, and must n
 """
 
 import contextlib
+import functools
 import os
+import signal
 import stat
 from dataclasses import dataclass
 from pathlib import Path
 
-FINISHING_SECONDS = 5.0  # For a helper whose input has ended.
+FINISHING_SECONDS = 5.0  # Of silence, from a helper whose input has ended.
 BUSY_SECONDS = 2.0  # For one that may only be passing on what it has.
 MOST_PROCESSES = 64
 MOST_DESCRIPTORS = 16
@@ -22,17 +24,29 @@ def identify(status: os.stat_result) -> Pipe:
     return status.st_dev, status.st_ino
 
 
+@functools.cache
+def _device_of_unnamed_pipes() -> int:
+    ends = os.pipe()
+    try:
+        return os.fstat(ends[0]).st_dev
+    finally:
+        for end in ends:
+            os.close(end)
+
+
 @dataclass
 class _Survivor:
     is_busy: bool
     is_new: bool  # Forked, and perhaps yet to connect its pipes.
+    is_in_background: bool  # A shell starts a job that ends in `&` with SIGINT ignored.
     reads: set[Pipe]
     writes: set[Pipe]
 
 
 def _inspect(pid: int) -> _Survivor:
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
-    survivor = _Survivor(fields[0] in b"RD", bool(int(fields[6]) & _HAS_NOT_EXECUTED), set(), set())
+    is_new, is_in_background = int(fields[6]) & _HAS_NOT_EXECUTED, int(fields[30]) & 1 << signal.SIGINT - 1
+    survivor = _Survivor(fields[0] in b"RD", bool(is_new), bool(is_in_background), set(), set())
     for name in os.listdir(f"/proc/{pid}/fd")[:MOST_DESCRIPTORS]:
         with contextlib.suppress(OSError):
             if stat.S_ISFIFO((status := os.stat(link := f"/proc/{pid}/fd/{name}")).st_mode):
@@ -41,15 +55,20 @@ def _inspect(pid: int) -> _Survivor:
     return survivor
 
 
-def patience(pids: list[int], own_input: Pipe) -> float:
-    """For how many seconds of silence the processes that a command left are worth waiting for."""
+def patience(pids: list[int], own_input: Pipe, last_output: float) -> float:
+    """Until how many seconds after a command's exit the processes that it left are worth waiting for."""
     survivors = []
     for pid in pids[:MOST_PROCESSES]:
         with contextlib.suppress(OSError, IndexError):
             survivors.append(_inspect(pid))
     still_fed = {own_input}.union(*(it.writes for it in survivors))
-    if any(it.reads - still_fed for it in survivors):
-        return FINISHING_SECONDS
+    # `echo x | server &` also reads a pipe that has ended, but a named one is made for a helper.
+    if any(
+        not (it.is_in_background and device == _device_of_unnamed_pipes())
+        for it in survivors
+        for device, _ in it.reads - still_fed
+    ):
+        return last_output + FINISHING_SECONDS
     if any(it.is_busy and (it.is_new or it.reads - it.writes - {own_input}) for it in survivors):
         return BUSY_SECONDS
     return 0

@@ -22,6 +22,7 @@ from cubespec.streams import CHUNK, Event, Kind, StreamError
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 PIPE_CAPACITY = 1 << 20
 HELPER_OUTPUT = 256 << 20  # The most that is passed on after a command has exited.
+HELPER_SECONDS = 120  # The longest that helpers are waited for, however much they write.
 HELPER_POLL_SECONDS = 0.05
 END_OF_TRANSMISSION = b"\x04"
 
@@ -194,11 +195,11 @@ class Process:
     def takes_input(self) -> bool:
         return self._input >= 0
 
-    def signal(self, number: int) -> None:
+    def signal(self, number: int, *, to_descendants: bool = True) -> None:
         """Those that ask it to end reach every descendant, and the others its process group."""
         if self.exit_code.done():
             return
-        if number in (signal.SIGKILL, signal.SIGTERM):
+        if to_descendants and number in (signal.SIGKILL, signal.SIGTERM):
             self._cgroup.send_signal(number, but=self.pid)
         with contextlib.suppress(ProcessLookupError):  # It may have left its cgroup.
             (os.kill if number == signal.SIGTERM else os.killpg)(self.pid, number)
@@ -257,18 +258,19 @@ class Process:
 
     async def _relay_the_rest(self, descriptor: int, kind: Kind, send: Send) -> None:
         """Children in the background may hold the pipe for ever, so only helpers are waited for."""
-        waited, sent, is_last_round = 0.0, 0, False
+        waited, last_output, sent, is_last_round = 0.0, 0.0, 0, False
         while not self._held.done() and sent < HELPER_OUTPUT:
             round_ends = sent + PIPE_CAPACITY
             while sent < round_ends and not self._held.done() and (data := _read(descriptor)) is not None:
                 if not data:
                     return
-                sent += len(data)
+                sent, last_output = sent + len(data), waited
                 await send(kind, data)
             if is_last_round:
                 return
             began = time.monotonic()
-            is_last_round = waited >= pipelines.patience(self._cgroup.pids(), self._input_pipe)
+            wait_until = pipelines.patience(self._cgroup.pids(), self._input_pipe, last_output)
+            is_last_round = waited >= min(wait_until, HELPER_SECONDS)
             if not is_last_round:
                 with contextlib.suppress(TimeoutError):
                     async with asyncio.timeout(HELPER_POLL_SECONDS):

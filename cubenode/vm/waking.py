@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from cubenode import probes
 from cubenode.errors import NodeError
 from cubenode.vm.machine import Machine
-from cubespec.environment import host_name
+from cubespec.environment import host_name, template_variables
 from cubespec.messages import SandboxSpec, StartSpec, TemplateSpec, Version
 from cubespec.racing import race
 from cubespec.resources import CPU, MEMORY
@@ -68,6 +68,7 @@ async def run_start_command(machine: Machine, template: TemplateSpec, start: Sta
     """It is left frozen, for each clone to thaw once that has an identity of its own."""
     limits = {CPU: 1000 * machine.domain.cpus, MEMORY: machine.domain.memory}
     program = start.model_dump(include={"command", "env", "user", "workdir"})
+    program["supplied_env"] = template_variables(template.name)
     spec = SandboxSpec(name=template.name, template=template, requests={}, limits=limits, **program)
     await wake(machine, machine.domain.name, spec, is_new=True)
     output, fault = b"", "It was not tried."

@@ -18,6 +18,7 @@ from rest_framework.test import APIClient
 from apps.accounts import actions
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import Membership, Project, Token
+from apps.sandboxes.models import Template
 from apps.scheduling import passes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView, shared_view
@@ -45,6 +46,8 @@ def new_cluster(db):
     templates = importlib.import_module("apps.sandboxes.migrations.0002_built_in_templates")
     templates.add_built_in_templates(apps, None)
     importlib.import_module("apps.sandboxes.migrations.0007_warm_pools").give_base_a_pool(apps, None)
+    if not Template.objects.filter(name="docker").exists():
+        importlib.import_module("apps.sandboxes.migrations.0010_docker_template").add_docker(apps, None)
     shared_view.forget()
 
 

@@ -134,6 +134,26 @@ def test_a_running_pod_restarts_from_its_new_image_once_that_is_built(api, node,
     assert (where(sandbox), spec.command, spec.stop_signal) == (("Starting", "n1"), ["serve"], 3)
 
 
+def test_an_image_whose_build_failed_is_taken_once_another_build_succeeds(api, run):
+    apply(api, manifest("Template", "next", {"commands": ["true"]}))
+    sandbox = run(pod())
+    apply(api, pod("p", {"image": "next"}))
+    templates.fail_version(Template.objects.get(name="next").current, "BuildFailed", "No space.")
+    assert "It keeps its image" in sandbox.events.last().message
+    api.post("/api/v1/templates/next/build/")
+    built("next")
+    assert str(fresh(sandbox).template_version) == "next:2"
+
+
+def test_a_project_that_pulled_the_image_docker_goes_on_getting_it(api):
+    Template.objects.filter(name="docker").delete()
+    apply(api, pod("before", {"image": "docker"}))
+    importlib.import_module("apps.sandboxes.migrations.0010_docker_template").add_docker(apps, None)
+    apply(api, pod("after", {"image": "docker"}))
+    assert len({it.template for it in Sandbox.objects.all()}) == 1
+    assert api.post("/api/v1/sandboxes/", {"template": "docker"}).json()["template"] == "docker"
+
+
 def test_a_paused_pod_keeps_its_memory_until_it_runs_again(api, run, schedule):
     sandbox = run(pod())
     api.post("/api/v1/sandboxes/p/pause/")

@@ -109,8 +109,14 @@ class Cluster:
         return self.call("GET", f"sandboxes/{sandbox['id']}/")
 
     def reaches(self, sandbox, state, **fields):
-        wanted = {"state": state, **fields}.items()
-        return until(lambda: (now := self.get(sandbox)).items() >= wanted and now, 150, 0.1)
+        wanted, seen = {"state": state, **fields}.items(), {}
+
+        def after_its_next_change():
+            now = self.call("GET", f"sandboxes/{sandbox['id']}/", **seen)
+            seen.update(after_version=now["version"], timeout=5)
+            return now.items() >= wanted and now
+
+        return until(after_its_next_change, 150, 0.01)
 
     def delete(self, sandbox):
         assert self.call("DELETE", f"sandboxes/{sandbox['id']}/", wait=True) is None

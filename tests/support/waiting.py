@@ -1,11 +1,16 @@
 import time
 
+LONGEST_INTERVAL = 1
 
-def until(condition, seconds=90, interval=0.05):
-    """Wait for a true value and return it. The limit only turns a hang into a failure."""
-    deadline = time.monotonic() + seconds
+
+def until(condition, seconds=90, interval=None):
+    """Wait for a true value and return it. The limit only turns a hang into a failure.
+
+    Unless an interval is given, it asks less often the longer it waits, since asking is work too.
+    """
+    began = time.monotonic()
     while not (value := condition()):
-        if time.monotonic() > deadline:
+        if (waited := time.monotonic() - began) > seconds:
             raise AssertionError(f"still false after {seconds} s: {condition.__code__}")
-        time.sleep(interval)
+        time.sleep(interval or min(0.05 + waited / 10, LONGEST_INTERVAL))
     return value

@@ -127,6 +127,25 @@ def test_a_helper_may_write_more_than_a_pipe_holds_and_a_noisy_server_is_not_wai
     cluster.shell(box, "pkill -x yes")
 
 
+def test_a_slow_helper_is_waited_for_as_long_as_it_writes(cluster, box):
+    script = "exec > >(while read -r line; do sleep 1; echo $line; done); seq 8"
+    assert cluster.shell(box, script).split() == list("12345678")
+
+
+def test_a_background_job_whose_input_has_ended_is_not_waited_for(cluster, box):
+    assert cluster.shell(box, "echo | { sleep 4; echo late; } & sleep 1; echo early") == "early"
+
+
+def test_a_daemon_outlasts_the_terminal_that_started_it(cluster, box):
+    with cluster.spawn_cli(
+        "exec", "-t", box["name"], "--", "sh", "-c", "setsid -f sleep 504; sleep 505"
+    ) as it:
+        until(lambda: alive(cluster, box, "sleep 505"))
+        it.kill()
+    until(lambda: not alive(cluster, box, "sleep 505"))
+    assert alive(cluster, box, "sleep 504")
+
+
 @pytest.mark.parametrize(
     ("script", "status", "says"),
     [

@@ -36,7 +36,7 @@ def test_a_delete_signals_the_main_command_and_allows_its_grace_period(cluster):
             assert follower.stdout.readline() == b"tidying\n"
             assert cluster.get(sandbox)["state"] == "Terminating"
             assert deleting.poll() is None
-            cluster.said("delete", "pod", "p", "--grace-period=0")
+            cluster.said("delete", "pod", "p", "--grace-period=1")
             assert deleting.wait(60) == 0
         assert follower.stdout.read() == b""
 

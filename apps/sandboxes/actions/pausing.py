@@ -83,6 +83,9 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
 def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
     """Pause a locked sandbox, whatever its policy, and have it wait for room again."""
     if sandbox.state in (State.STARTING, State.RESTARTING):  # It has nothing to save, or is saved already.
+        has_ended_before = sandbox.restarts or sandbox.state == State.RESTARTING
+        if has_ended_before and not sandbox.saved_state and not all(it["volume"] for it in sandbox.mounts):
+            message += f" Its emptyDir is lost unless it returns to {sandbox.node} within 15 minutes."
         changes.tear_down(sandbox, State.PENDING, reason, message)
     else:
         begin_pause(sandbox, State.PENDING, reason, message, or_terminate=or_terminate)

@@ -203,8 +203,10 @@ def delete_sandbox(
     """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox = changes.locked(sandbox)
-    if grace_period and sandbox.state != State.TERMINATING:
+    if grace_period and (sandbox.state != State.TERMINATING or grace_period < sandbox.grace_period):
         changes.write([sandbox], [{"grace_period": grace_period}])
+        if sandbox.state == State.TERMINATING:
+            changes.nudge(sandbox)
     graceful = not force and (sandbox.is_pod if grace_period is None else grace_period > 0)
     changes.remove(sandbox, "Deleted", f"Deleted by {actor.name}.", graceful=graceful)
     if force and sandbox.state == State.TERMINATING and sandbox.node and not sandbox.node.ready:

@@ -172,6 +172,10 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
         if moves_on or sandbox.template_version == version:
             program = {} if sandbox.saved_state else admission.program_of(request, version)
             changes.write([sandbox], [{"template_version": version, **program}])
+    unbuilt = version.template.versions.exclude(state=TemplateVersion.State.READY)
+    for sandbox in changes.lock(next_version__in=list(unbuilt)):
+        if sources.version_for_image(sandbox.project, sandbox.request["image"]) == version:
+            changes.write([sandbox], [{"next_version": version}])
     schedule_changed.send(Template)
 
 

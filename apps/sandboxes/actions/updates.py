@@ -30,11 +30,13 @@ def update_sandbox(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> bool:
         return False
     kept = {name: value for name, value in before.items() if name not in IN_PLACE}
     fields: dict[str, Any] = {"request": kept | {name: stated[name] for name in IN_PLACE if name in stated}}
-    if "grace_period" in changed:
-        fields["grace_period"] = request.grace_period
-    changes.write([sandbox], [fields])
-    if "tolerations" in changed:
-        _change_tolerations(sandbox, request)
+    fields |= {"grace_period": request.grace_period, "placement": request.stored_placement()}
+    # Its node takes its grace period, and how long it may be cut off, from the order when this count rises.
+    changes.write([sandbox], [fields | {"network_changes": sandbox.network_changes + 1}])
+    if sandbox.node_id and sandbox.state in HOLDING_ROOM:
+        note_occupancy_changed([sandbox.node_id])
+        changes.nudge(sandbox)
+    schedule_changed.send(Sandbox)
     if sandbox.state not in FINISHED:
         if "lifetime" in changed:
             requests.extend_sandbox(actor, sandbox, _seconds_left(sandbox, before.get("lifetime"), request))
@@ -42,16 +44,6 @@ def update_sandbox(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> bool:
             _change_image(actor, changes.locked(sandbox), request)
     audit(actor, "change", sandbox, **{name: stated.get(name) for name in changed})
     return True
-
-
-def _change_tolerations(sandbox: Sandbox, request: NewSandbox) -> None:
-    # Its node fetches its order anew when this count rises, and so learns how long it may be cut off.
-    fields = {"placement": request.stored_placement(), "network_changes": sandbox.network_changes + 1}
-    changes.write([sandbox], [fields])
-    if sandbox.node_id and sandbox.state in HOLDING_ROOM:
-        note_occupancy_changed([sandbox.node_id])
-        changes.nudge(sandbox)
-    schedule_changed.send(Sandbox)
 
 
 def _seconds_left(sandbox: Sandbox, former: float | None, request: NewSandbox) -> float | None:
