@@ -9,7 +9,6 @@ from collections.abc import Iterator
 
 from cubenode import programs
 from cubeweb.home import Home
-from cubeweb.local import environment
 from cubeweb.local.checks import Finding
 
 QEMU = "qemu-system-x86_64"
@@ -30,9 +29,11 @@ def _saved_states(home: Home) -> Counter[str] | None:
     """None on a machine that does not have the control plane's database."""
     if not (home.database.exists() or os.environ.get("CUBEWEB_DATABASE_URL")):
         return None
-    environment.set_up_django(home)
     from django.db import DatabaseError
 
+    from cubeweb.local import environment
+
+    environment.set_up_django(home)
     from apps.sandboxes.stranding import states_by_qemu
 
     try:
