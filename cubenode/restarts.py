@@ -13,13 +13,11 @@ from cubenode.logs import Log
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Machine
 from cubespec.messages import SandboxSpec
-from cubespec.racing import together
 from cubespec.resources import DISK
 from cubespec.streams import CHUNK, Kind, Stream, StreamError, decode_event
 
 SAVE_SECONDS = 480
 UNUSED_SECONDS = 900  # Well above the longest back-off.
-KEPT_COMPLAINT = 300
 
 
 class Carryover:
@@ -27,7 +25,7 @@ class Carryover:
 
     def __init__(self, sandbox_id: str) -> None:
         self._folder = layout.RESTARTS / sandbox_id
-        self._archive = self._folder / "empty-dirs.tar"
+        self._archive = self._folder / "empty-dirs"
         self.log = self._folder / "last-run.log"
         self._saving = asyncio.Lock()
 
@@ -63,7 +61,7 @@ class Carryover:
                 with contextlib.closing(
                     await machine.channel.open({"event": "save_empty_dirs"}, own=True)
                 ) as stream:
-                    await _run_tar(stream, self.prepared(draft), spec.limits[DISK])
+                    await _receive(stream, self.prepared(draft), spec.limits[DISK])
             draft.replace(self._archive)
         except TimeoutError:
             return f"It took over {SAVE_SECONDS} s to copy."
@@ -74,31 +72,26 @@ class Carryover:
         return ""
 
     async def restore_empty_dirs(self, channel: Channel) -> None:
-        async def send(stream: Stream) -> None:
-            with self._archive.open("rb") as file, contextlib.suppress(StreamError):  # Its status says why.
+        if not self.has_empty_dirs:
+            return
+        with contextlib.closing(await channel.open({"event": "restore_empty_dirs"}, own=True)) as stream:
+            with self._archive.open("rb") as file, contextlib.suppress(StreamError):  # Its answer says why.
                 while chunk := file.read(CHUNK):
                     await stream.send(Kind.INPUT, chunk)
                 await stream.send_event("end_input")
-
-        if self.has_empty_dirs:
-            with contextlib.closing(await channel.open({"event": "restore_empty_dirs"}, own=True)) as stream:
-                await together(send(stream), _run_tar(stream, Path("/dev/null"), CHUNK))
+            await stream.receive_event("done")
 
     def forget_empty_dirs(self) -> None:
         self._archive.unlink(missing_ok=True)
 
 
-async def _run_tar(stream: Stream, output: Path, most_bytes: int) -> None:
-    await stream.receive_event("started")
-    complaint, size = b"", 0
+async def _receive(stream: Stream, output: Path, most_bytes: int) -> None:
     with output.open("wb") as file:
         while (message := await stream.receive())[0] is not Kind.EVENT:
-            if message[0] is not Kind.OUTPUT:
-                complaint = (complaint + message[1])[-KEPT_COMPLAINT:]
-            elif (size := size + file.write(message[1])) > most_bytes:
-                raise NodeError("Its files add up to more than the sandbox's disk.")
-    if decode_event(message[1]).get("exit_code") != 0:
-        raise NodeError(f"Its files could not be copied. {complaint.decode(errors='replace')}".strip())
+            file.write(message[1])
+            if file.tell() > most_bytes:
+                raise NodeError("Its copy is larger than the sandbox's disk.")
+    decode_event(message[1])  # This raises the guest's error.
 
 
 class Pruner:

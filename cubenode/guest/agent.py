@@ -11,7 +11,7 @@ import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, export, identity, linux, modules, volumes
+from cubenode.guest import boot, export, identity, linux, volumes
 from cubenode.guest.cgroups import Workload
 from cubenode.guest.commands import Commands
 from cubenode.guest.files import Files
@@ -53,7 +53,7 @@ class Agent:
             "serve_volume": volumes.serve,
             "mount": lambda request, stream: volumes.mount_all(self._disk, request, stream),
             "save_empty_dirs": self._save_empty_dirs,
-            "restore_empty_dirs": self._restore_empty_dirs,
+            "restore_empty_dirs": lambda _, stream: volumes.restore_empty_dirs(self._disk, stream),
             "flush": volumes.flush,
             "wake": self._wake,
             "terminate": self.commands.terminate,
@@ -157,17 +157,9 @@ class Agent:
         await export.export_changes(self._disk, stream)
 
     async def _save_empty_dirs(self, request: Event, stream: Stream) -> None:
-        """As a tar archive, for the VM that takes over at a restart."""
+        """For the VM that takes over at a restart."""
         await self.commands.kill_all()
-        self._workload.freeze(False)  # A pause may have begun just as the main command ended.
-        await self.commands.execute(self._tar("-c", "."), stream)
-
-    async def _restore_empty_dirs(self, request: Event, stream: Stream) -> None:
-        await self.commands.execute(self._tar("-x") | {"stdin": True}, stream)
-
-    def _tar(self, *arguments: str) -> Event:
-        command = [modules.tool("tar"), "--numeric-owner", *arguments]
-        return {"command": command, "user": "0", "workdir": volumes.empty_dirs(self._disk)}
+        await volumes.save_empty_dirs(self._disk, stream)
 
     def _move_to(self, network: Event | None) -> None:
         if network is None:

@@ -14,14 +14,10 @@ def folder() -> str:
     return f"/lib/modules/{os.uname().release}"
 
 
-def tool(name: str) -> str:
-    return f"{folder()}/{TOOLS}/{name}"
-
-
 def mount_disk(device: str) -> None:
     os.makedirs(os.path.realpath(folder()), exist_ok=True)
     mount(device, folder(), "squashfs", MS_RDONLY)
-    Path("/proc/sys/kernel/modprobe").write_text(tool("modprobe"))
+    Path("/proc/sys/kernel/modprobe").write_text(f"{folder()}/{TOOLS}/modprobe")
     # Opening one of these, such as /dev/loop-control, is what loads its driver.
     for line in Path(folder(), "modules.devname").read_text().splitlines():
         if not line.startswith("#"):

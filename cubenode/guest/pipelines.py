@@ -36,6 +36,7 @@ def _device_of_unnamed_pipes() -> int:
 
 @dataclass
 class _Survivor:
+    parent: int
     is_busy: bool
     is_new: bool  # Forked, and perhaps yet to connect its pipes.
     is_in_background: bool  # A shell starts a job that ends in `&` with SIGINT ignored.
@@ -46,7 +47,9 @@ class _Survivor:
 def _inspect(pid: int) -> _Survivor:
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     is_new, is_in_background = int(fields[6]) & _HAS_NOT_EXECUTED, int(fields[30]) & 1 << signal.SIGINT - 1
-    survivor = _Survivor(fields[0] in b"RD", bool(is_new), bool(is_in_background), set(), set())
+    survivor = _Survivor(
+        int(fields[1]), fields[0] in b"RD", bool(is_new), bool(is_in_background), set(), set()
+    )
     for name in os.listdir(f"/proc/{pid}/fd")[:MOST_DESCRIPTORS]:
         with contextlib.suppress(OSError):
             if stat.S_ISFIFO((status := os.stat(link := f"/proc/{pid}/fd/{name}")).st_mode):
@@ -57,10 +60,12 @@ def _inspect(pid: int) -> _Survivor:
 
 def patience(pids: list[int], own_input: Pipe, last_output: float) -> float:
     """Until how many seconds after a command's exit the processes that it left are worth waiting for."""
-    survivors = []
-    for pid in pids[:MOST_PROCESSES]:
+    found: dict[int, _Survivor] = {}
+    for pid in sorted(pids)[:MOST_PROCESSES]:  # Parents come first.
         with contextlib.suppress(OSError, IndexError):
-            survivors.append(_inspect(pid))
+            found[pid] = survivor = _inspect(pid)
+            survivor.is_in_background |= survivor.parent in found and found[survivor.parent].is_in_background
+    survivors = found.values()
     still_fed = {own_input}.union(*(it.writes for it in survivors))
     # `echo x | server &` also reads a pipe that has ended, but a named one is made for a helper.
     if any(

@@ -6,10 +6,10 @@ import errno
 import os
 from pathlib import Path
 
-from cubenode.guest import linux
+from cubenode.guest import archive, linux
 from cubenode.guest.boot import Disk
 from cubenode.guest.linux import MS_BIND, MS_NOATIME, MS_NODEV, MS_RDONLY, MS_REMOUNT, mount
-from cubespec.streams import Event, Stream, StreamError
+from cubespec.streams import CHUNK, Event, Kind, Stream, StreamError
 
 NFS_PORT = 2049
 LEASE_SECONDS = 20  # How long the locks of a sandbox that has vanished can hold others up.
@@ -64,10 +64,29 @@ async def serve(request: Event, stream: Stream) -> None:
     await stream.send_event("done")
 
 
-def empty_dirs(disk: Disk) -> str:
+def _empty_dirs(disk: Disk) -> str:
     """The folder that holds those of the mounts that have no volume."""
     os.makedirs(folder := f"{disk.path}/empty", exist_ok=True)
     return folder
+
+
+async def save_empty_dirs(disk: Disk, stream: Stream) -> None:
+    unsent = bytearray()
+    for record in archive.pack(_empty_dirs(disk)):
+        unsent += record
+        if len(unsent) >= CHUNK:
+            await stream.send_bytes(Kind.OUTPUT, bytes(unsent))
+            unsent.clear()
+    await stream.send_bytes(Kind.OUTPUT, bytes(unsent))
+    await stream.send_event("done")
+
+
+async def restore_empty_dirs(disk: Disk, stream: Stream) -> None:
+    unpacker = archive.Unpacker(_empty_dirs(disk))
+    while (message := await stream.receive())[0] is Kind.INPUT:
+        unpacker.feed(message[1])
+    unpacker.finish()
+    await stream.send_event("done")
 
 
 async def mount_all(disk: Disk, request: Event, stream: Stream) -> None:
@@ -76,7 +95,7 @@ async def mount_all(disk: Disk, request: Event, stream: Stream) -> None:
     (settings / "recover_lost_locks").write_text("1")  # Or a long pause would leave files unusable.
     for number, wish in enumerate(sorted(request["mounts"], key=lambda it: it["path"])):
         try:
-            _mount(wish, request["server"], f"{empty_dirs(disk)}/{number}")
+            _mount(wish, request["server"], f"{_empty_dirs(disk)}/{number}")
         except OSError as error:
             raise StreamError("cannot_mount", f"{wish['path']}: {error.strerror}") from None
     await stream.send_event("done")

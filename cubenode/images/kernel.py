@@ -40,8 +40,7 @@ def build_modules(cache: Path, root: Path, progress: Progress) -> Path:
                 raise NodeError(f"depmod failed: {result.stderr[-1000:]}")
             (tree / TOOLS).mkdir()
             shutil.copy(root / BUSYBOX, tree / TOOLS)
-            for applet in ("modprobe", "tar"):
-                (tree / TOOLS / applet).symlink_to("busybox")
+            (tree / TOOLS / "modprobe").symlink_to("busybox")
             for path in (tree, *tree.rglob("*")):
                 path.chmod(0o755 if path.is_dir() or path.parent.name == TOOLS else 0o644)
             options = (*SQUASHFS_OPTIONS, "--all-root", f"--pack-dir={tree}")

@@ -7,7 +7,7 @@ def test_empty_dirs_wait_a_while_for_their_sandbox_and_logs_go_with_it(tmp_path,
     for name in ("starting", "failed", "evicted", "deleted"):
         Carryover(name).keep_log(b"log")
         if name != "deleted":
-            (tmp_path / name / "empty-dirs.tar").touch()
+            (tmp_path / name / "empty-dirs").touch()
 
     def left():
         Pruner().prune(assigned={"starting", "failed"}, running={"starting"})

@@ -22,7 +22,8 @@ SERVE = ["httpd", "-f", "-p", "8000", "-h", "/srv"]
 
 
 @pytest.fixture
-def release(tmp_path):
+def release(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # Celery imports from the working folder first, which is today's checkout.
     return Installation(tmp_path / "installed")
 
 
