@@ -173,6 +173,7 @@ CHANGES = {
 
 
 @pytest.mark.parametrize("cause", CHANGES)
+@pytest.mark.long
 def test_a_wrong_archive_is_refused_with_the_cause(source, target, tmp_path, cause):
     assert cause in target.refusal("restore", rewritten(source.archive, tmp_path / "a.zip", CHANGES[cause]))
     assert target.files() == set()
@@ -282,6 +283,7 @@ result.append(Project.objects.count())
 """
 
 
+@pytest.mark.long
 def test_the_dump_sees_one_moment_and_holds_up_no_writer(any_target):
     any_target.said("migrate")
     assert any_target.evaluate(WRITE_MEANWHILE) == [1, 1, 2]

@@ -302,7 +302,10 @@ def test_lists_filter_sort_and_page_by_their_url(browser):
     )
 
 
-@pytest.mark.parametrize("junk", ["%00", "-1", "9" * 30, "%22%27%3C", "a" * 5000])
+@pytest.mark.parametrize(
+    "junk",
+    ["%22%27%3C", *(pytest.param(it, marks=pytest.mark.long) for it in ("%00", "-1", "9" * 30, "a" * 5000))],
+)
 def test_no_page_breaks_on_its_query(browser, schedule, junk):
     furnish_cluster()
     tenant = Tenant("red", schedule)

@@ -167,6 +167,7 @@ def awkward_for(schema):
             yield from AWKWARD.get(kind, ())
 
 
+@pytest.mark.long
 def test_awkward_values_in_each_parameter_and_field(target):
     labels, tried = set(), set()
     for operation, good in target.operations():

@@ -19,6 +19,7 @@ from tests.support.waiting import until
 CHECKOUT = Path(__file__).parents[2]
 CUBEWEB = [sys.executable, "-m", "cubeweb"]
 FIRST_START_SECONDS = 1200  # The images may have to be built.
+SMALL_POOL = (1, 1)  # A pool that follows demand would make many spares that no test uses.
 NO_REGISTRY = "127.0.0.1:9"  # So that a misspelt image is never looked for outside.
 
 
@@ -87,6 +88,8 @@ class Cluster:
             trust_env=False,
             transport=transport,
         )
+        if new_nodes:
+            self.set_pool(*SMALL_POOL)
 
     def stop(self, with_signal=signal.SIGTERM):
         self.process.send_signal(with_signal)

@@ -3,13 +3,16 @@
 import io
 import subprocess
 import sys
-import sysconfig
 import tarfile
 import venv
+from pathlib import Path
+
+import django
 
 from tests.support.cluster import CHECKOUT
 
 COMMIT = "66165c5"
+DEPENDENCIES = Path(django.__file__).parents[1]
 
 
 class Installation:
@@ -27,7 +30,7 @@ class Installation:
         self._install(self._source)
 
     def _install(self, source):
-        self._paths.write_text(f"{source}\n{sysconfig.get_path('purelib')}\n")
+        self._paths.write_text(f"{source}\n{DEPENDENCIES}\n")
 
     def upgrade(self):
         self._install(CHECKOUT)

@@ -4,17 +4,20 @@ import pytest
 
 from cubeweb import env_file
 from cubeweb.home import Home
-from tests.support.cluster import Cluster
+from tests.support.cluster import SMALL_POOL, Cluster
 
-QUICK_HEARTBEATS = {"CUBEWEB_HEARTBEAT_SECONDS": 0.5, "CUBEWEB_NODE_GRACE_SECONDS": 12}
+QUICK_HEARTBEATS = {"CUBEWEB_HEARTBEAT_SECONDS": 1, "CUBEWEB_NODE_GRACE_SECONDS": 12}
+
+
+# These build images, and come first so that no worker is left alone with one at the end.
+SLOWEST = ("test_code_interpreter", "test_containers", "test_upgrade")
 
 
 def pytest_collection_modifyitems(items):
+    items.sort(key=lambda it: it.path.stem not in SLOWEST)
     for item in items:
         if item.path.parent.name == "vm":
             item.add_marker(pytest.mark.vm)
-            if "shared_cluster" in item.fixturenames:
-                item.add_marker(pytest.mark.shared)
 
 
 @pytest.fixture(scope="session")
@@ -38,7 +41,7 @@ def cluster(shared_cluster):
 def no_pool(shared_cluster):
     shared_cluster.end_pool()
     yield
-    shared_cluster.set_pool(2, 8)
+    shared_cluster.set_pool(*SMALL_POOL)
 
 
 @pytest.fixture(scope="module")

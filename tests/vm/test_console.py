@@ -204,6 +204,7 @@ def test_a_guests_words_stay_text(cluster, page):
     expect(page.locator("#folder")).to_contain_text("→ <i>")
 
 
+@pytest.mark.long
 def test_a_build_log_is_live(cluster, page):
     page.goto("/templates/new/")
     page.get_by_label("Name", exact=True).fill("watched")
@@ -226,6 +227,7 @@ def test_the_page_catches_up_after_losing_its_socket(cluster, page):
     expect(page.locator("#connection")).to_have_text("Live")
 
 
+@pytest.mark.long
 def test_logging_out_ends_the_terminal_in_another_tab(cluster, page):
     sandbox, other = cluster.create(), page.context.new_page()
     other.goto(f"/sandboxes/{sandbox['id']}/terminal/")
@@ -270,6 +272,7 @@ def test_every_page_passes_axe_and_fits_a_phone(cluster, page):
     assert "\n".join(map(str, findings)) == ""
 
 
+@pytest.mark.long
 def test_the_api_reference_and_django_admin_load_under_the_policy(page):
     follow(page, "API reference")
     expect(page.get_by_text("/api/v1/sandboxes/{id}/exec/").first).to_be_visible()
@@ -278,6 +281,7 @@ def test_the_api_reference_and_django_admin_load_under_the_policy(page):
     expect(page.get_by_text("Add another Taint")).to_be_visible()
 
 
+@pytest.mark.long
 def test_the_accessibility_check_can_fail(page):
     page.evaluate("document.querySelector('main').append(document.createElement('button'))")
     assert [it.partition(":")[0] for it in serious_findings(page)] == ["button-name"]

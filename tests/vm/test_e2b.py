@@ -106,6 +106,7 @@ def test_the_async_client():
     assert asyncio.run(asyncio.wait_for(work(), 300)) == ("made", False)
 
 
+@pytest.mark.long
 def test_a_full_disk_is_an_error_and_the_old_file_stays(cluster):
     sandbox = Sandbox.connect(cluster.create(limits={"disk": "64Mi"})["id"])
     sandbox.files.write("kept", "old")
@@ -237,6 +238,7 @@ def test_what_is_not_offered_is_named():
             attempt()
 
 
+@pytest.mark.long
 def test_a_create_that_fails_or_is_given_up_leaves_nothing(tmp_path, cluster):
     nowhere = {"cubeweb/node-selector": "disk=ssd"}
     with pytest.raises(Exception, match=r"(?i)time"):

@@ -68,6 +68,7 @@ def test_a_lifetime_ends_unless_it_is_extended(cluster):
     assert not cluster.qemus(sandbox)
 
 
+@pytest.mark.long
 def test_a_vm_that_cannot_start_shows_its_console_in_its_events(cluster, no_pool):
     (cluster.home / "nodes/node-1/images/garbage.squashfs").write_bytes(bytes(1 << 20))
     cluster.call("POST", "templates/", {"name": "broken"})
@@ -117,6 +118,7 @@ def test_a_frozen_guest_does_not_hold_a_caller_past_its_timeout(cluster):
     assert cluster.shell(sandbox, "echo thawed") == "thawed"
 
 
+@pytest.mark.long
 def test_a_damaged_snapshot_is_made_anew(cluster, no_pool):
     bystander = cluster.create(node_name="node-1")
     before = list(cluster.home.glob("nodes/node-1/snapshots/*"))

@@ -47,6 +47,7 @@ def applied(cluster, example):
 
 
 @pytest.mark.parametrize("example", PLACES)
+@pytest.mark.long
 def test_placement(cluster, example):
     def nodes():
         return [
@@ -60,17 +61,20 @@ def test_placement(cluster, example):
     assert (sandboxes(cluster), nodes()) == ([], before)
 
 
+@pytest.mark.long
 def test_resources(cluster):
     with applied(cluster, "resources"):
         cluster.reaches({"id": "sized"}, "Running", qos="Burstable")
         assert "2 Insufficient memory" in cluster.said("describe", "po", "too-big")
 
 
+@pytest.mark.long
 def test_profile(cluster):
     with applied(cluster, "profile"):
         assert len({it["node"] for it in rolled_out(cluster, "packed")}) == 1
 
 
+@pytest.mark.long
 def test_outside_scheduler(cluster):
     with applied(cluster, "outside-scheduler"):
         cluster.call("POST", "sandboxes/custom/binding/", {"node": TWO})
@@ -83,6 +87,7 @@ def test_own_kinds(cluster):
         assert cluster.said("exec", "scratch", "--", "sh", "-c", "echo $TZ $PWD $USER") == "UTC /tmp root\n"
 
 
+@pytest.mark.long
 def test_preemption(cluster):
     def counted():
         return cluster.said("logs", "batch").split()
@@ -99,6 +104,7 @@ def test_preemption(cluster):
         assert after == [str(it + 1) for it in range(len(after))]
 
 
+@pytest.mark.long
 def test_disruption_budget(cluster):
     cluster.said("cordon", TWO)
     with applied(cluster, "disruption-budget"):

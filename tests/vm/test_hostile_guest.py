@@ -118,6 +118,7 @@ def test_a_guest_that_forges_its_exit_fails(scene):
     scene.assert_it_harms_only_itself()
 
 
+@pytest.mark.long
 def test_a_guest_that_floods_its_log_and_its_console(scene):
     flood = f"{{ head -c {LOG_BYTES + (1 << 20)} /dev/zero; echo the end; }} > /proc/$(pidof sleep)/fd/1"
     scene.cluster.shell(scene.guest, flood, user="root")
@@ -128,6 +129,7 @@ def test_a_guest_that_floods_its_log_and_its_console(scene):
     scene.assert_it_harms_only_itself()
 
 
+@pytest.mark.long
 def test_a_guest_that_fills_its_disk_and_then_overwrites_it(scene):
     fill = f"dd if=/dev/zero of=/fill bs=1M count={2 * DISK_BYTES >> 20}"
     assert "No space left" in scene.cluster.execute(scene.guest, *fill.split(), user="root")["stderr"]

@@ -104,6 +104,7 @@ def test_the_rules_cover_the_ranges_that_no_test_may_send_to(cluster):
     assert " cw" not in in_node(cluster, "node-1", "ip", "-6", "-oneline", "address")
 
 
+@pytest.mark.long
 def test_a_build_installs_packages_with_apt_and_pip(cluster):
     sources = {"path": "/etc/apt/sources.list", "content": "deb [trusted=yes] http://public.test/ ./\n"}
     env = {"PIP_INDEX_URL": "http://index.public.test/simple", "PIP_TRUSTED_HOST": "index.public.test"}
@@ -211,6 +212,7 @@ def test_creates_and_deletes_leave_no_tap_rule_or_address(world, cluster, count)
     assert traces() == before
 
 
+@pytest.mark.long
 def test_a_server_uses_the_kernels_forwarding(tmp_path):
     with World(tmp_path) as world:
         cluster = cluster_in(world, tmp_path / "home", "--uplink=kernel")

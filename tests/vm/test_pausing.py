@@ -149,6 +149,7 @@ def test_a_worker_that_dies_in_a_pause_loses_nothing(cluster):
     counter.assert_it_carries_on()
 
 
+@pytest.mark.long
 def test_a_state_keeps_its_cpu_and_one_that_no_node_can_load_boots_from_its_disk(tmp_path):
     with Cluster(tmp_path / "home", "--guest-cpu=Nehalem,+movbe") as cluster:
         command = ["sh", "-c", "echo started >> starts; exec sleep infinity"]

@@ -102,6 +102,7 @@ def test_a_spare_that_dies_is_replaced_and_a_cordon_ends_the_pool(cluster):
     cluster.said("uncordon", "node-1")
 
 
+@pytest.mark.long
 def test_a_start_command_stands_still_until_its_clone_is_claimed(cluster):
     script = "while :; do hostname >> /tmp/seen; sleep 0.1; done"
     cluster.said("build", "ticking", "--run", "touch /built", "--start", script)

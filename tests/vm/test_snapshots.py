@@ -64,3 +64,12 @@ def test_no_process_of_a_fork_runs_before_it_has_its_own_randomness(cluster):
 
     until(lambda: drawn(forks[0]) - drawn(forks[1]) and drawn(forks[1]) - drawn(forks[0]))
     assert drawn(forks[0]) & drawn(forks[1]) <= drawn(parent)
+
+
+def test_a_snapshot_can_start_from_its_disk(cluster):
+    sandbox = cluster.create(name="source", mounts=[{"path": "/scratch"}])
+    cluster.shell(sandbox, "echo kept | tee on-disk /scratch/note > /dev/shm/in-memory")
+    cluster.said("snapshot", "source", "disk")
+    cluster.said("rollback", "source", "disk", "--from-disk")
+    cluster.said("delete", "snapshot", "disk")
+    assert cluster.shell(sandbox, "cat on-disk /scratch/note; ls /dev/shm") == "kept\nkept"

@@ -144,6 +144,7 @@ def test_a_failed_build_says_why_and_leaves_no_sandbox(cluster, tmp_path, option
     cluster.said("delete", "template", "faulty")
 
 
+@pytest.mark.long
 def test_a_build_shows_its_log_live_outlasts_its_builder_and_can_be_called_off(cluster, tmp_path):
     steps = "--run=echo $((6 * 7)); sleep 9999"
     with cluster.spawn_cli(
@@ -160,6 +161,7 @@ def test_a_build_shows_its_log_live_outlasts_its_builder_and_can_be_called_off(c
     until(lambda: not cluster.call("GET", "sandboxes/")["results"])
 
 
+@pytest.mark.long
 def test_a_node_keeps_images_within_its_limit_and_fetches_them_again(tmp_path):
     with Cluster(tmp_path / "home", "--image-cache=1") as cluster:
 

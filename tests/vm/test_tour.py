@@ -22,6 +22,7 @@ def test_the_batch_survives_an_agent_and_a_drain(tmp_path):
         return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=2400)
 
     with Cluster(tmp_path / "home", "--nodes=3", "--node-memory=2Gi") as cluster:
+        cluster.set_pool(2, 8)  # As a user has it.
         cluster.call("POST", "projects/", {"name": "agents"})
         assert "project/agents\nThe tour fills the cluster" in tour().stderr
         cluster.call("DELETE", "projects/agents/")

@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import psutil
+import pytest
 
 from cubeweb.home import cache_folder
 from tests.support.cluster import CHECKOUT, Cluster
@@ -122,6 +123,7 @@ def test_an_ordinary_user_needs_no_root(shared_cluster, tmp_path):
     shutil.rmtree(tmp_path / "cubeweb")
 
 
+@pytest.mark.long
 def test_a_sandbox_that_cannot_be_paused_is_named_when_the_cluster_stops(tmp_path):
     with Cluster(tmp_path / "home") as cluster:
         sandbox = cluster.create(name="doomed")

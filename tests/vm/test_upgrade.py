@@ -101,6 +101,7 @@ def test_a_home_and_a_backup_of_the_release_come_up_whole(release, tmp_path):
         restored.delete_all()
 
 
+@pytest.mark.long
 def test_a_joined_node_is_upgraded_under_its_running_vms(release, tmp_path):
     with fleet(tmp_path, ["a"], program=release.program) as cluster:
         machine, counter = cluster.machines["a"], Counter(cluster)
