@@ -179,23 +179,14 @@ def test_a_copy_keeps_the_lines_that_its_user_wrote(cluster):
 
 @pytest.mark.long
 def test_duckdb_and_polars_run_a_query(cluster, tmp_path):
-    wheels = ["--python-version=3.11", "--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
-    download = [
-        sys.executable,
-        "-m",
-        "pip",
-        "download",
-        "-q",
-        "--only-binary=:all:",
-        "-d",
-        tmp_path / "wheels",
-    ]
-    subprocess.run([*download, *wheels, "duckdb", "polars"], check=True)
+    download = [sys.executable, "-m", "pip", "download", "-q", "--only-binary=:all:", "--python-version=3.11"]
+    download += ["--platform=manylinux_2_28_x86_64", "--platform=manylinux2014_x86_64"]
+    subprocess.run([*download, "-d", tmp_path / "wheels", "duckdb==2.0.1", "polars==2.2.0"], check=True)
     sandbox = cluster.create(limits={"memory": "1Gi"})
     cluster.said("cp", tmp_path / "wheels", f"{sandbox['name']}:")
     cluster.said("exec", sandbox["name"], "--", "sh", "-c", "pip install --no-compile wheels/*", timeout=900)
     query = """import duckdb, polars
-print(duckdb.sql("select sum(i) from range(100000) t(i) where i % 2 = 0").fetchone()[0])
+print(duckdb.sql("select sum(i) from range(100000) t(i) where i % 2 = 0").fetchall()[0][0])
 print(polars.select(i=polars.int_range(100000)).filter(polars.col("i") % 2 == 0).sum().item())"""
     assert cluster.shell(sandbox, "python3", stdin=query).split() == [str(sum(range(0, 100000, 2)))] * 2
     cluster.delete(sandbox)
