@@ -72,6 +72,9 @@ def test_a_compose_file_comes_up_and_answers_after_a_move(cluster, kit):
     cluster.said("build", "docker", timeout=1800)
     sandbox = with_a_registry(cluster, kit, "docker")
     assert slowly(cluster, sandbox, "docker info --format '{{.Driver}} {{.CgroupVersion}}'") == "overlay2 2"
+    # A busy node exceeds the time limits of Compose, and of a containerd that dockerd starts.
+    assert cluster.shell(sandbox, "pgrep -ax containerd | cut -d' ' -f2-") == "containerd"
+    assert cluster.shell(sandbox, "echo $COMPOSE_HTTP_TIMEOUT") == "600"
     slowly(cluster, sandbox, "cd /kit; docker compose up -d; pkill docker-registry")
 
     def answer():

@@ -3,8 +3,14 @@ from typing import Any
 from django.db import migrations
 
 FIRST_RELEASE = "0.1.0"
+# dockerd allows a containerd of its own 15 seconds to start, which is too few on a busy node.
+START = (
+    "containerd & "
+    "until [ -S /run/containerd/containerd.sock ]; do kill -0 $! || exit; sleep 0.5; done; exec dockerd"
+)
 DOCKER = {
-    "start": ["sudo", "dockerd"],
+    "env": {"COMPOSE_HTTP_TIMEOUT": "600"},  # Compose's own 60 seconds are too few on a busy node.
+    "start": ["sudo", "sh", "-c", START],
     "readiness": {"exec": {"command": ["docker", "version"]}, "timeoutSeconds": 30},
 }
 
