@@ -21,10 +21,11 @@ GREETING_SECONDS = 10
 ANSWER_SECONDS = 120
 KILL_SECONDS = 20
 WATCH_SECONDS = 1
+UPLOADS = ("write_file", "import_changes", "mount_for_step")
 # Once begun, these may be silent for as long as they like.
 OPEN_ENDED = (
     "exec",
-    "write_file",
+    *UPLOADS,
     "start_job",
     "follow_job",
     "feed_job",
@@ -98,7 +99,7 @@ async def _linger(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) ->
 async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
     """Pass messages both ways until either end closes. A guest may be frozen, so the node keeps the time."""
     is_open_ended = request["event"] in OPEN_ENDED
-    takes_input_slowly = is_open_ended and request["event"] != "write_file"
+    takes_input_slowly = is_open_ended and request["event"] not in UPLOADS
     began = time.monotonic()
 
     def patience() -> float | None:

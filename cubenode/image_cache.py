@@ -1,11 +1,11 @@
-"""The root file systems that a node has fetched, each under its digest."""
+"""The images and layers that a node has fetched, each under its digest."""
 
 import asyncio
 import contextlib
 import os
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from weakref import WeakValueDictionary
 
@@ -20,13 +20,16 @@ class ImageCache:
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
 
     @contextlib.contextmanager
-    def pinned(self, name: str) -> Iterator[None]:
-        """Keep an image that no VM uses yet."""
-        self._pins[name] += 1
+    def pinned(self, *names: str) -> Iterator[None]:
+        """Keep images that no VM uses yet."""
+        self._pins.update(names)
         try:
             yield
         finally:
-            self._pins -= Counter([name])
+            self._pins -= Counter(names)
+
+    async def fetch_all(self, names: Sequence[str], store: Store) -> list[Path]:
+        return [await self.fetch(name, store) for name in names]
 
     async def fetch(self, name: str, store: Store) -> Path:
         path, draft = layout.image(name), layout.SCRATCH / f"image-{name}"

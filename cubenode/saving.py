@@ -54,7 +54,9 @@ async def _save_base(snapshot: Snapshot, folder: Path, store: Store) -> Base:
         await finish(pages.pack_file, snapshot.memory, folder / "base")
         parts = {"image": snapshot.image, "disk": snapshot.disk, "memory": folder / "base"}
         parts |= {"modules": snapshot.modules} if snapshot.has_modules else {}
-        base = Base(**{name: await store.put(path) for name, path in parts.items()})
+        digests = {name: await store.put(path) for name, path in parts.items()}
+        layers = [await store.put(path) for path in snapshot.layers]
+        base = Base.model_validate(digests | {"layers": layers})
         snapshot.remember_base(base)
         return base
 
@@ -65,6 +67,7 @@ async def _fetch_image(base: Base, store: Store, images: ImageCache, draft: Snap
         draft.image.symlink_to(own_image)
     else:
         draft.image.symlink_to(await images.fetch(base.image, store))
+    draft.link_layers(await images.fetch_all(base.layers, store))
 
 
 async def fetch_disks(

@@ -26,8 +26,8 @@ def _check_format(template: TemplateSpec) -> None:
 
 async def template_snapshot(spec: SandboxSpec, snapshots: Snapshots, store: Store) -> Snapshot:
     _check_format(template := spec.template)
-    with snapshots.images.pinned(template.image):
-        await snapshots.images.fetch(template.image, store)
+    with snapshots.images.pinned(*template.images):
+        await snapshots.images.fetch_all(template.images, store)
         return await snapshots.get(template, spec.limits)
 
 
@@ -39,7 +39,7 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
     _check_format(order.spec.template)
     if saved.format > STATE_FORMAT:
         raise Unable(f"The state has format {saved.format}, so this node is too old for it.")
-    with images.pinned(saved.base.image):
+    with images.pinned(*saved.base.images):
         if order.from_disk:
             return await snapshots.boot_from(
                 order.spec, functools.partial(saving.fetch_disks, saved, store, images)

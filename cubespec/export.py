@@ -80,6 +80,7 @@ def _pod_spec(request: Object, restart_policy: str) -> Object:
     container = _stated(
         name="main",
         image=request["image"],
+        imagePullPolicy=request.get("image_pull_policy"),
         command=list(map(_escaped, request.get("command", ()))),
         args=list(map(_escaped, request.get("args", ()))),
         workingDir=request.get("workdir"),

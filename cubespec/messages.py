@@ -21,7 +21,8 @@ from cubespec.version import FIRST_RELEASE
 PROTOCOL_VERSION = 2
 OLDEST_PROTOCOL = 1  # Nodes are upgraded after their control plane, and go on working meanwhile.
 STATE_FORMAT = 2
-TEMPLATE_FORMAT = 1
+TEMPLATE_FORMAT = 2  # It has layers, and its nodes can run cached steps. A version without layers keeps 1.
+MAX_LAYERS = 32  # Above a template's image.
 PROTOCOL_HEADER = "CubeWeb-Protocol"
 MAX_MESSAGE = 4000
 
@@ -38,6 +39,7 @@ Digest = Annotated[str, Field(pattern=r"^[0-9a-f]{64}$")]
 Identifier = Annotated[str, Field(pattern=r"^[a-z0-9]{1,40}$")]
 Pressure = Literal["memory", "ephemeral-storage"]
 Version = Annotated[str, Field(pattern=r"^[0-9A-Za-z.+-]{0,40}$")]
+Layers = Annotated[tuple[Digest, ...], Field(max_length=MAX_LAYERS)]  # The lowest is first.
 
 
 class Message(BaseModel):
@@ -58,17 +60,22 @@ class StartSpec(Message):
 
 
 class TemplateSpec(Message):
-    format: int = TEMPLATE_FORMAT
+    format: int = 1
     name: Word
     image: Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9.-]*$")]  # `base`, or a digest.
     limits: Amounts
     start: StartSpec | None = None
+    layers: Layers = ()
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return self.image, *self.layers
 
     @property
     def key(self) -> str:
         """The same for all whose snapshots of one size are alike."""
         start = self.start and json.dumps(self.start.model_dump(exclude_defaults=True), sort_keys=True)
-        return hashlib.sha256(f"{self.name} {self.image} {start}".encode()).hexdigest()[:16]
+        return hashlib.sha256(" ".join([self.name, *self.images, str(start)]).encode()).hexdigest()[:16]
 
 
 def _certificate(text: str) -> str:
@@ -224,10 +231,15 @@ class Base(Message):
     memory: Digest
     disk: Digest
     modules: Digest | None = None  # VMs of shape 2 have no such disk.
+    layers: Layers = ()
+
+    @property
+    def images(self) -> tuple[str, ...]:
+        return self.image, *self.layers
 
     @property
     def digests(self) -> set[str]:
-        return {self.image, self.memory, self.disk, *filter(None, [self.modules])}
+        return {*self.images, self.memory, self.disk, *filter(None, [self.modules])}
 
 
 class SavedState(Message):

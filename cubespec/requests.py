@@ -1,5 +1,6 @@
 """What callers may ask for, validated once for every surface."""
 
+import contextlib
 import json
 import posixpath
 import re
@@ -18,6 +19,7 @@ from pydantic import (
 )
 
 from cubespec import sizes
+from cubespec.images import is_latest
 from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
 from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
@@ -33,6 +35,7 @@ MAX_MOUNTS = 16
 MAX_FORKS = 100
 MAX_GRACE_SECONDS = 600  # A sandbox holds its room meanwhile, also against a preemptor.
 MAX_SECONDS = 10 * 365 * 86400
+TAG = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 
 
 def _without_nul(text: str) -> str:
@@ -79,11 +82,19 @@ def _absolute_path(path: str) -> str:
     return path
 
 
+def _template_name(name: str) -> str:
+    """The E2B SDK's names may have underscores too."""
+    with contextlib.suppress(ValueError):
+        validate_name(name.replace("_", "x"))
+        return name
+    return validate_name(name)
+
+
 def _template_reference(reference: str) -> str:
     name, colon, version = reference.partition(":")
-    if colon and not re.fullmatch(r"[0-9]{1,9}|latest", version):
-        raise ValueError("write NAME, or NAME:3 for a version")
-    return validate_name(name) + colon + version
+    if colon and not re.fullmatch(TAG, version):
+        raise ValueError("write NAME, NAME:3 for a version, or NAME:TAG")
+    return _template_name(name) + colon + version
 
 
 def _inner_path(path: str) -> str:
@@ -96,6 +107,7 @@ Text = Annotated[str, AfterValidator(_without_nul)]
 Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
 SnapshotName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$")]
 AbsolutePath = Annotated[Line, AfterValidator(_absolute_path)]
+TemplateName = Annotated[str, AfterValidator(_template_name)]
 TemplateReference = Annotated[str, AfterValidator(_template_reference)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
 Annotations = Annotated[dict[Line, Text], AfterValidator(_valid_annotations)]
@@ -173,11 +185,16 @@ class Mount(Input):
 class NewSandbox(Program, Placement):
     """With a `command` the sandbox ends when that does; with none it runs until it is deleted or expires."""
 
-    template: TemplateReference = Field(default="base", description="`NAME`, or `NAME:3` for a version.")
+    template: TemplateReference = Field(
+        default="base", description="`NAME`, `NAME:3` for a version, or `NAME:TAG`."
+    )
     image: Line | None = Field(
         default=None,
         description="In place of `template`: a template, or an image, which is built into one. "
         "With no `command`, its entrypoint runs.",
+    )
+    image_pull_policy: Literal["Always", "IfNotPresent", "Never"] | None = Field(
+        default=None, description="By default, Always for the tag `latest` or none, and else IfNotPresent."
     )
     snapshot: SnapshotName | None = Field(
         default=None,
@@ -232,7 +249,14 @@ class NewSandbox(Program, Placement):
 
     @property
     def pins_a_version(self) -> bool:
-        return self.template.partition(":")[2].isdecimal()
+        return self.template.partition(":")[2] not in ("", "latest")
+
+    @property
+    def looks_image_up(self) -> bool:
+        """Whether the registry is asked what the image is now, also if it has been pulled before."""
+        if not self.image or self.image_pull_policy:
+            return bool(self.image) and self.image_pull_policy == "Always"
+        return is_latest(self.image)
 
     def stored(self) -> dict[str, Any]:
         """What differs from the defaults, as JSON that validates again."""

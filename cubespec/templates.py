@@ -6,8 +6,10 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
+from cubespec.dockerfile import MAX_CHARACTERS, Dockerfile, DockerfileError
+from cubespec.images import HOST, validate_image
+from cubespec.images import registry_of as registry_of
 from cubespec.messages import Digest
-from cubespec.placement.base import Name
 from cubespec.probes import Probe
 from cubespec.requests import (
     MAX_PROGRAM_BYTES,
@@ -17,6 +19,7 @@ from cubespec.requests import (
     Input,
     Line,
     Quantities,
+    TemplateName,
     TemplateReference,
     Text,
 )
@@ -27,26 +30,8 @@ CODE_INTERPRETER = "code-interpreter-v1"
 DOCKER = "docker"
 BUILT_IN = (BASE, CODE_INTERPRETER, DOCKER)
 MAX_FILES = 1000
-
-_HOST = r"[a-zA-Z0-9](?:[a-zA-Z0-9.-]*[a-zA-Z0-9])?(?::[0-9]{1,5})?"
-_PART = r"[a-z0-9]+(?:(?:[._]|__|-+)[a-z0-9]+)*"
-_REFERENCE = re.compile(
-    rf"(?:{_HOST}/)?{_PART}(?:/{_PART})*(?::\w[\w.-]{{0,127}})?(?:@sha256:[0-9a-f]{{64}})?", re.ASCII
-)
-
-
-def validate_image(reference: str) -> str:
-    if len(reference) > 500 or not _REFERENCE.fullmatch(reference):
-        raise ValueError(
-            f"{reference[:80]!r} is not an image reference, such as registry.example.org/team/app:1.0"
-        )
-    return reference
-
-
-def registry_of(reference: str) -> str:
-    """Empty for the default one."""
-    first, slash, _ = reference.partition("/")
-    return first.lower() if slash and (re.search("[.:]", first) or first == "localhost") else ""
+DEFAULT_TAG = "default"
+OWN_STEPS = ("packages", "python_packages", "files", "commands")
 
 
 def _package(name: str) -> str:
@@ -78,6 +63,23 @@ class RecipeFile(Input):
         return self
 
 
+class SdkStep(Input):
+    """As the E2B SDK's `Template` sends it."""
+
+    type: Literal["COPY", "ENV", "RUN", "USER", "WORKDIR"]
+    args: Annotated[list[Text], Field(min_length=1, max_length=2000)]
+    upload: Digest | None = Field(default=None, description="For COPY, a tar archive of the files.")
+    force: bool = Field(default=False, description="This step and the later ones do not use the cache.")
+
+    @model_validator(mode="after")
+    def _complete(self) -> Self:
+        if self.type == "COPY" and not (self.upload and len(self.args) >= 2):
+            raise ValueError("COPY needs a source, a destination and an upload")
+        if self.type == "ENV" and len(self.args) % 2:
+            raise ValueError("ENV needs a value for each name")
+        return self
+
+
 class Recipe(Input):
     """What a version is built from. The steps run in the order of these fields, as root, in a sandbox."""
 
@@ -85,8 +87,18 @@ class Recipe(Input):
         default=None, description="In a registry."
     )
     archive: Digest | None = Field(default=None, description="An uploaded `docker save` or OCI archive.")
-    parent: TemplateReference | None = Field(
-        default=None, description="With none of these three, it is `base`."
+    parent: TemplateReference | None = Field(default=None, description="With no other source, it is `base`.")
+    dockerfile: Annotated[Text, Field(min_length=1, max_length=MAX_CHARACTERS)] | None = Field(
+        default=None, description="Its text. `files` then go into its context."
+    )
+    context: Digest | None = Field(default=None, description="An uploaded tar archive, for COPY and ADD.")
+    ignore: Annotated[Text, Field(max_length=64 << 10)] | None = Field(
+        default=None, description="In place of the context's `.dockerignore`."
+    )
+    build_args: Env = Field(default_factory=dict, description="For the Dockerfile's ARG.")
+    target: Line | None = Field(default=None, description="The stage to build. By default, the last.")
+    sdk_steps: Annotated[list[SdkStep], Field(max_length=1000)] | None = Field(
+        default=None, description="Set by the E2B SDK's `Template.build`."
     )
     packages: Packages = Field(default_factory=list, description="For apt, apk or dnf.")
     python_packages: Packages = Field(default_factory=list, description="For pip.")
@@ -113,8 +125,19 @@ class Recipe(Input):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if len(sources := [name for name in ("image", "archive", "parent") if getattr(self, name)]) > 1:
+        if len(sources := self._given("image", "archive", "parent", "dockerfile")) > 1:
             raise ValueError(f"give only one of {', '.join(sources)}")
+        if not self.dockerfile and (idle := self._given("context", "ignore", "build_args", "target")):
+            raise ValueError(f"give {idle[0]} only with a dockerfile")
+        if self.dockerfile and (steps := self._given("packages", "python_packages", "commands", "sdk_steps")):
+            raise ValueError(f"with a dockerfile, write {steps[0]} as its steps")
+        if self.sdk_steps is not None and (steps := self._given("dockerfile", *OWN_STEPS)):
+            raise ValueError(f"give only one of sdk_steps, {steps[0]}")
+        if self.dockerfile:
+            try:
+                self.read_dockerfile()
+            except DockerfileError as error:
+                raise ValueError(f"dockerfile: {error}") from None
         if self.readiness and not self.start:
             raise ValueError("a readiness probe needs a start command")
         longest = max(self.commands, key=len, default="")
@@ -125,13 +148,20 @@ class Recipe(Input):
             raise ValueError(f"a command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
         return self
 
+    def _given(self, *names: str) -> list[str]:
+        return [name for name in names if getattr(self, name)]
+
+    def read_dockerfile(self) -> Dockerfile:
+        return Dockerfile(self.dockerfile or "", self.build_args, self.target)
+
     @property
     def has_steps(self) -> bool:
-        return bool(self.packages or self.python_packages or self.files or self.commands)
+        return bool(self._given("dockerfile", *OWN_STEPS)) or self.sdk_steps is not None
 
     @property
     def uploads(self) -> set[str]:
-        return {digest for digest in (self.archive, *(file.upload for file in self.files)) if digest}
+        of_steps = [*(file.upload for file in self.files), *(step.upload for step in self.sdk_steps or ())]
+        return {digest for digest in (self.archive, self.context, *of_steps) if digest}
 
     def stored_recipe(self) -> dict[str, Any]:
         return self.model_dump(
@@ -140,7 +170,7 @@ class Recipe(Input):
 
 
 class NewTemplate(Recipe):
-    name: Name
+    name: TemplateName
     project: Line | None = Field(default=None, description="By default, the token's.")
     shared: bool = Field(default=False, description="For every project. Only an operator may ask for that.")
     description: Annotated[Text, Field(max_length=1000)] = ""
@@ -165,7 +195,7 @@ class PoolBounds(Input):
 
 
 class NewRegistryLogin(Input):
-    registry: Annotated[str, Field(pattern=f"^{_HOST}$", max_length=253), AfterValidator(str.lower)]
+    registry: Annotated[str, Field(pattern=f"^{HOST}$", max_length=253), AfterValidator(str.lower)]
     project: Line | None = Field(default=None, description="By default, the token's.")
     username: Annotated[Line, Field(max_length=253)]
     password: Annotated[Text, Field(min_length=1, max_length=16384)]

@@ -25,6 +25,12 @@ def seconds(variable: str, default: float) -> timedelta:
     return timedelta(seconds=number(variable, default))
 
 
+def concurrent_builds() -> int:
+    if (builds := number(variable := "CUBEWEB_CONCURRENT_BUILDS", 2)) not in range(1, 101):
+        raise ImproperlyConfigured(f"{variable} must be a whole number from 1 to 100.")
+    return int(builds)
+
+
 def words(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
 

@@ -43,6 +43,7 @@ CACHE_FOLDER = cache_folder()
 DEFAULT_REGISTRY = os.environ.get("CUBEWEB_DEFAULT_REGISTRY", "")
 ALLOWED_REGISTRIES = configuration.words("CUBEWEB_ALLOWED_REGISTRIES")
 INSECURE_REGISTRIES = configuration.words("CUBEWEB_INSECURE_REGISTRIES")
+CONCURRENT_BUILDS = configuration.concurrent_builds()
 CALL_PATIENCE = configuration.seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
 REQUESTS_A_SECOND = configuration.number("CUBEWEB_REQUESTS_A_SECOND", 500)
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000

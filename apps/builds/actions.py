@@ -1,11 +1,11 @@
 """A build's row. A builder holds it on a lease, and one that has lost that can write nothing."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from datetime import timedelta
 from typing import Any
 
 from django.db import transaction
-from django.db.models import Exists, F, OuterRef, Q, QuerySet, Value
+from django.db.models import Exists, F, Func, OuterRef, Q, QuerySet, Subquery, Value
 from django.db.models.functions import Concat, Length
 from django.utils import timezone
 
@@ -13,9 +13,9 @@ from apps.accounts.actors import CLUSTER
 from apps.accounts.models import Project
 from apps.builds.errors import BuildError, PullError, Superseded
 from apps.common import hints
-from apps.sandboxes.actions import changes, templates
+from apps.sandboxes.actions import changes, quotas, templates
 from apps.sandboxes.actions.requests import create_sandbox, extend_sandbox
-from apps.sandboxes.models import Build, Sandbox, TemplateVersion
+from apps.sandboxes.models import Build, CachedStep, Sandbox, TemplateVersion
 from apps.sandboxes.models.sandbox import BUILDER
 from apps.sandboxes.states import State
 from cubespec.requests import NewSandbox
@@ -26,6 +26,7 @@ LEASE = timedelta(seconds=60)
 SANDBOX_LEASE_SECONDS = 600
 MAX_INTERRUPTIONS = 3
 MAX_LOG = 2 << 20
+OUTPUT_LINES = 10  # Of a step that failed, in the version's message.
 LONGEST_BACKOFF_SECONDS = 300
 KEPT_VERSIONS = 10
 
@@ -40,21 +41,31 @@ def due() -> QuerySet[Build]:
     """A failed pull, or a built-in template, is tried again only while a sandbox waits for it."""
     awaited = Exists(Sandbox.objects.filter(template_version=OuterRef("version"), state=State.PENDING))
     is_next = Exists(Sandbox.objects.filter(next_version=OuterRef("version")))
+    is_blocked = Exists(CachedStep.objects.filter(pk=OuterRef("waits_for"), holder__is_claimed=True))
     return Build.objects.filter(
-        Q(version__state=Version.BUILDING) | Q(awaited) | Q(is_next), due_at__lte=timezone.now()
+        Q(version__state=Version.BUILDING) | Q(awaited) | Q(is_next), ~is_blocked, due_at__lte=timezone.now()
     )
 
 
-def claim() -> Build | None:
-    for pk in list(due().order_by("due_at").values_list("pk", flat=True)[:20]):
+def claim(**only: object) -> Build | None:
+    """The oldest build of the projects that have the fewest running."""
+    project = "version__template__project"
+    running = Build.objects.filter(**{project: OuterRef(project)}, is_claimed=True, **only).order_by()
+    queue = (
+        due().filter(**only).annotate(running=Subquery(running.values(count=Func("pk", function="COUNT"))))
+    )
+    for pk in list(queue.order_by("running", "asked_at").values_list("pk", flat=True)[:20]):
         with transaction.atomic():
             rows = due().select_for_update(of=["self"]).select_related("version__template__project")
             if not (build := rows.filter(pk=pk).first()):
                 continue
             build.interruptions += build.is_claimed
             build.attempt, build.is_claimed, build.due_at = build.attempt + 1, True, timezone.now() + LEASE
-            build.log = build.log if build.version.state == Version.BUILDING else ""
+            if build.version.state != Version.BUILDING:
+                build.log, build.asked_at, build.finished_at = "", timezone.now(), None
+            build.waits_for = None
             build.save()
+            build.held_steps.update(holder=None)
             TemplateVersion.objects.filter(pk=build.version_id).update(state=Version.BUILDING)
             remove_sandboxes(build)
             if build.interruptions < MAX_INTERRUPTIONS:
@@ -86,9 +97,39 @@ def renew(build: Build) -> None:
         extend_sandbox(CLUSTER, sandbox, SANDBOX_LEASE_SECONDS)
 
 
-def append_log(build: Build, text: str) -> None:
-    with_room = _held(build).alias(length=Length("log")).filter(length__lt=MAX_LOG)
-    with_room.update(log=Concat(F("log"), Value(text.replace("\0", ""))))
+def storable(text: str) -> str:
+    """Names of files and a step's output may hold any bytes."""
+    return text.replace("\0", "").encode(errors="replace").decode()
+
+
+def append_log(build: Build, text: str, *, is_last: bool = False) -> None:
+    rows = _held(build) if is_last else _held(build).alias(length=Length("log")).filter(length__lt=MAX_LOG)
+    rows.update(log=Concat(F("log"), Value(storable(text))))
+
+
+def hold(build: Build) -> None:
+    """Begins a transaction that may `keep` layers."""
+    if project := build.version.template.project:
+        quotas.hold(project)
+    _locked_version(build)
+
+
+@transaction.atomic
+def charge(build: Build, digest: str, size: int) -> None:
+    """Refuses a layer for which the quota has no room, before it is stored."""
+    quotas.charge_files(build.version.template.project, {digest: size})
+
+
+def keep(build: Build, layers: Collection[str]) -> None:
+    """They stay in the store, and count against the quota, at least until the build ends."""
+    templates.add_files(build.version, layers)
+
+
+def has_started(build: Build, image: str, config: Mapping[str, Any]) -> bool:
+    """Whether a version with the same root, size and start command is ready."""
+    template, limits = build.version.template, build.version.limits
+    key = TemplateVersion(image=image, limits=limits, **config).spec(template).key
+    return template.versions.filter(key=key, limits=limits, state=Version.READY).exists()
 
 
 @transaction.atomic
@@ -109,34 +150,47 @@ def remove_sandboxes(build: Build) -> None:
 @transaction.atomic
 def succeed(build: Build, image: str, config: Mapping[str, Any]) -> None:
     version = _locked_version(build)
-    append_log(build, f"==> {version} is ready\n")
-    templates.finish_version(version, image, config)
-    _let_go(build, None)
+    append_log(build, f"==> {version} is ready\n", is_last=True)
+    _let_go(build, None, finished_at=timezone.now(), login={})
+    if not (build.is_lookup and templates.drop_if_unchanged(version, image, config)):
+        templates.finish_version(version, image, config)
 
 
 @transaction.atomic
 def fail(build: Build, error: BuildError) -> None:
-    templates.fail_version(_locked_version(build), error.reason, str(error)[-4000:])
-    append_log(build, f"==> Failed: {error}\n")
+    output = "" if isinstance(error, PullError) else "\n".join(error.output.splitlines()[-OUTPUT_LINES:])
+    message = f"{str(error)[-4000:]}\n{'' if output in str(error) else output}".strip()
+    templates.fail_version(_locked_version(build), error.reason, storable(message))
+    log = _held(build).values_list("log", flat=True).get()
+    # The log lacks the output if it is full, or if another build ran the step.
+    missing = "" if output.strip() in "\n".join(log[-2 * len(error.output) - 100 :].splitlines()) else output
+    append_log(build, f"{missing}\n".lstrip() + f"==> Failed: {error}\n", is_last=True)
     backoff = timedelta(seconds=min(5 * 2 ** min(build.attempt, 10), LONGEST_BACKOFF_SECONDS))
     may_pass = isinstance(error, PullError) or build.version.template.is_built_in
-    _let_go(build, backoff if may_pass else None)
+    _let_go(
+        build, backoff if may_pass else None, finished_at=timezone.now(), failed_step=error.step, login={}
+    )
 
 
 @transaction.atomic
 def put_off(build: Build, *, interrupted: bool) -> None:
+    """One that waits for a step is due as soon as that has ended."""
     _locked_version(build)
-    _held(build).update(interruptions=F("interruptions") + int(interrupted))
-    _let_go(build, timedelta(seconds=2))
+    is_blocked = _held(build).exclude(waits_for=None).exists()
+    _let_go(
+        build, timedelta(seconds=0 if is_blocked else 2), interruptions=F("interruptions") + int(interrupted)
+    )
 
 
-def _let_go(build: Build, again_after: timedelta | None) -> None:
+def _let_go(build: Build, again_after: timedelta | None, **fields: object) -> None:
     remove_sandboxes(build)
-    _held(build).update(is_claimed=False, due_at=again_after and timezone.now() + again_after)
+    build.held_steps.update(holder=None)
+    due_at = None if again_after is None else timezone.now() + again_after
+    _held(build).update(is_claimed=False, due_at=due_at, **fields)
 
 
 def prune_versions() -> None:
-    """The old ones that nothing uses."""
+    """The old ones that nothing uses, and that have no tag."""
     used = Exists(Sandbox.objects.filter(template_version=OuterRef("pk")))
     old = TemplateVersion.objects.filter(
         number__lte=F("template__last_number") - KEPT_VERSIONS, saved_snapshots=None
@@ -144,5 +198,5 @@ def prune_versions() -> None:
     for pk in list(old.exclude(used).exclude(state=Version.BUILDING).values_list("pk", flat=True)):
         with transaction.atomic():
             version = old.exclude(used).filter(pk=pk).first()
-            if version and version != version.template.current:
+            if version and version not in (version.template.current, *version.template.tagged().values()):
                 version.delete()

@@ -2,6 +2,8 @@ class BuildError(Exception):
     """The message is for whoever asked for the build."""
 
     reason = "BuildFailed"
+    step = ""  # Which one failed, in the E2B SDK's words.
+    output = ""  # The end of what that step printed.
 
 
 class PullError(BuildError):
@@ -10,6 +12,10 @@ class PullError(BuildError):
 
 class Interrupted(Exception):
     """No fault of the recipe, so the build begins anew."""
+
+
+class MustWait(Exception):
+    """Another build is making what this one needs. It gives up its place, and begins anew afterwards."""
 
 
 class Superseded(Exception):

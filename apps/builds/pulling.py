@@ -2,27 +2,35 @@
 
 import asyncio
 import base64
+import contextlib
+import functools
+import hashlib
 import itertools
 import json
 import re
 import shutil
 import tarfile
-import zlib
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Annotated, Any
 
 from django.conf import settings
 from pydantic import BaseModel, BeforeValidator, Field, ValidationError
 
+from apps.builds import cache
+from apps.builds.contexts import UNREADABLE
 from apps.builds.errors import BuildError, PullError
-from apps.builds.root import MAX_BYTES, Member, Root
+from apps.builds.plan import Image
+from apps.builds.root import MAX_BYTES, Member
 from apps.builds.workshop import Workshop
+from apps.builds.workspace import Workspace
 from apps.sandboxes.models import RegistryLogin
+from cubespec.images import registry_of
 from cubespec.requests import Text
 from cubespec.signals import parse_signal
-from cubespec.templates import registry_of
 
 MAX_JSON = 4 << 20
+RETRY_SECONDS = (1, 3, 9)
 MAX_PARTS = 4000  # Of an archive. Whatever follows them is no part of its image.
 _OCI_FILE = re.compile(r"oci-layout|index\.json|blobs/sha256/[0-9a-f]{64}")
 _LOOPBACK = re.compile(r"(localhost|127(\.[0-9]+){3})(:[0-9]+)?")
@@ -43,6 +51,8 @@ class _Settings(BaseModel):
     WorkingDir: Text | None = Field(default=None, max_length=4096)
     Entrypoint: list[Text] | None = None
     Cmd: list[Text] | None = None
+    Shell: list[Text] | None = None
+    OnBuild: list[str] | None = None
     StopSignal: Annotated[int, BeforeValidator(lambda given: parse_signal(str(given or 15)))] = 15
     Volumes: dict[Annotated[Text, Field(max_length=4096)], Any] | None = Field(default=None, max_length=1000)
 
@@ -54,38 +64,87 @@ class _Config(BaseModel):
 
 
 def full_reference(reference: str) -> str:
-    """skopeo takes a tag or a digest, not both."""
+    """A mirror has official images under `library/`. skopeo takes a tag or a digest, not both."""
     if settings.DEFAULT_REGISTRY and not registry_of(reference):
-        reference = f"{settings.DEFAULT_REGISTRY}/{reference}"
+        reference = f"{settings.DEFAULT_REGISTRY}/{'' if '/' in reference else 'library/'}{reference}"
     return re.sub(r":[\w.-]+@", "@", reference)
 
 
-async def pull(
-    workshop: Workshop, reference: str, logins: list[RegistryLogin]
-) -> tuple[Root, dict[str, Any]]:
-    registry = registry_of(reference := full_reference(reference))
+def registry_for(reference: str) -> str:
+    """The name under which a login for it is kept."""
+    return registry_of(full_reference(reference)) or "docker.io"
+
+
+async def pull(workspace: Workspace, given: str, logins: list[RegistryLogin], *, looks_up: bool) -> Image:
+    """With `looks_up`, the registry is asked what the tag stands for now. A cached image is not pulled."""
+    workshop, registry = workspace.workshop, registry_of(reference := full_reference(given))
     if settings.ALLOWED_REGISTRIES and registry not in settings.ALLOWED_REGISTRIES:
         raise BuildError(f"Images may come only from {', '.join(settings.ALLOWED_REGISTRIES)}.")
-    workshop.announce(f"Pulling {reference}")
-    plain = _LOOPBACK.fullmatch(registry) or registry in settings.INSECURE_REGISTRIES
+    is_plain = bool(_LOOPBACK.fullmatch(registry)) or registry in settings.INSECURE_REGISTRIES
+
+    async def look_up() -> Image:
+        workshop.announce(f"Pulling {reference}")
+        manifest, flags = workshop.new_path(), ["--raw", *["--tls-verify=false"] * is_plain]
+        with _as_pull_error(reference):
+            await _skopeo(workshop, logins, "inspect", *flags, f"docker://{reference}", output=manifest)
+        digest = f"sha256:{hashlib.sha256(manifest.read_bytes()).hexdigest()}"
+        pinned = re.sub(r"(:[\w.-]+|@.*)?$", f"@{digest}", reference, count=1)
+        image, was_cached = await cache.once(
+            workshop, cache.key_of("manifest", digest), lambda: fetch(pinned)
+        )
+        workshop.write(f"It is {digest}{', which is cached' * was_cached}\n")
+        return image
+
+    async def fetch(pinned: str) -> Image:
+        with _as_pull_error(reference):
+            folder = await _copy_with_retries(workshop, f"docker://{pinned}", logins, is_plain)
+        return await _unpack(workspace, folder)
+
+    is_fresh = looks_up and "@" not in reference
+    image, was_cached = await cache.once(workshop, cache.key_of("tag", reference), look_up, is_fresh=is_fresh)
+    if was_cached:
+        workshop.announce_once(f"Pulling {reference}", " (cached)")
+    return image
+
+
+@contextlib.contextmanager
+def _as_pull_error(reference: str) -> Iterator[None]:
     try:
-        await _copy(workshop, f"docker://{reference}", logins, *["--src-tls-verify=false"] * bool(plain))
+        yield
     except BuildError as error:
         raise PullError(f"Cannot pull {reference}: {error}") from None
-    return await _unpack(workshop)
 
 
-async def load_archive(workshop: Workshop, digest: str) -> tuple[Root, dict[str, Any]]:
-    workshop.announce("Reading the archive")
-    archive = await workshop.fetch(digest, "archive")
-    try:
-        source = await asyncio.to_thread(_open_archive, archive)
-    except (tarfile.TarError, EOFError, zlib.error, OSError) as error:
-        raise BuildError(
-            f"The archive is no sound tar file, plain or with gzip, bzip2 or xz: {error}"
-        ) from None
-    await _copy(workshop, source, [])
-    return await _unpack(workshop)
+async def _copy_with_retries(
+    workshop: Workshop, source: str, logins: list[RegistryLogin], is_plain: bool
+) -> Path:
+    """The registry has just given the manifest, so a failure now is likely to pass."""
+    flags = ["--src-tls-verify=false"] * is_plain
+    for seconds in RETRY_SECONDS:
+        with contextlib.suppress(BuildError):
+            return await _copy(workshop, source, logins, *flags)
+        workshop.write(f"Trying again in {seconds} s\n")
+        await asyncio.sleep(seconds)
+    return await _copy(workshop, source, logins, *flags)
+
+
+async def load_archive(workspace: Workspace, digest: str) -> Image:
+    async def read() -> Image:
+        workshop.announce("Reading the archive")
+        archive = await workshop.fetch(digest)
+        try:
+            source = await asyncio.to_thread(_open_archive, archive)
+        except UNREADABLE as error:
+            raise BuildError(
+                f"The archive is no sound tar file, plain or with gzip, bzip2 or xz: {error}"
+            ) from None
+        return await _unpack(workspace, await _copy(workshop, source, []))
+
+    workshop = workspace.workshop
+    image, was_cached = await cache.once(workshop, cache.key_of("archive", digest), read)
+    if was_cached:
+        workshop.announce_once("Reading the archive", " (cached)")
+    return image
 
 
 def _open_archive(archive: Path) -> str:
@@ -116,37 +175,44 @@ def _open_archive(archive: Path) -> str:
     return "oci:layout"
 
 
-async def _copy(workshop: Workshop, source: str, logins: list[RegistryLogin], *flags: str) -> None:
+async def _skopeo(
+    workshop: Workshop, logins: list[RegistryLogin], verb: str, *words: str, output: Path | None = None
+) -> None:
     """The file of logins is always named, or skopeo would lend a project those of this machine's user."""
     auths = {
         it.registry: {"auth": base64.b64encode(f"{it.username}:{it.password}".encode()).decode()}
         for it in logins
     }
     (workshop.folder / "logins.json").write_text(json.dumps({"auths": auths}))
+    env = ["env", f"HOME={workshop.folder}", "DOCKER_CONFIG="]
     common = ["--override-os=linux", "--override-arch=amd64", f"--tmpdir={workshop.folder}"]
-    own = ["--authfile=logins.json", "--dest-decompress", "--remove-signatures", *flags]
     try:
-        await workshop.run(
-            "env",
-            f"HOME={workshop.folder}",
-            "DOCKER_CONFIG=",
-            "skopeo",
-            *common,
-            "copy",
-            *own,
-            source,
-            "dir:image",
-        )
+        await workshop.run(*env, "skopeo", *common, verb, "--authfile=logins.json", *words, output=output)
     except BuildError as error:
         raise BuildError(re.sub(r'^time=.* msg="(.*)"$', r"\1", str(error)).replace('\\"', '"')) from None
 
 
-async def _unpack(workshop: Workshop) -> tuple[Root, dict[str, Any]]:
+async def _copy(workshop: Workshop, source: str, logins: list[RegistryLogin], *flags: str) -> Path:
+    folder, own = workshop.new_path(), ["--dest-decompress", "--remove-signatures", *flags]
+    await _skopeo(workshop, logins, "copy", *own, source, f"dir:{folder.name}")
+    return folder
+
+
+async def _unpack(workspace: Workspace, folder: Path) -> Image:
+    """Each layer of the image becomes one of ours, so images that share layers share them here too."""
+
     def path_of(descriptor: _Descriptor) -> Path:
-        return workshop.folder / "image" / descriptor.digest.removeprefix("sha256:")
+        return folder / descriptor.digest.removeprefix("sha256:")
+
+    async def add_layer(layer: _Descriptor) -> None:
+        await workspace.workshop.add_layer(await workspace.root(), path_of(layer))
+
+    async def make_volumes() -> None:
+        for path in own.Volumes or ():
+            (await workspace.root()).make_folder(path)
 
     try:
-        manifest = _Manifest.model_validate_json((workshop.folder / "image/manifest.json").read_bytes())
+        manifest = _Manifest.model_validate_json((folder / "manifest.json").read_bytes())
         with path_of(manifest.config).open("rb") as file:
             image = _Config.model_validate_json(file.read(MAX_JSON))
     except ValidationError as error:
@@ -156,12 +222,14 @@ async def _unpack(workshop: Workshop) -> tuple[Root, dict[str, Any]]:
         ) from None
     if (image.os, image.architecture) != ("linux", "amd64"):
         raise BuildError(f"The image is for {image.os[:20]}/{image.architecture[:20]}, not linux/amd64.")
-    root, own = Root(), image.config or _Settings()
+    own = image.config or _Settings()
+    await workspace.move_to(())
     for layer in manifest.layers:
-        await workshop.add_layer(root, path_of(layer))
-    for folder in own.Volumes or ():
-        root.make_folder(folder)
-    return root, {
+        await workspace.step(["layer", layer.digest], functools.partial(add_layer, layer), waits=False)
+    if own.Volumes:
+        await workspace.step(["volumes", list(own.Volumes)], make_volumes, waits=False)
+    build_settings = {"user": own.User, "shell": own.Shell, "has_triggers": bool(own.OnBuild)}
+    config = {
         "env": {name: value for name, _, value in (it.partition("=") for it in own.Env or ()) if name},
         "user": own.User or "root",
         "workdir": "/" + (own.WorkingDir or "").lstrip("/"),
@@ -169,4 +237,6 @@ async def _unpack(workshop: Workshop) -> tuple[Root, dict[str, Any]]:
         "arguments": own.Cmd or [],
         "stop_signal": own.StopSignal,
         "start": {},
+        "build_settings": {name: value for name, value in build_settings.items() if value},
     }
+    return Image(await workspace.image(), config)

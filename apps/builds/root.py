@@ -4,9 +4,11 @@ Layers are never unpacked: their entries go into this tree, and from there into 
 and links a layer holds, it cannot reach a file of this machine.
 """
 
+import io
+import posixpath
 import tarfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field, replace
 from typing import IO
 
 from apps.builds.errors import BuildError
@@ -41,7 +43,7 @@ class Member(tarfile.TarInfo):
 
 @dataclass(eq=False, slots=True)
 class Entry:
-    """The names of a hard link share one."""
+    """The names of a hard link share one. It is replaced, not changed, so that a diff sees it."""
 
     type: bytes = tarfile.DIRTYPE
     mode: int = 0o755
@@ -53,6 +55,31 @@ class Entry:
     attributes: dict[str, str] = field(default_factory=dict)
     open: Callable[[], IO[bytes] | None] | None = None
     children: dict[str, "Entry"] = field(default_factory=dict)
+    stored: tuple[str, str] | None = None  # A layer that has its contents, and its name there.
+
+    @property
+    def is_folder(self) -> bool:
+        return self.type == tarfile.DIRTYPE
+
+    def walk(self) -> Iterator[tuple[str, "Entry"]]:
+        """All that it holds, each folder before its own."""
+        waiting = [("", self)]
+        while waiting:
+            above, folder = waiting.pop()
+            for name, entry in folder.children.items():
+                yield above + name, entry
+                if entry.children:
+                    waiting.append((f"{above}{name}/", entry))
+
+    def chunks(self) -> Iterator[bytes]:
+        file, left = self.open() if self.open and self.size else None, self.size
+        while file and (chunk := file.read(min(left, 1 << 20))):
+            left -= len(chunk)
+            yield chunk
+
+
+Listing = dict[str, Entry]
+Changes = list[tuple[str, Entry | None]]  # None for what is removed.
 
 
 class Root:
@@ -73,12 +100,9 @@ class Root:
                 f"An image's names and attributes may take at most {MAX_HEADER_BYTES >> 20} MiB."
             )
 
-    def _locate(self, path: str, *, make: bool = False) -> tuple[dict[str, Entry], str]:
-        """The folder that holds a path, and its name there. Links and `..` lead as they would in a chroot."""
-        *waiting, name = [it for it in path.split("/") if it not in ("", ".")] or [""]
-        if len(path) > MAX_PATH or len(name.encode(errors="surrogateescape")) > MAX_NAME:
-            raise BuildError(f"The image has a name that is too long: {path[:100]!r}")
-        trail, links = [self._top], 0
+    def folder(self, path: str, *, make: Entry | None = None) -> Entry | None:
+        """Links and `..` lead as they would in a chroot. Missing folders are made as copies of `make`."""
+        waiting, trail, links = _steps(path), [self._top], 0
         while waiting:
             if (step := waiting.pop(0)) == "..":
                 del trail[max(1, len(trail) - 1) :]
@@ -86,16 +110,35 @@ class Root:
                 if (links := links + 1) > MAX_LINKS:
                     raise BuildError(f"The image has a loop of links at {path[:100]!r}")
                 del trail[1 if found.link_to.startswith("/") else len(trail) :]
-                waiting[:0] = [it for it in found.link_to.split("/") if it not in ("", ".")]
-            elif found and found.type == tarfile.DIRTYPE:
+                waiting[:0] = _steps(found.link_to)
+            elif found and found.is_folder:
                 trail.append(found)
             elif make:
                 self._count()
-                trail.append(Entry())
+                trail.append(replace(make, children={}))
                 trail[-2].children[step] = trail[-1]
             else:
-                return {}, ""
-        return trail[-1].children, "" if name == ".." else name
+                return None
+        return trail[-1]
+
+    def _locate(self, path: str, *, make: bool = False) -> tuple[dict[str, Entry], str]:
+        """The folder that holds a path, and its name there."""
+        *above, name = _steps(path) or [""]
+        folder = self.folder("/".join(above), make=Entry() if make else None)
+        return (folder.children, "" if name == ".." else name) if folder else ({}, "")
+
+    def find(self, path: str) -> Entry | None:
+        """A link at the end of the path is not followed."""
+        folder, name = self._locate(path)
+        return folder.get(name) if name else self.folder(path)
+
+    def resolve(self, path: str) -> str:
+        """Where the link at the end of a path leads, whether or not something is there."""
+        for _ in range(MAX_LINKS):
+            if not (found := self.find(path)) or found.type != tarfile.SYMTYPE:
+                return path
+            path = posixpath.join(posixpath.dirname(path.rstrip("/")), found.link_to)
+        raise BuildError(f"The image has a loop of links at {path[:100]!r}")
 
     def add(self, path: str, entry: Entry, *, replaces: bool = False) -> None:
         """A folder keeps what one of its name held, unless it `replaces` that."""
@@ -130,7 +173,7 @@ class Root:
         if name in folder and folder[name].type == tarfile.SYMTYPE:
             del folder[name]
 
-    def add_layer(self, layer: tarfile.TarFile) -> None:
+    def add_layer(self, layer: tarfile.TarFile, *, has_whiteouts: bool = True) -> None:
         """Keep it open until the root is written. Its whiteouts hide only what earlier layers hold."""
         members = []
         for member in layer:
@@ -138,9 +181,9 @@ class Root:
             if member.isdir():  # At once, or the whiteouts in it would follow the link that it replaces.
                 self._remove_link(member.name)
             above, _, name = member.name.rpartition("/")
-            if name == OPAQUE:
+            if has_whiteouts and name == OPAQUE:
                 self._locate(member.name)[0].clear()
-            elif name.startswith(WHITEOUT):
+            elif has_whiteouts and name.startswith(WHITEOUT):
                 self.remove(f"{above}/{name.removeprefix(WHITEOUT)}")
             else:
                 members.append(member)
@@ -154,33 +197,56 @@ class Root:
             else:  # The guest makes its own devices.
                 self.remove(member.name)
 
-    def _walk(self) -> Iterator[tuple[str, Entry]]:
-        waiting = [("", self._top)]
-        while waiting:
-            above, folder = waiting.pop()
-            for name, entry in folder.children.items():
-                yield above + name, entry
-                if entry.children:
-                    waiting.append((f"{above}{name}/", entry))
+    def listing(self) -> Listing:
+        return dict(self._top.walk())
+
+    def changes(self, before: Listing) -> Changes:
+        """What a layer must hold to turn an earlier listing into this root."""
+        now = self.listing()
+        changed: dict[str, Entry | None] = {
+            path: it for path, it in now.items() if before.get(path) is not it
+        }
+        for path in before.keys() - now.keys():
+            above = posixpath.dirname(path)
+            if not above or (above in now and now[above].is_folder):
+                changed[path] = None
+        for path in list(changed):  # The topmost layer that has a folder sets its owner and mode.
+            while (path := posixpath.dirname(path)) and path not in changed:
+                changed[path] = now[path]
+        return sorted(changed.items(), key=lambda it: it[0])
 
     def write(self, output: IO[bytes]) -> None:
-        first_names: dict[Entry, str] = {}
-        with tarfile.open(fileobj=output, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
-            archive.copybufsize = 1 << 20  # type: ignore[attr-defined]
-            for path, entry in self._walk():
-                member = tarfile.TarInfo(path)
-                member.mode, member.uid, member.gid, member.mtime = (
-                    entry.mode,
-                    entry.uid,
-                    entry.gid,
-                    entry.modified,
-                )
-                if (first := first_names.setdefault(entry, path)) != path:
-                    member.type, member.linkname = tarfile.LNKTYPE, first
-                else:
-                    member.type, member.linkname, member.size = entry.type, entry.link_to, entry.size
-                    member.pax_headers = entry.attributes
-                archive.addfile(member, entry.open() if entry.open and member.size else None)
+        write_tar(self._top.walk(), output)
+
+
+def _steps(path: str) -> list[str]:
+    steps = [it for it in path.split("/") if it not in ("", ".")]
+    if len(path) > MAX_PATH or any(len(it.encode(errors="surrogateescape")) > MAX_NAME for it in steps):
+        raise BuildError(f"The image has a name that is too long: {path[:100]!r}")
+    return steps
+
+
+def write_tar(changes: Iterable[tuple[str, Entry | None]], output: IO[bytes]) -> None:
+    """A removal is written as overlayfs marks it: a character device with the number 0."""
+    first_names: dict[Entry, str] = {}
+    with tarfile.open(fileobj=output, mode="w|", format=tarfile.PAX_FORMAT, bufsize=1 << 16) as archive:
+        archive.copybufsize = 1 << 20  # type: ignore[attr-defined]
+        for path, given in changes:
+            member, entry = tarfile.TarInfo(path), given or Entry(tarfile.CHRTYPE, 0)
+            member.mode, member.mtime = entry.mode, entry.modified
+            member.uid, member.gid = entry.uid, entry.gid
+            if (first := first_names.setdefault(entry, path)) != path:
+                member.type, member.linkname = tarfile.LNKTYPE, first
+            else:
+                member.type, member.linkname, member.size = entry.type, entry.link_to, entry.size
+                member.pax_headers = entry.attributes
+            archive.addfile(member, entry.open() if entry.open and member.size else None)
+
+
+def file_entry(content: bytes, mode: int = 0o644, modified: int = 0) -> Entry:
+    return Entry(
+        tarfile.REGTYPE, mode, modified=modified, size=len(content), open=lambda: io.BytesIO(content)
+    )
 
 
 def _entry(layer: tarfile.TarFile, member: tarfile.TarInfo) -> Entry:

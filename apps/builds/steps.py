@@ -1,35 +1,32 @@
-"""Runs a recipe's steps in a sandbox, and takes what they changed, which is only the guest's word."""
+"""Runs steps in a sandbox, and takes what they changed, which is only the guest's word."""
 
-import asyncio
 import contextlib
 import functools
+import hashlib
+import os
 import tarfile
-from collections.abc import AsyncIterator
-from typing import IO, Annotated, Literal
+from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
 from apps.builds.errors import BuildError
-from apps.builds.root import ATTRIBUTE, KEPT_ATTRIBUTES, MAX_BYTES, Entry, Root
+from apps.builds.plan import Mount, Run
+from apps.builds.root import ATTRIBUTE, KEPT_ATTRIBUTES, MAX_BYTES, Changes, Entry, Listing, Root
 from apps.builds.workshop import Workshop
 from apps.sandboxes import guest
 from apps.sandboxes.guest import RawText
 from apps.sandboxes.models import Sandbox
-from cubespec.streams import Kind, decode_event
-from cubespec.templates import Recipe, RecipeFile
+from cubespec.streams import Event, Kind, StreamError, decode_event
 
 STEP_SECONDS = 4 * 3600
-INSTALL = """
-if command -v apt-get >/dev/null; then
-  export DEBIAN_FRONTEND=noninteractive
-  apt-get update -q && apt-get install -qy --no-install-recommends "$@" && apt-get clean
-elif command -v apk >/dev/null; then apk add --no-cache "$@"
-elif command -v dnf >/dev/null; then dnf install -y "$@" && dnf clean all
-else echo "The image has none of apt-get, apk and dnf." >&2; exit 127
-fi"""
+LOST_SANDBOX = ("disconnected", "paused", "not_running", "unavailable")
 TYPES = {"file": tarfile.REGTYPE, "directory": tarfile.DIRTYPE, "link": tarfile.SYMTYPE}
 
 Id = Annotated[int, Field(ge=0, lt=2**32)]
+
+
+class Removal(BaseModel):
+    path: RawText
 
 
 class Change(BaseModel):
@@ -46,58 +43,90 @@ class Change(BaseModel):
     )
 
 
-async def run_steps(workshop: Workshop, sandbox: Sandbox, recipe: Recipe) -> None:
-    if names := recipe.packages:
-        await _run(workshop, sandbox, f"Installing {' '.join(names)}", "sh", "-c", INSTALL, "sh", *names)
-    if names := recipe.python_packages:
-        pip = ("python3", "-m", "pip", "install", "--no-cache-dir", "--root-user-action=ignore")
-        await _run(workshop, sandbox, f"Installing {' '.join(names)} with pip", *pip, *names)
-    for file in recipe.files:
-        workshop.announce(f"Writing {file.path}")
-        await guest.upload(sandbox, _contents(workshop, file), path=file.path, mode=int(file.mode, 8))
-    for command in recipe.commands:
-        await _run(workshop, sandbox, f"Running {command}", "sh", "-c", command)
+class Vm:
+    """A sandbox for the steps, whose root is kept the same as a root in memory."""
+
+    def __init__(self, workshop: Workshop, sandbox: Sandbox, known: Listing) -> None:
+        self._workshop, self._sandbox = workshop, sandbox
+        self.known = known  # What its root holds.
+        self._caches: set[str] = set()
+
+    async def put(self, changes: Changes) -> None:
+        """The next `take` leaves them out, and also what the guest has written as it started."""
+        await self._send(changes, "import_changes")
+
+    async def mount(self, mount: Mount, top: Entry) -> None:
+        """Until the step ends."""
+        name = hashlib.sha256(mount.cache.encode()).hexdigest() if mount.cache else os.urandom(8).hex()
+        contents: Changes = [] if name in self._caches else [("", top), *top.walk()]
+        self._caches.add(name)
+        await self._send(contents, "mount_for_step", name=name, path=mount.path, is_kept=bool(mount.cache))
+
+    async def _send(self, changes: Changes, operation: str, **arguments: Any) -> None:
+        stream, _ = await guest.begin(self._sandbox, operation, **arguments)
+        first_names: dict[Entry, str] = {}
+        with contextlib.closing(stream):
+            with contextlib.suppress(StreamError):  # The answer says why.
+                for path, entry in changes:
+                    first = first_names.setdefault(entry, path) if entry else path
+                    link = {"type": "hard_link", "link_to": f"/{first}"} if first != path else {}
+                    await stream.send_event("item", path=f"/{path}", **_described(entry) | link)
+                    for chunk in entry.chunks() if entry and not link else ():
+                        await stream.send_bytes(Kind.INPUT, chunk)
+                await stream.send_event("end_input")
+            await stream.receive_event("done")
+
+    async def run(self, step: Run) -> None:
+        setting = {"env": step.proxies | step.env, "user": step.user, "workdir": step.workdir}
+        for number, command in enumerate(step.commands):
+            if number:
+                self._workshop.announce(command.title)
+            stream, _ = await guest.begin(
+                self._sandbox, "exec", command=command.words, timeout=STEP_SECONDS, **setting
+            )
+            async for event in guest.exec_events(stream, b""):
+                self._workshop.write(event.get("data", ""))
+            if event["exit_code"]:
+                how = "timed out" if event["timed_out"] else f"ended with status {event['exit_code']}"
+                how = "ran out of memory" if event.get("out_of_memory") else how
+                raise BuildError(f"{command.title[:200] or 'The command'} {how}.")
+
+    async def take(self, root: Root) -> None:
+        """Ends the step, and applies what it changed."""
+        spool, entry = self._workshop.held.enter_context(self._workshop.new_path().open("w+b")), Entry()
+        with contextlib.closing((await guest.begin(self._sandbox, "export_changes"))[0]) as stream:
+            while True:
+                kind, payload = await stream.receive()
+                if kind is not Kind.EVENT:
+                    entry.size += spool.write(payload)
+                    if spool.tell() > MAX_BYTES or entry.type != tarfile.REGTYPE:
+                        raise BuildError(f"A step may write at most {MAX_BYTES >> 30} GiB, to files.")
+                elif (event := decode_event(payload))["event"] == "done":
+                    break
+                elif event["event"] == "removed":
+                    root.remove(guest.checked(Removal, event).path)
+                else:
+                    entry = _apply(root, guest.checked(Change, event))
+                    entry.open = functools.partial(_at, spool, spool.tell())
+        self.known = root.listing()
 
 
-async def _run(workshop: Workshop, sandbox: Sandbox, step: str, *command: str) -> None:
-    workshop.announce(step)
-    stream, _ = await guest.begin(sandbox, "exec", command=command, user="root", timeout=STEP_SECONDS)
-    async for event in guest.exec_events(stream, b""):
-        workshop.write(event.get("data", ""))
-    if event["exit_code"]:
-        how = "timed out" if event["timed_out"] else f"ended with status {event['exit_code']}"
-        raise BuildError(f"{step[:200]} {how}.")
-
-
-async def _contents(workshop: Workshop, file: RecipeFile) -> AsyncIterator[bytes]:
-    if file.upload:
-        with (await workshop.fetch(file.upload, "upload")).open("rb") as source:
-            while chunk := await asyncio.to_thread(source.read, 1 << 20):
-                yield chunk
-    else:
-        yield (file.content or "").encode()
+def _described(entry: Entry | None) -> Event:
+    if entry is None:
+        return {"type": "other"}
+    return {
+        "type": next((name for name, kind in TYPES.items() if kind == entry.type), "pipe"),
+        **{name: getattr(entry, name) for name in ("mode", "uid", "gid", "modified", "link_to")},
+        "attributes": {
+            name.removeprefix(ATTRIBUTE): value.encode(errors="surrogateescape").hex()
+            for name, value in entry.attributes.items()
+        },
+    }
 
 
 def _at(spool: IO[bytes], offset: int) -> IO[bytes]:
     spool.seek(offset)
     return spool
-
-
-async def take_changes(workshop: Workshop, sandbox: Sandbox, root: Root) -> None:
-    workshop.announce("Taking what the steps changed")
-    spool, entry = workshop.held.enter_context((workshop.folder / "changes").open("w+b")), Entry()
-    with contextlib.closing((await guest.begin(sandbox, "export_changes"))[0]) as stream:
-        while True:
-            kind, payload = await stream.receive()
-            if kind is not Kind.EVENT:
-                entry.size += spool.write(payload)
-                if spool.tell() > MAX_BYTES or entry.type != tarfile.REGTYPE:
-                    raise BuildError(f"The steps may write at most {MAX_BYTES >> 30} GiB, to files.")
-            elif (event := decode_event(payload))["event"] == "done":
-                return
-            else:
-                entry = _apply(root, guest.checked(Change, event))
-                entry.open = functools.partial(_at, spool, spool.tell())
 
 
 def _apply(root: Root, change: Change) -> Entry:

@@ -12,26 +12,38 @@ from pathlib import Path
 
 from django.core.files import File
 
+from apps.builds import actions
 from apps.builds.errors import BuildError
 from apps.builds.root import MAX_BYTES, Member, Root
 from apps.common.database import in_database
 from apps.sandboxes.actions import blobs
-from apps.sandboxes.models import Blob
+from apps.sandboxes.models import Blob, Build
 
-SQUASHFS_OPTIONS = ("--quiet", "--compressor=lz4", "--block-size=65536", "--exportable", "--no-skip")
 MAX_UNSAVED_LOG = 256 << 10
+KEPT_OUTPUT = 2000
 
 
 class Workshop:
-    def __init__(self, folder: Path, held: contextlib.ExitStack) -> None:
-        self.folder, self.held = folder, held
+    def __init__(self, folder: Path, held: contextlib.ExitStack, build: Build) -> None:
+        self.folder, self.held, self.build = folder, held, build
         self.unsaved_log = ""
+        self.last_output = ""  # Of the current step.
 
     def write(self, text: str) -> None:
         self.unsaved_log = (self.unsaved_log + text)[-MAX_UNSAVED_LOG:]
+        self.last_output = (self.last_output + text)[-KEPT_OUTPUT:]
 
     def announce(self, step: str) -> None:
-        self.write(f"==> {step}\n")
+        self.write("\n" * (self.last_output[-1:] not in ("", "\n")) + f"==> {step}\n")
+        self.last_output = ""
+
+    def announce_once(self, step: str, remark: str = "") -> None:
+        """A build that had to wait begins anew, and does not repeat what its log has."""
+        if f"==> {step}" not in self.build.log:
+            self.announce(step + remark)
+
+    def new_path(self) -> Path:
+        return self.folder / os.urandom(8).hex()
 
     async def run(self, *command: str | Path, output: Path | None = None) -> str:
         """Returns its last line. What it prints goes to the log, but for the standard output to `output`."""
@@ -60,16 +72,16 @@ class Workshop:
                 await process.wait()
         return last[0]
 
-    async def add_layer(self, root: Root, layer: Path) -> None:
+    async def add_layer(self, root: Root, layer: Path, *, has_whiteouts: bool = True) -> None:
         if not layer.stat().st_size:
             return
         try:
             archive = self.held.enter_context(tarfile.TarFile(layer, tarinfo=Member))
-            await asyncio.to_thread(root.add_layer, archive)
+            await asyncio.to_thread(root.add_layer, archive, has_whiteouts=has_whiteouts)
         except tarfile.TarError as error:
             raise BuildError(f"A layer is not a sound tar archive: {error}") from None
 
-    async def fetch(self, digest: str, name: str) -> Path:
+    async def fetch(self, digest: str) -> Path:
         def copy() -> None:
             with (
                 blobs.failures_explained("give it back"),
@@ -78,14 +90,16 @@ class Workshop:
             ):
                 shutil.copyfileobj(stored, file, 1 << 20)
 
-        path = self.folder / name
+        path = self.new_path()
         await asyncio.to_thread(copy)
         if await asyncio.to_thread(_digest, path) != digest:
             raise BuildError(f"The stored file {digest[:12]} is damaged.")
         return path
 
-    async def store(self, path: Path) -> str:
+    async def store(self, path: Path, *, is_built_in: bool = False) -> str:
         def save() -> None:
+            if not is_built_in:
+                actions.charge(self.build, digest, path.stat().st_size)
             with blobs.failures_explained("take it"), path.open("rb") as file:
                 if not blobs.keep_if_stored(digest):
                     blobs.store(digest, File(file))
@@ -94,29 +108,7 @@ class Workshop:
         await in_database(save)
         return digest
 
-    async def pack(self, root: Root) -> str:
-        """Store a root as an image, and return its digest."""
-        self.announce("Packing the image")
-        image = self.folder / f"{os.urandom(4).hex()}.squashfs"
-        await asyncio.to_thread(_squash, root, image)
-        if image.stat().st_size > blobs.LARGEST_IMAGE:
-            raise BuildError(f"A packed image may hold at most {blobs.LARGEST_IMAGE >> 30} GiB.")
-        return await self.store(image)
-
 
 def _digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()
-
-
-def _squash(root: Root, image: Path) -> None:
-    with image.with_suffix(".log").open("w+", errors="replace") as complaints:
-        process = subprocess.Popen(
-            ["tar2sqfs", *SQUASHFS_OPTIONS, image], stdin=subprocess.PIPE, stderr=complaints
-        )
-        with contextlib.suppress(BrokenPipeError), process:
-            assert process.stdin
-            root.write(process.stdin)
-        if process.wait():
-            complaints.seek(0)
-            raise BuildError(f"The image cannot be packed: {complaints.read(1000)}")

@@ -1,5 +1,8 @@
+import uuid
+
 from django.db import models
 
+from apps.accounts.models import Project
 from apps.sandboxes.models import Sandbox
 
 
@@ -17,3 +20,17 @@ class SdkOptions(models.Model):
 
     def __str__(self) -> str:
         return f"the options of {self.sandbox_id}"
+
+
+class PendingBuild(models.Model):
+    """The SDK first asks for a build's id, then uploads files, and only then sends the steps."""
+
+    uid = models.UUIDField(primary_key=True, default=uuid.uuid4)
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+")
+    name = models.CharField(max_length=253)
+    tags = models.JSONField(default=list)
+    limits = models.JSONField(default=dict)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    def __str__(self) -> str:
+        return f"{self.name}:{self.uid}"

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from apps.accounts.actors import Actor
 from apps.common.errors import Invalid, Missing, parse
+from apps.e2b.templates import names
 from apps.e2b.wire import NotOffered, Timeout, Wire
 from apps.sandboxes import sources
 from cubespec.labels import ON_EVICTION
@@ -138,9 +139,10 @@ def _source(actor: Actor, wish: Create) -> dict[str, Any]:
             raise NotOffered("another size for a sandbox from a snapshot")
         return {"snapshot": name}
     try:
-        template = sources.find_version(project, name).template
+        template = sources.find_version(project, names.split(name)[0]).template
     except Invalid as unknown:
         raise Missing(unknown.message) from None
+    name = names.as_reference(project, name)
     limits = {CPU: 1000 * (wish.cpu_count or 0), MEMORY: (wish.memory_mb or 0) << 20}
     limits = {name: limit for name, limit in limits.items() if limit}
     requests = {name: min(limit, template.requests.get(name, 0)) for name, limit in limits.items()}

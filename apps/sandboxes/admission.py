@@ -39,16 +39,18 @@ def admit(
     snapshot = ready_snapshot(project, request.snapshot) if request.snapshot else None
     version = version or (snapshot.template_version if snapshot else version_for(project, request))
     template = version.template
-    defaults = (
-        Template(**{it: snapshot.inherited[it] for it in ("requests", "limits")}) if snapshot else template
+    size = (
+        {it: snapshot.inherited[it] for it in ("requests", "limits")} if snapshot else version.size(template)
     )
+    defaults = Template(**size)
     requests, limits = resolve_resources(request, defaults)
     if snapshot and limits != defaults.limits:
         raise Invalid({"requests": f"must be within the limits of snapshot {snapshot}"})
     _check_volumes(project, request, may_wait=is_pod)
     sandbox = Sandbox(
         project=project,
-        name=request.name or f"{template.name[:40].rstrip('.-')}-{random_word(8)}",
+        name=request.name
+        or f"{template.name[:40].replace('_', '-').strip('.-') or 'sandbox'}-{random_word(8)}",
         labels=dict(request.labels),
         request=request.stored(),
         is_pod=is_pod,
@@ -98,6 +100,8 @@ def _inherited_program(request: NewSandbox, snapshot: Snapshot) -> dict[str, Any
 def version_for(project: Project, request: NewSandbox) -> TemplateVersion:
     if request.image:
         version = sources.version_for_image(project, request.image)
+        if request.image_pull_policy == "Never" and not version.template.pk:
+            raise Invalid({"image": f"no template has {request.image}, and the pull policy is Never"})
     else:
         version = sources.find_version(project, request.template)
     if version.state == TemplateVersion.State.FAILED and version.build.due_at is None:

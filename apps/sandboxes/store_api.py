@@ -60,7 +60,7 @@ class BlobView(NodeView):
     def get(self, request: Request, sandbox_id: str, digest: str) -> StreamingHttpResponse:
         sandbox = self._sandbox(sandbox_id, State.STARTING)
         blob = (
-            (Blob.objects if digest == sandbox.template_version.image else sandbox.blobs)
+            (Blob.objects if digest in sandbox.template_version.images else sandbox.blobs)
             .filter(pk=digest)
             .first()
         )
@@ -71,7 +71,7 @@ class BlobView(NodeView):
 
 class PoolImageView(NodeView):
     def get(self, request: Request, digest: str) -> StreamingHttpResponse:
-        is_wanted = any(it.template.image == digest for it in pools.Wishes().of(self.node))
+        is_wanted = any(digest in it.template.images for it in pools.Wishes().of(self.node))
         if not (is_wanted and (blob := Blob.objects.filter(pk=digest).first())):
             raise Missing(f"No pool of this node has the image {digest[:12]}.")
         return _download(blob)

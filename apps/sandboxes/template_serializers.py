@@ -22,10 +22,15 @@ class TemplateVersionSerializer(serializers.ModelSerializer[TemplateVersion]):
     env = TextMapField()
     entrypoint = serializers.ListField(child=serializers.CharField())
     arguments = serializers.ListField(child=serializers.CharField())
+    layers = serializers.ListField(child=serializers.CharField(), help_text="Those above its image.")
+    limits = ResourcesField(help_text="Each replaces that of its template.")
+    tags = TextMapField(
+        help_text="Each tag, and when it got it. A newer version that is ready takes it over."
+    )
 
     class Meta:
         model = TemplateVersion
-        exclude = ["id", "template", "blobs", "key"]
+        exclude = ["id", "template", "blobs", "key", "build_settings"]
 
 
 class TemplateSerializer(serializers.ModelSerializer[Template]):

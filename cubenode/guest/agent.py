@@ -11,7 +11,8 @@ import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, export, identity, linux, volumes
+from cubenode.guest import boot, identity, linux, volumes
+from cubenode.guest.building import Building
 from cubenode.guest.cgroups import Workload
 from cubenode.guest.commands import Commands
 from cubenode.guest.files import Files
@@ -34,8 +35,9 @@ WHILE_DETACHED = ("detach", "wake", "follow_main", "save_empty_dirs")
 class Agent:
     def __init__(self) -> None:
         self._defaults = Defaults()
-        self._disk: boot.Disk  # These two are there once the root is mounted.
+        self._disk: boot.Disk  # These three are there once the root is mounted.
         self._workload: Workload
+        self._building: Building
         self._available_memory = 0
         self._machine_id, self._hostname = "", "sandbox"
         self._attached = asyncio.Event()
@@ -80,7 +82,9 @@ class Agent:
             "control_job": self._jobs.control,
             "list_jobs": self._jobs.list_running,
             "metrics": self._metrics.report,
-            "export_changes": self._export_changes,
+            "export_changes": lambda request, stream: self._building.export_changes(request, stream),
+            "import_changes": lambda request, stream: self._building.import_changes(request, stream),
+            "mount_for_step": lambda request, stream: self._building.mount_for_step(request, stream),
         }
 
     def on_open(self, request: bytes, stream: MuxStream) -> None:
@@ -104,7 +108,8 @@ class Agent:
 
     async def _mount_root(self, request: Event, stream: Stream) -> None:
         identity.reseed(bytes.fromhex(request["entropy"]))
-        self._disk = boot.enter_root()
+        self._disk = boot.enter_root(request.get("layers", 0))
+        self._building = Building(self._disk, self.commands.kill_all)
         self._workload = self.commands.table.workload = Workload()
         # What is done here, no clone has to do.
         for interface in ("lo", "eth0"):
@@ -151,10 +156,6 @@ class Agent:
             self._tunnels.hold(False)
             self._attached.set()
         await stream.send_event("done", version=VERSION)
-
-    async def _export_changes(self, request: Event, stream: Stream) -> None:
-        identity.rename_host(self._hostname, "")
-        await export.export_changes(self._disk, stream)
 
     async def _save_empty_dirs(self, request: Event, stream: Stream) -> None:
         """For the VM that takes over at a restart."""

@@ -1,5 +1,6 @@
-"""From the initramfs to the sandbox's root: the template's image under a writable disk."""
+"""From the initramfs to the sandbox's root: the template's image and layers under a writable disk."""
 
+import errno
 import os
 import shutil
 import time
@@ -13,6 +14,8 @@ IMAGE_SERIAL = "cubeweb-image"
 DISK_SERIAL = "cubeweb-disk"
 MODULES_SERIAL = "cubeweb-modules"
 PORT_NAME = "cubeweb.agent"
+FIRST_LAYER_TARGET = 32  # On the SCSI bus, above the volumes.
+SCAN_SECONDS = 60
 
 
 @dataclass(frozen=True)
@@ -20,7 +23,7 @@ class Disk:
     """The writable disk's file system, which has no mount point that the sandbox can see."""
 
     descriptor: int
-    engine_folders: dict[str, bool]  # Whether the image has anything in each.
+    engine_folders: list[str]
 
     @property
     def path(self) -> str:
@@ -42,6 +45,22 @@ def find_device(pattern: str, wanted: str) -> str:
     raise OSError(f"the VM has no device named {wanted}")
 
 
+def _mount_layer(number: int) -> str:
+    """The kernel scans the bus in the background, and names a disk before its device can be opened."""
+    pattern, target = f"*:0:{FIRST_LAYER_TARGET + number}:0/block/*", f"/layers/{number}"
+    deadline = time.monotonic() + SCAN_SECONDS
+    while time.monotonic() < deadline:
+        for disk in Path("/sys/bus/scsi/devices").glob(pattern):
+            try:
+                _mount_new(f"/dev/{disk.name}", target, "squashfs", MS_RDONLY)
+                return target
+            except OSError as error:
+                if error.errno not in (errno.ENOENT, errno.ENXIO):
+                    raise
+        time.sleep(0.01)
+    raise OSError(f"the VM has no disk for layer {number}")
+
+
 def _mount_new(source: str, target: str, kind: str, flags: int = 0, options: str = "") -> None:
     os.makedirs(target, exist_ok=True)
     mount(source, target, kind, flags, options)
@@ -60,14 +79,15 @@ def load_drivers() -> None:
         linux.load_module(module)
 
 
-def enter_root() -> Disk:
+def enter_root(layers: int = 0) -> Disk:
     """Switch to the sandbox's root."""
     _mount_new(find_device("block/vd*/serial", IMAGE_SERIAL), "/image", "squashfs", MS_RDONLY)
     _mount_new(find_device("block/vd*/serial", DISK_SERIAL), "/disk", "ext4", MS_NOATIME, "noinit_itable")
     for folder in ("/disk/upper", "/disk/work"):
         os.makedirs(folder, exist_ok=True)
-    layers = "lowerdir=/image,upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
-    _mount_new("overlay", "/sandbox", "overlay", 0, layers)
+    lower = ":".join(reversed(["/image", *map(_mount_layer, range(layers))]))
+    options = f"lowerdir={lower},upperdir=/disk/upper,workdir=/disk/work,redirect_dir=on"
+    _mount_new("overlay", "/sandbox", "overlay", 0, options)
     disk = os.open("/disk", os.O_RDONLY | os.O_DIRECTORY)
 
     for folder in ("/proc", "/sys", "/dev"):

@@ -13,19 +13,18 @@ WHITEOUT, OPAQUE = "user.cubeweb.whiteout", "user.cubeweb.opaque"
 OVERLAY_OPAQUE = "trusted.overlay.opaque"
 
 
-def mount_folders(disk: str) -> dict[str, bool]:
-    """Returns those that are mounted, and whether the image has anything in each."""
-    mounted = {}
+def mount_folders(disk: str) -> list[str]:
+    """Returns those that are mounted."""
+    mounted = []
     os.makedirs(f"{disk}/engines", exist_ok=True)
     for folder in map(os.path.realpath, FOLDERS):
         stored = f"{disk}/engines/{os.path.basename(folder)}"
         try:
             os.makedirs(folder, exist_ok=True)
-            is_filled = bool(os.listdir(folder))
             if not os.path.exists(stored):
                 _copy_from_image(folder, stored)
             mount(stored, folder, flags=MS_BIND)
-            mounted[folder] = is_filled
+            mounted.append(folder)
         except OSError as error:  # The image's files then stay in sight.
             print(f"Container engines cannot use {folder}: {error}")
     return mounted

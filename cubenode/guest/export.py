@@ -1,10 +1,12 @@
-"""All that a sandbox has changed in its root, as one layer for a new image."""
+"""What a build's step has changed in the root, as a layer for a new image."""
 
+import asyncio
 import os
 import stat
 from collections.abc import Iterator
+from typing import NamedTuple
 
-from cubenode.guest import engines, logins, modules, trees
+from cubenode.guest import engines, identity, logins, modules, trees
 from cubenode.guest.boot import Disk
 from cubenode.guest.entries import USER_ATTRIBUTES, extended_attributes, file_type
 from cubespec.streams import CHUNK, Event, Kind, Stream
@@ -13,10 +15,18 @@ from cubespec.streams import CHUNK, Event, Kind, Stream
 PER_SANDBOX = ("/etc/hostname", "/etc/machine-id", "/etc/resolv.conf", *logins.FILES)
 # Such a folder hides the image's of its name, or stands for another of the image's.
 REPLACING = ("trusted.overlay.opaque", "trusted.overlay.redirect")
+CLOCK_TICK_SECONDS = 0.02  # Two changes within one tick of the kernel's clock have the same time.
 
 
-def _changes(disk: Disk) -> Iterator[tuple[str, str, bool]]:
-    """Each path, where to read it, and whether it replaces what the image has there. Parents are first."""
+class Found(NamedTuple):
+    source: str  # Where to read it.
+    replaces: bool  # Whether it hides what the image has there.
+    inode: tuple[int, int]
+    version: object
+
+
+def _walk(disk: Disk) -> Iterator[tuple[str, str, bool]]:
+    """Each path that differs from the image, its source, and whether it replaces. Parents are first."""
     waiting = [("/", f"{disk.path}/upper")]
     left_out = {*PER_SANDBOX, *disk.engine_folders, os.path.realpath(modules.folder())}
     while waiting:
@@ -29,9 +39,18 @@ def _changes(disk: Disk) -> Iterator[tuple[str, str, bool]]:
             yield path, entry.path, replaces
             if is_folder:
                 waiting.append((path, path if replaces else entry.path))
-    for folder, is_in_image in disk.engine_folders.items():
-        if is_in_image or os.listdir(folder):
-            yield from ((path, path, path == folder) for path in trees.walk(folder))
+    for folder in disk.engine_folders:
+        yield from ((path, path, False) for path in trees.walk(folder))
+
+
+def _survey(disk: Disk) -> dict[str, Found]:
+    found = {}
+    for path, source, replaces in _walk(disk):
+        status = os.lstat(source)
+        # The agent rewrites this file before and after every step.
+        version = identity.read_hosts() if path == identity.HOSTS else status.st_ctime_ns
+        found[path] = Found(source, replaces, (status.st_dev, status.st_ino), version)
+    return found
 
 
 def _engine_marks(source: str, status: os.stat_result) -> dict[str, bytes]:
@@ -40,14 +59,43 @@ def _engine_marks(source: str, status: os.stat_result) -> dict[str, bytes]:
     return {engines.OPAQUE: b"y"} if extended_attributes(source, engines.OVERLAY_OPAQUE) else {}
 
 
-async def export_changes(disk: Disk, stream: Stream) -> None:
-    first_names: dict[tuple[int, int], str] = {}
-    engine_folders = tuple(f"{folder}/" for folder in disk.engine_folders)
-    await stream.send_event("opened")
-    for path, source, replaces in _changes(disk):
-        status = os.lstat(source)
+class Exporter:
+    """Each export holds what has changed since the one before, or since `mark`."""
+
+    def __init__(self, disk: Disk) -> None:
+        self._disk = disk
+        self._known: dict[str, Found] = {}
+
+    async def mark(self) -> None:
+        self._known = _survey(self._disk)
+        await asyncio.sleep(CLOCK_TICK_SECONDS)
+
+    async def export(self, stream: Stream) -> None:
+        await stream.send_event("opened")
+        before = self._known
+        await self.mark()
+        # First, while their parents are still what they were.
+        for path in before.keys() - self._known.keys():
+            if (parent := os.path.dirname(path)) in self._known or parent not in before:
+                await stream.send_event("removed", path=path)
+        first_names: dict[tuple[int, int], str] = {}
+        emptied = set()
+        for path, now in self._known.items():
+            earlier = before.get(path)
+            replaces = now.replaces and not (earlier and earlier.replaces and earlier.inode == now.inode)
+            if replaces or os.path.dirname(path) in emptied:
+                emptied.add(path)
+            if path in emptied or now != earlier:
+                await self._send(stream, path, now._replace(replaces=replaces), first_names)
+        await stream.send_event("done")
+
+    async def _send(
+        self, stream: Stream, path: str, found: Found, first_names: dict[tuple[int, int], str]
+    ) -> None:
+        status = os.lstat(source := found.source)
         attributes = extended_attributes(source, USER_ATTRIBUTES, "security.capability")
-        attributes |= _engine_marks(source, status) if path.startswith(engine_folders) else {}
+        if path.startswith(tuple(f"{folder}/" for folder in self._disk.engine_folders)):
+            attributes |= _engine_marks(source, status)
         entry: Event = {
             "path": path,
             # `other` is the overlay's mark of a removal, or of no use in an image.
@@ -56,17 +104,16 @@ async def export_changes(disk: Disk, stream: Stream) -> None:
             "uid": status.st_uid,
             "gid": status.st_gid,
             "modified": int(status.st_mtime),
-            "replaces": replaces,
+            "replaces": found.replaces,
             "attributes": {name: value.hex() for name, value in attributes.items()},
         }
         if entry["type"] == "link":
             entry["link_to"] = os.readlink(source)
         elif entry["type"] == "file" and status.st_nlink > 1:
-            first = first_names.setdefault((status.st_dev, status.st_ino), path)
+            first = first_names.setdefault(found.inode, path)
             entry |= {} if first == path else {"type": "hard_link", "link_to": first}
         await stream.send_event("item", **entry)
         if entry["type"] == "file" and status.st_size:
             with open(source, "rb", buffering=0) as file:
                 while data := file.read(CHUNK):
                     await stream.send(Kind.OUTPUT, data)
-    await stream.send_event("done")

@@ -50,6 +50,10 @@ def _read(path: str) -> bytes | None:
         os.close(file)
 
 
+def read_hosts() -> bytes | None:
+    return _read(HOSTS)
+
+
 def _replace(path: str, content: bytes) -> None:
     os.makedirs("/etc", exist_ok=True)
     Path(path).unlink(missing_ok=True)  # An image may have a dangling link here.

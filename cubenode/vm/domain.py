@@ -4,10 +4,11 @@ import os
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from string import ascii_lowercase
 from xml.etree.ElementTree import Element, SubElement, tostring
 
 from cubenode import layout
-from cubenode.guest.boot import DISK_SERIAL, IMAGE_SERIAL, MODULES_SERIAL, PORT_NAME
+from cubenode.guest.boot import DISK_SERIAL, FIRST_LAYER_TARGET, IMAGE_SERIAL, MODULES_SERIAL, PORT_NAME
 from cubenode.network import Slot
 from cubespec.messages import Accelerator
 
@@ -56,6 +57,7 @@ class Domain:
     sandbox: tuple[str, int] | None = None  # Its id and generation.
     modules: Path | None = None
     cpu_model: str | None = None  # That of its saved state, in place of the platform's.
+    layers: tuple[Path, ...] = ()  # Above its image, the lowest first.
 
     @property
     def shape(self) -> int:
@@ -109,6 +111,18 @@ def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
     _add(disk, "serial", DISK_SERIAL)
     if domain.modules:
         _add_read_only_disk(devices, domain.modules, "vdc", MODULES_SERIAL)
+    for number, layer in enumerate(domain.layers):
+        _add_layer(devices, layer, number)
+
+
+def _add_layer(devices: Element, path: Path, number: int) -> None:
+    """On the SCSI bus, since microvm has too few places for virtio devices."""
+    disk = _add(devices, "disk", type="file", device="disk")
+    _add(disk, "driver", name="qemu", type="raw")
+    _source(disk, path)
+    _add(disk, "target", dev="sd" + "".join(ascii_lowercase[it] for it in divmod(number, 26)), bus="scsi")
+    _add(disk, "address", type="drive", controller=0, bus=0, target=FIRST_LAYER_TARGET + number, unit=0)
+    _add(disk, "readonly")
 
 
 def volume_xml(path: Path, number: int, serial: str) -> str:

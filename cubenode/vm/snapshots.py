@@ -1,11 +1,12 @@
 """Templates, booted once for each size and kept as memory, disk and device state for clones to share."""
 
 import asyncio
+import itertools
 import logging
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -55,6 +56,20 @@ class Snapshot:
         return self.folder / "image.squashfs"
 
     @property
+    def layers(self) -> tuple[Path, ...]:
+        """Links into the cache, the lowest first."""
+        paths = (self.folder / f"layer-{number}.squashfs" for number in itertools.count())
+        return tuple(itertools.takewhile(os.path.lexists, paths))
+
+    def link_layers(self, targets: Iterable[Path]) -> None:
+        for number, target in enumerate(targets):
+            (self.folder / f"layer-{number}.squashfs").symlink_to(target)
+
+    @property
+    def cached_files(self) -> set[Path]:
+        return {path.resolve() for path in (self.image, *self.layers)}
+
+    @property
     def modules(self) -> Path:
         """Those of its kernel, usually as a link into the cache. Format 1 has none."""
         return self.folder / "modules.squashfs"
@@ -92,7 +107,7 @@ class Snapshot:
         size = vm_cpus(limits), sizes.vm_memory(limits)
         files = self.image, self.memory, self.disk
         modules = self.modules if self.has_modules else None
-        return Domain(name, folder, slot, *size, *files, is_clone=True, modules=modules)
+        return Domain(name, folder, slot, *size, *files, is_clone=True, modules=modules, layers=self.layers)
 
     def base(self) -> Base | None:
         """Its names in the store, known once one of its clones has been paused."""
@@ -147,6 +162,7 @@ class Snapshots:
                 stored = Description.model_validate_json(Snapshot(folder).description.read_bytes())
                 key = self._key(stored.image, stored.status)
                 current = stored.format == FORMAT and folder.name.startswith(key) and key not in self._ready
+                current = current and all(path.exists() for path in Snapshot(folder).layers)
             except (OSError, ValidationError, NodeError):
                 current = False
             if current:
@@ -207,7 +223,7 @@ class Snapshots:
     async def boot_from(
         self, spec: SandboxSpec, fetch: Callable[[Snapshot, Path], Awaitable[None]]
     ) -> Snapshot:
-        """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the layers."""
+        """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the disks."""
         limits = spec.limits
         name = f"own-{os.urandom(8).hex()}"
         draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
@@ -251,9 +267,10 @@ class Snapshots:
         unused = [snapshot for snapshot in self._ready.values() if snapshot not in self._users.values()]
         for snapshot in unused[:-UNUSED_KEPT]:
             self.discard(snapshot)
-        for image in self.images.surplus(in_use={it.image.resolve() for it in self._users.values()}):
+        in_use = {path for snapshot in set(self._users.values()) for path in snapshot.cached_files}
+        for image in self.images.surplus(in_use):
             for snapshot in unused:
-                if snapshot.image.resolve() == image:
+                if image in snapshot.cached_files:
                     self.discard(snapshot)
             image.unlink()
 
@@ -270,7 +287,7 @@ class Snapshots:
     async def _build_pinned(
         self, key: str, template: TemplateSpec, status: SnapshotStatus
     ) -> Snapshot | NodeError:
-        with self.images.pinned(template.image):
+        with self.images.pinned(*template.images):
             return await self._build(key, template, status)
 
     async def _build(self, key: str, template: TemplateSpec, status: SnapshotStatus) -> Snapshot | NodeError:
@@ -280,6 +297,7 @@ class Snapshots:
         try:
             layout.make_folder(draft.folder)
             draft.image.symlink_to(layout.image(template.image).resolve())
+            draft.link_layers(map(layout.image, template.layers))
             await finish(disks.create_empty, draft.disk, status.disk)
             async with self._boots:
                 seconds = await self._boot_and_save(draft, template, status.cpus, status.memory)
@@ -335,6 +353,7 @@ class Snapshots:
             memory_file=draft.memory,
             backing_disk=backing,
             modules=draft.modules,
+            layers=draft.layers,
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:
@@ -342,7 +361,9 @@ class Snapshots:
                 await self._host.network.govern(domain.slot, Guest(policy=policy or NetworkPolicy()))
                 started = time.monotonic()
                 await machine.boot()
-                await machine.channel.call("mount_root", entropy=os.urandom(64).hex())
+                await machine.channel.call(
+                    "mount_root", entropy=os.urandom(64).hex(), layers=len(domain.layers)
+                )
                 seconds = time.monotonic() - started
                 if template.start:
                     await run_start_command(machine, template, template.start)

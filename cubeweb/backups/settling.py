@@ -8,8 +8,8 @@ from django.utils import timezone
 
 from apps.nodes.actions import mark_silent_nodes
 from apps.nodes.models import Node
-from apps.sandboxes.actions import changes, reports
-from apps.sandboxes.models import Blob, Sandbox
+from apps.sandboxes.actions import blobs, changes, reports
+from apps.sandboxes.models import Blob, CachedStep, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
 
@@ -33,7 +33,9 @@ def settle(backed_up_at: datetime) -> None:
     # Or else the first sweep would delete all that an old archive was kept for.
     age = max(now - backed_up_at, timedelta())
     Sandbox.objects.filter(state=State.PAUSED).update(expires_at=F("expires_at") + age)
-    Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None).delete()
+    only_cached = Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None)
+    CachedStep.objects.filter(blobs__in=only_cached).delete()
+    blobs.unreferenced().delete()
     for sandbox in Sandbox.objects.filter(state__in=HOLDING_ROOM).values_list("pk", flat=True):
         _take_off_its_node(*changes.lock(pk=sandbox))
     Node.objects.filter(ready=True).update(heartbeat_due_at=now)

@@ -23,8 +23,9 @@ USERS = (
 
 
 def referenced(apps: Apps) -> list[str]:
+    """Without the layers that only the build cache has."""
     model: Any = apps.get_model("sandboxes", "Blob")
-    unused = {relation.name: None for relation in model._meta.related_objects}
+    unused = {it.name: None for it in model._meta.related_objects if it.name != "cached_steps"}
     needed = model.objects.exclude(pk__in=model.objects.filter(**unused))
     return list(needed.order_by("pk").values_list("pk", flat=True))
 

@@ -1,9 +1,12 @@
 import argparse
 import os
 import shlex
+import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
+from cubespec.dockerfile import Dockerfile, DockerfileError
+from cubeweb.cli import build_context
 from cubeweb.cli.arguments import add_project, assignments, seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
@@ -20,10 +23,17 @@ def configure(parser: argparse.ArgumentParser) -> None:
     add_project(parser)
     parser.add_argument("--no-wait", action="store_true", help="return once the build is queued")
     source = parser.add_mutually_exclusive_group()
+    source.add_argument(
+        "-f", "--file", type=Path, metavar="DOCKERFILE", help="or its folder; - for standard input"
+    )
     source.add_argument("--image", help="such as registry.example.org/team/app:1.0")
     source.add_argument("--archive", type=Path, help="a file from `docker save`, or an OCI archive")
     source.add_argument("--from", dest="parent", metavar="TEMPLATE", help="default: base")
     many: Object = {"action": "append", "default": []}
+    parser.add_argument("--context", type=Path, metavar="FOLDER", help="default: that of the Dockerfile")
+    parser.add_argument("--build-arg", dest="build_args", metavar="NAME[=VALUE]", help="for an ARG", **many)
+    parser.add_argument("--target", metavar="STAGE", help="default: the last")
+    parser.add_argument("--no-cache", action="store_true", help="run every step, and look every image up")
     parser.add_argument("--package", dest="packages", metavar="NAME", help="for apt, apk or dnf", **many)
     parser.add_argument("--pip", dest="python_packages", metavar="REQUIREMENT", **many)
     parser.add_argument("--copy", metavar="SOURCE:/PATH", help="a file, or the files of a folder", **many)
@@ -47,22 +57,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client, path = Client(args.project), path_of("templates", args.name)
     wish = _wish(client, args)
-    known = [it for it in client.list("templates/", project=client.own_project()) if it["name"] == args.name]
-    if not wish and known:
-        number = client.call("POST", f"{path}build/")["number"]
-    else:
-        own = next((it for it in known if bool(it["project"]) != args.shared), None)
-        wish |= {"name": args.name, "project": args.project, "shared": args.shared}
-        template = (
-            client.call("PUT", path, wish, shared=args.shared)
-            if own
-            else client.call("POST", "templates/", wish)
-        )
-        is_same = not template["versions"] or (own and own["recipe"] == template["recipe"])
-        newest = (
-            client.call("POST", f"{path}build/", shared=args.shared) if is_same else template["versions"][-1]
-        )
-        number = newest["number"]
+    try:
+        number = _queue(client, args, wish)
+    except CommandError as error:
+        if error.code != "conflict":
+            raise
+        number = _queue(client, args, wish)  # Another build of it has just made it.
     if args.no_wait:
         print(f"template/{args.name}:{number} queued")
         return 0
@@ -72,6 +72,53 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError(f"{args.name}:{number} could not be built. {version['message']}")
     print(f"template/{args.name}:{number} built")
     return 0
+
+
+def _queue(client: Client, args: argparse.Namespace, wish: Object) -> int:
+    """Returns the new version's number."""
+    path = path_of("templates", args.name)
+    known = [it for it in client.list("templates/", project=client.own_project()) if it["name"] == args.name]
+    if not wish and known:
+        return int(client.call("POST", f"{path}build/")["number"])
+    own = next((it for it in known if bool(it["project"]) != args.shared), None)
+    wish = wish | {"name": args.name, "project": args.project, "shared": args.shared}
+    options = {"shared": args.shared, "cache": not args.no_cache}
+    template = client.call("PUT" if own else "POST", path if own else "templates/", wish, **options)
+    if template["versions"] and not (own and own["recipe"] == template["recipe"]):
+        return int(template["versions"][-1]["number"])
+    # To repeat a recipe is to ask for its commands again. A Dockerfile is cached, as with Docker.
+    options["cache"] = options["cache"] and bool(args.file)
+    return int(client.call("POST", f"{path}build/", **options)["number"])
+
+
+def _dockerfile(client: Client, args: argparse.Namespace) -> Object:
+    """It is checked here first, so that nothing is uploaded for one that would be refused."""
+    if not args.file:
+        if args.context or args.build_args or args.target:
+            raise CommandError("--context, --build-arg and --target need -f DOCKERFILE.")
+        return {}
+    file = args.file / "Dockerfile" if args.file.is_dir() else args.file
+    context, text = args.context or file.parent, build_context.read_text(file)
+    stated = [
+        it if "=" in it else f"{it}={os.environ[it]}"
+        for it in args.build_args
+        if "=" in it or it in os.environ
+    ]
+    wish = {
+        "dockerfile": text,
+        "build_args": assignments("--build-arg", stated, commas=False),
+        "target": args.target,
+    }
+    try:
+        needed = build_context.needed_paths(Dockerfile(text, wish["build_args"], args.target))
+    except DockerfileError as error:
+        raise CommandError(f"{file}: {error}") from None
+    if needed:
+        with tempfile.NamedTemporaryFile() as archive:
+            build_context.write_archive(context, needed, build_context.ignored_by(file, context), archive)
+            archive.flush()
+            wish |= {"context": _upload(client, Path(archive.name)), "ignore": "# Applied before the upload."}
+    return wish
 
 
 def _wish(client: Client, args: argparse.Namespace) -> Object:
@@ -91,6 +138,7 @@ def _wish(client: Client, args: argparse.Namespace) -> Object:
         )
         wish["readiness"] = action | {"timeoutSeconds": 30}
     try:
+        wish |= _dockerfile(client, args)
         files = [pair for text in args.copy for pair in _files(text)]
         if len(files) > MAX_FILES:
             raise CommandError(

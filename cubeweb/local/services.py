@@ -12,6 +12,7 @@ from cubenode import enclosure, layout, programs
 from cubenode.config import NodeConfig
 from cubenode.images import BuiltImages
 from cubespec import logs
+from cubeweb import configuration
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private
 from cubeweb.local.options import NodeOptions
 from cubeweb.local.supervisor import Child
@@ -78,7 +79,7 @@ def builder() -> Child:
         "--queues=builds",
         "--hostname=builder",
         "--pool=threads",
-        "--concurrency=2",
+        f"--concurrency={2 * configuration.concurrent_builds() + 2}",  # Both queues, and some to spare.
         *LEAN,
     ]
     return Child("builder", lambda: command, routine="Warm shutdown")

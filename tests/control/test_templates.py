@@ -169,8 +169,9 @@ def test_a_bad_recipe_is_refused(api, fields, words):
 def test_references_are_completed(settings):
     settings.DEFAULT_REGISTRY = "mirror.invalid"
     digest = f"@sha256:{'0' * 64}"
-    assert [full_reference(it) for it in ("app", f"host:5000/app:1{digest}")] == [
-        "mirror.invalid/app",
+    assert [full_reference(it) for it in ("app", "team/app", f"host:5000/app:1{digest}")] == [
+        "mirror.invalid/library/app",
+        "mirror.invalid/team/app",
         f"host:5000/app{digest}",
     ]
 

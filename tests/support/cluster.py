@@ -36,7 +36,9 @@ class Cluster:
     def __init__(self, home, *arguments, prefix=(), inside=(), program=CUBEWEB, **variables):
         """`prefix` comes before `up`, and `inside`, which enters a network namespace, before clients too."""
         self.home = Path(home)
-        self.env = clean_environment(CUBEWEB_HOME=home, CUBEWEB_DEFAULT_REGISTRY=NO_REGISTRY, **variables)
+        self.env = clean_environment(
+            CUBEWEB_HOME=home, **{"CUBEWEB_DEFAULT_REGISTRY": NO_REGISTRY} | variables
+        )
         self._inside, self._program = inside, program
         self._command = [*inside, *prefix, *program, "up", "--port=0", *arguments]
         self._log = self.home.parent / "up.log"

@@ -103,10 +103,10 @@ def nginx_layer():
 
 
 class Registry:
-    """It asks for a password."""
+    """It asks for a password, unless it `is_open`."""
 
-    def __init__(self, folder):
-        self._folder, self.host = folder, f"127.0.0.1:{free_ports(1)[0]}"
+    def __init__(self, folder, is_open=False):
+        self._folder, self.host, self._is_open = folder, f"127.0.0.1:{free_ports(1)[0]}", is_open
 
     def __enter__(self):
         hashing = ["htpasswd", "-niB", USERNAME]
@@ -115,8 +115,9 @@ class Registry:
             "version": "0.1",
             "storage": {"filesystem": {"rootdirectory": str(self._folder / "storage")}},
             "http": {"addr": self.host},
-            "auth": {"htpasswd": {"realm": "tests", "path": str(self._folder / "users")}},
         }
+        if not self._is_open:
+            config["auth"] = {"htpasswd": {"realm": "tests", "path": str(self._folder / "users")}}
         (self._folder / "config.yml").write_text(json.dumps(config))
         with (self._folder / "log").open("w") as log:
             self._process = subprocess.Popen(
@@ -127,7 +128,7 @@ class Registry:
 
     def _answers(self):
         try:
-            return httpx.get(f"http://{self.host}/v2/", trust_env=False).status_code == 401
+            return httpx.get(f"http://{self.host}/v2/", trust_env=False).status_code in (200, 401)
         except httpx.ConnectError:
             return False
 

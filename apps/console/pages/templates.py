@@ -79,6 +79,8 @@ class TemplatePage(ListPage):
             else self.actor.is_operator,
             "versions": versions,
             "current": template.current,
+            "tags": template.tagged(),
+            "recipe": {name: it for name, it in template.recipe.items() if name != "dockerfile"},
             "shown": shown,
             "log_url": shown
             and f"{reverse('api:template-log', args=[template.name, shown.number])}?follow=true&{where}",
@@ -99,6 +101,10 @@ class TemplateForm(Sized):
     parent = Text(_("From a template"), example="base")
     image = Text(_("Or an image"), example="python:3.12-slim")
     archive = Upload(_("Or an image's archive"), _("From docker save, or in the OCI format."))
+    dockerfile = Text(_("Or a Dockerfile"), example="FROM python:3.12-slim", lines=8)
+    context = Upload(_("Its context"), _("A tar archive of the files that it copies."))
+    build_args = Pairs(_("Build arguments"), example="VERSION=1.0")
+    target = Text(_("Stage to build"), _("Blank for the last."))
     packages = Words(_("System packages"), example="jq ripgrep")
     python_packages = Words(_("Python packages"), example="pandas matplotlib")
     commands = Lines(_("Commands"), _("One on each line. They run as root."))
@@ -116,6 +122,7 @@ class TemplateForm(Sized):
 
     sections = {
         "": "name project description parent image archive packages python_packages commands shared",
+        _("Dockerfile"): "dockerfile context build_args target",
         _(
             "Files and program"
         ): "files env user workdir entrypoint arguments stop_signal start start_timeout readiness",

@@ -12,6 +12,8 @@ from apps.accounts.secrets import from_header
 from apps.common.database import in_database
 from apps.common.errors import Refusal
 from apps.e2b.control import lifecycle, listing, snapshots
+from apps.e2b.templates import building
+from apps.e2b.templates import catalog as templates
 from apps.e2b.wire import NotOffered
 
 Handler = Callable[[Request, Actor], Awaitable[Response]]
@@ -35,11 +37,28 @@ ROUTES: dict[str, Handler] = {
     "POST /sandboxes/{id}/fork": snapshots.fork,
     "POST /sandboxes/{id}/snapshots": snapshots.take,
     "GET /snapshots": listing.snapshots,
+    "POST /v3/templates": building.reserve,
+    "GET /templates/{name}/files/{hash}": building.upload_link,
+    "POST /v2/templates/{name}/builds/{build}": building.start,
+    "GET /templates/{name}/builds/{build}/status": building.status,
+    "GET /templates/{name}/builds/{build}/logs": building.logs,
+    "GET /templates": templates.own,
+    "GET /v2/templates": templates.own_in_pages,
+    "GET /default-templates": templates.shared,
+    "GET /templates/aliases/{name:path}": templates.alias,
+    "POST /templates/tags": templates.assign_tags,
+    "DELETE /templates/tags": templates.remove_tags,
+    "GET /templates/{name:path}/tags": templates.tags,
+    "GET /templates/{name:path}/builds": templates.builds,
+    "GET /templates/{name:path}": templates.info,
+    "GET /v2/templates/{name:path}": templates.info,
+    "PATCH /templates/{name:path}": templates.publish,
+    "PATCH /v2/templates/{name:path}": templates.publish,
     "DELETE /templates/{name:path}": snapshots.delete,
 }
 # By a word of the path: the feature, and what to use in its place.
 ELSEWHERE = {
-    "templates": ("the SDK's template builds and tags", "Use `cubeweb build`."),
+    "templates": ("this older way to build a template", "Use `Template.build`, or `cubeweb build`."),
     "volumes": (
         "the SDK's volume API",
         "Make one with a PersistentVolumeClaim, and name it in volume_mounts.",
@@ -69,6 +88,7 @@ async def _not_offered(request: Request, _: Actor) -> Response:
 router = Router(
     [
         *(Route(key.split()[1], _authenticated(it), methods=key.split()[:1]) for key, it in ROUTES.items()),
+        Route(building.UPLOAD_PATH, building.receive_files, methods=["PUT"]),
         Route("/{path:path}", _authenticated(_not_offered), methods=METHODS),
     ],
     redirect_slashes=False,

@@ -54,7 +54,7 @@ SAMPLE_NAMES = {
 }
 
 
-def _page(
+def one_page(
     rows: QuerySet[Any], page: Page, wanted: Callable[[Any], bool], describe: Callable[[Any], Json]
 ) -> Response:
     sign, beyond = ("", "gt") if page.order == "asc" else ("-", "lt")
@@ -85,7 +85,7 @@ def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response
     def wanted(sandbox: Sandbox) -> bool:
         return describing.state_of(sandbox) in states and sandbox.annotations.items() >= metadata.items()
 
-    return _page(rows, query, wanted, describing.listed)
+    return one_page(rows, query, wanted, describing.listed)
 
 
 async def sandboxes(request: Request, actor: Actor) -> Response:
@@ -105,7 +105,7 @@ async def snapshots(request: Request, actor: Actor) -> Response:
     rows = project.snapshots.filter(state=Snapshot.State.READY, expires_at=None)
     rows = rows.filter(source=query.sandbox_id) if query.sandbox_id else rows
     rows = rows.filter(name=wishes.snapshot_name(query.name)) if query.name else rows
-    return await in_database(_page, rows, query, bool, described)
+    return await in_database(one_page, rows, query, bool, described)
 
 
 async def info(request: Request, actor: Actor) -> Response:

@@ -50,7 +50,7 @@ def _delete(actor: Actor, name: str) -> None:
     project = actor.project()
     if snapshot := project.snapshots.filter(name=name).first():
         snapshots.delete_snapshot(actor, snapshot)
-    elif template := project.templates.filter(name=name).first():
+    elif template := project.templates.filter(name=name.lower()).first():
         templates.delete_template(actor, template)
     else:
         raise Missing(f"There is no snapshot or template {name[:253]!r}.")

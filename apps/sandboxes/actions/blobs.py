@@ -10,12 +10,12 @@ from django.core.files import File
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
-from django.db.models import QuerySet
+from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.common.database import release
 from apps.common.errors import Missing, Refusal
-from apps.sandboxes.models import Blob
+from apps.sandboxes.models import Blob, TemplateVersion, Upload
 from cubespec.quantity import format_bytes
 
 # Longer than a pause may take, since its files are stored before anything refers to them.
@@ -93,10 +93,15 @@ def doubt(blobs: QuerySet[Blob]) -> None:
     blobs.exclude(verified_at=None).update(verified_at=timezone.now() - TRUSTED_FOR)
 
 
+def unreferenced() -> QuerySet[Blob]:
+    return Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None, cached_steps=None)
+
+
 def prune_blobs() -> None:
-    unused = Blob.objects.filter(
-        sandboxes=None, snapshots=None, template_versions=None, used_at__lt=timezone.now() - UNUSED_FOR
-    )
+    long_ago = timezone.now() - UNUSED_FOR
+    in_recipe = TemplateVersion.objects.filter(template__project=OuterRef("project"), blobs=OuterRef("blob"))
+    Upload.objects.filter(~Exists(in_recipe), used_at__lt=long_ago).delete()
+    unused = unreferenced().filter(used_at__lt=long_ago)
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
         storages["states"].exists(Blob(pk=digest).path)  # A store that hangs does so here, with no lock held.
         with transaction.atomic():

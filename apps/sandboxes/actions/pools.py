@@ -9,7 +9,7 @@ from apps.sandboxes.actions import templates
 from apps.sandboxes.models import Template, TemplateVersion
 from cubespec.messages import PoolSpec
 from cubespec.resources import MEMORY
-from cubespec.templates import PoolBounds
+from cubespec.templates import DEFAULT_TAG, PoolBounds
 
 LEAST_MEMORY_REQUEST = 64 << 20  # About what a spare takes, also where its template requests nothing.
 
@@ -30,7 +30,8 @@ class Wishes:
 
     def __init__(self) -> None:
         ready = TemplateVersion.objects.filter(template__pool_max__gt=0, state=TemplateVersion.State.READY)
-        newest = {it.template_id: it for it in ready.select_related("template")}
+        ranked = sorted(ready.select_related("template"), key=lambda it: it.rank(DEFAULT_TAG))
+        newest = {it.template_id: it for it in ranked}
         self._pools = [(version.template, _spec(version)) for version in newest.values()]
 
     def of(self, node: Node) -> list[PoolSpec]:

@@ -2,9 +2,10 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
+from typing import Any
 
 from django.db import transaction
-from django.db.models import BigIntegerField, Count, Sum
+from django.db.models import BigIntegerField, Count, Func, OuterRef, Q, QuerySet, Subquery, Sum
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
@@ -12,7 +13,17 @@ from apps.accounts.actions import discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project
 from apps.common.errors import Forbidden, parse
-from apps.sandboxes.models import PriorityClass, Quota, Sandbox, Snapshot, Volume
+from apps.sandboxes.models import (
+    Blob,
+    CachedStep,
+    PriorityClass,
+    Quota,
+    Sandbox,
+    Snapshot,
+    TemplateVersion,
+    Upload,
+    Volume,
+)
 from apps.sandboxes.models.sandbox import BUILDER
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.quotas import BOUNDS, NewQuota
@@ -73,7 +84,43 @@ def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
         Snapshot.objects.filter(project__in=ids).order_by().values_list("project").annotate(size=saved)
     ):
         usage[project]["disk"] += size
+    files = _counted(OuterRef(OuterRef("pk"))).values(
+        sum=Func("size", function="SUM", output_field=BigIntegerField())
+    )
+    for project, size in Project.objects.filter(pk__in=ids).order_by().values_list("pk", Subquery(files)):
+        usage[project]["disk"] += int(size or 0)
     return usage
+
+
+def _counted(project: Project | OuterRef) -> QuerySet[Blob]:
+    """Its uploads and its templates' layers, each once. What a shared template has too is free."""
+    uploads = Upload.objects.filter(project=project).values("blob")
+    return Blob.objects.filter(Q(pk__in=uploads) | Q(pk__in=_of_templates(project))).exclude(_shared())
+
+
+def _of_templates(project: Project | OuterRef | None) -> QuerySet[Any, Any]:
+    links = TemplateVersion.blobs.through.objects
+    return links.filter(templateversion__template__project=project).values("blob")
+
+
+def _shared() -> Q:
+    cached = CachedStep.blobs.through.objects.filter(cachedstep__project=None).values("blob")
+    return Q(pk__in=_of_templates(None)) | Q(pk__in=cached)
+
+
+def uncounted(project: Project, blobs: QuerySet[Blob]) -> list[tuple[str, int]]:
+    """The digest and size of those that would add to its use of disk."""
+    return list(
+        blobs.exclude(pk__in=_counted(project)).exclude(_shared()).distinct().values_list("pk", "size")
+    )
+
+
+def charge_files(project: Project | None, sizes: Mapping[str, int]) -> None:
+    """For uploads and layers, by their digests. The store may not have them yet."""
+    if project and sizes and Quota.objects.select_for_update().filter(project=project).exclude(disk=None):
+        stored = Blob.objects.filter(pk__in=list(sizes))
+        free = {blob.pk for blob in stored} - dict(uncounted(project, stored)).keys()
+        charge(project, {"disk": sum(size for digest, size in sizes.items() if digest not in free)})
 
 
 def charge_sandbox(sandbox: Sandbox) -> None:

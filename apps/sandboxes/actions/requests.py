@@ -12,7 +12,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Forbidden, Invalid
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes import admission
+from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes, quotas, templates, volumes
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
@@ -56,7 +56,7 @@ def create_sandbox(
             if is_pod and sandbox.volume_names:
                 volumes.hold_names(project)
             quotas.charge_sandbox(sandbox)
-            if sandbox.awaits_template and not version:
+            if not version and (sandbox.awaits_template or request.looks_image_up):
                 _await_build(actor, sandbox, request)
             sandbox.save(force_insert=True)
             _hold_what_it_needs(sandbox, request)
@@ -83,20 +83,23 @@ def create_sandbox(
 
 
 def _digest(request: NewSandbox) -> str:
-    # Left out unless it is set, so that a retry across an upgrade has the digest that it had before.
-    fields = request.model_dump(mode="json", exclude=set() if request.from_disk else {"from_disk"})
+    # Left out unless they are set, so that a retry across an upgrade has the digest that it had before.
+    unset = {name for name in ("from_disk", "image_pull_policy") if not getattr(request, name)}
+    fields = request.model_dump(mode="json", exclude=unset)
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
-def stored_version(actor: Actor, version: TemplateVersion) -> TemplateVersion:
+def stored_version(actor: Actor, version: TemplateVersion, *, looks_up: bool = False) -> TemplateVersion:
     """One that is not stored yet is built. It is read under a lock, as its build may have ended just now."""
+    if looks_up and version.is_ready and sources.stands_for_image(version.template):
+        version = templates.look_up_again(actor, version)
     pk = version.pk or templates.first_version(actor, version.template).pk
     return TemplateVersion.objects.select_for_update().get(pk=pk)
 
 
 def _await_build(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> None:
-    sandbox.template_version = version = stored_version(actor, sandbox.template_version)
-    sandbox.template = version.template
+    version = stored_version(actor, sandbox.template_version, looks_up=request.looks_image_up)
+    sandbox.template_version, sandbox.template = version, version.template
     for name, value in admission.program_of(request, version).items():
         setattr(sandbox, name, value)
 

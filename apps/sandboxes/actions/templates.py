@@ -1,8 +1,9 @@
 """Templates and their versions. Building is left to whoever listens for `build_wanted`."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
+from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
@@ -12,15 +13,16 @@ from apps.accounts.models import Project, Role
 from apps.common import live
 from apps.common.errors import Conflict, Forbidden, Invalid, parse
 from apps.sandboxes import admission, sources
-from apps.sandboxes.actions import changes
+from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Blob, Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.signals import build_wanted, schedule_changed, template_users
 from apps.sandboxes.states import State
+from cubespec.messages import TEMPLATE_FORMAT
 from cubespec.requests import NewSandbox
 from cubespec.signals import parse_signal
-from cubespec.templates import BASE, BUILT_IN, DOCKER, NewRegistryLogin, NewTemplate, Recipe
+from cubespec.templates import BASE, BUILT_IN, DEFAULT_TAG, DOCKER, NewRegistryLogin, NewTemplate, Recipe
 
-CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "stop_signal", "start")
+CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "stop_signal", "start", "build_settings")
 BUILT_IN_CONFIG = {"user": "user"}
 
 
@@ -29,6 +31,12 @@ def require_control(actor: Actor, project: Project | None) -> None:
         actor.require(project, Role.MEMBER)
     else:
         actor.require_operator()
+
+
+def _hold(actor: Actor, template: Template) -> None:
+    require_control(actor, template.project)
+    if template.project:
+        quotas.hold(template.project)
 
 
 def settings_of(actor: Actor, wish: NewTemplate) -> dict[str, Any]:
@@ -48,15 +56,25 @@ def settings_of(actor: Actor, wish: NewTemplate) -> dict[str, Any]:
 
 
 @transaction.atomic
-def save_template(actor: Actor, template: Template) -> None:
+def save_template(actor: Actor, template: Template, *, uses_cache: bool = True) -> None:
     """A recipe that is new or changed is built."""
-    require_control(actor, template.project)
-    recipe = parse(Recipe, template.recipe or {})
-    template.recipe = recipe.stored_recipe()
+    if store_template(actor, template):
+        add_version(actor, template, uses_cache=uses_cache)
+
+
+def check_name(template: Template) -> None:
     # Projects could have a `docker` of their own before there was a built-in one, and theirs comes first.
     if template.project and template.name in set(BUILT_IN) - {DOCKER}:
         raise Invalid({"name": f"{template} is the name of a built-in template"})
-    if template.is_built_in and (recipe.image or recipe.archive or recipe.parent):
+
+
+def store_template(actor: Actor, template: Template) -> bool:
+    """Returns whether its recipe is new or changed."""
+    _hold(actor, template)
+    recipe = parse(Recipe, template.recipe or {})
+    template.recipe = recipe.stored_recipe()
+    check_name(template)
+    if template.is_built_in and (recipe.image or recipe.archive or recipe.parent or recipe.dockerfile):
         raise Invalid({"name": f"{template} is built in, and keeps its source"})
     if template.is_built_in and template.name == BASE and (recipe.has_steps or recipe.start):
         raise Invalid({"name": f"{BASE} is built in; make another template with it as the parent"})
@@ -70,15 +88,14 @@ def save_template(actor: Actor, template: Template) -> None:
     for name in ("last_number", "pool_min", "pool_max") if stored else ():
         setattr(template, name, getattr(stored, name))
     store(actor, template)
-    if not stored or stored.recipe != template.recipe:
-        add_version(actor, template)
+    return not stored or stored.recipe != template.recipe
 
 
 @transaction.atomic
-def rebuild_template(actor: Actor, template: Template) -> TemplateVersion:
-    require_control(actor, template.project)
+def rebuild_template(actor: Actor, template: Template, *, uses_cache: bool = False) -> TemplateVersion:
+    _hold(actor, template)
     audit(actor, "build", template)
-    return add_version(actor, template)
+    return add_version(actor, template, uses_cache=uses_cache)
 
 
 def first_version(actor: Actor, template: Template) -> TemplateVersion:
@@ -94,36 +111,64 @@ def first_version(actor: Actor, template: Template) -> TemplateVersion:
     return template.current or add_version(actor, template)
 
 
-def add_version(actor: Actor, template: Template) -> TemplateVersion:
+def look_up_again(actor: Actor, version: TemplateVersion) -> TemplateVersion:
+    """A version that asks the registry what the image is now. All who ask meanwhile share it."""
+    template = Template.objects.select_for_update().get(pk=version.template_id)
+    newest = template.versions.select_related("build").latest("number")
+    if not newest.is_ready and newest.build.due_at:
+        return newest
+    return add_version(actor, template, is_lookup=True)
+
+
+def add_version(
+    actor: Actor, template: Template, fields: Mapping[str, Any] | None = None, **options: Any
+) -> TemplateVersion:
+    """`fields` are the version's, and `options` its build's."""
     recipe = parse(Recipe, template.recipe)
-    uploads = list(Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk__in=recipe.uploads))
-    if missing := recipe.uploads - {blob.pk for blob in uploads}:
-        field = "archive" if recipe.archive in missing else "files"
+    parent, parents = parent_of(actor, template, recipe), _named_parents(actor, template, recipe)
+    template.last_number = Template.objects.select_for_update().get(pk=template.pk).last_number + 1
+    template.save(update_fields=["last_number"])
+    own = {"tags": stamped([DEFAULT_TAG]), **(fields or {})}
+    version = template.versions.create(number=template.last_number, created_by=actor.name, **own)
+    if missing := recipe.uploads - add_files(version, recipe.uploads):
+        field = next((it for it in ("archive", "context") if getattr(recipe, it) in missing), "files")
         raise Invalid(
             {field: f"there is no upload {min(missing)[:12]}; one that is not used goes after 15 minutes"}
         )
-    parent = parent_of(actor, template, recipe)
-    template.last_number = Template.objects.select_for_update().get(pk=template.pk).last_number + 1
-    template.save(update_fields=["last_number"])
-    version = template.versions.create(number=template.last_number, created_by=actor.name)
-    version.blobs.set(uploads)
     pinned = template.recipe | ({"parent": str(parent)} if parent else {})
-    build = Build(version=version, recipe=pinned)
-    if recipe.has_steps or recipe.start:
-        build.due_at = timezone.now()
-    elif parent and parent.is_ready and not parent.start:
-        finish_version(version, parent.image, configured(config_of(parent), recipe))
-    elif template.is_built_in and template.name == BASE:
+    has_steps = recipe.has_steps or bool(recipe.start)
+    build = Build(version=version, recipe=pinned, parents=parents, has_steps=has_steps, **options)
+    if not has_steps and parent and parent.is_ready and not parent.start:
+        finish_version(
+            version, parent.image, configured(config_of(parent), recipe) | {"layers": parent.layers}
+        )
+    elif not has_steps and template.is_built_in and template.name == BASE:
         finish_version(version, BASE, configured(BUILT_IN_CONFIG, recipe))
     else:
         build.due_at = timezone.now()
+        ahead = Build.objects.filter(
+            has_steps=has_steps, version__state=TemplateVersion.State.BUILDING
+        ).count()
+        build.log = f"==> Queued behind {ahead} builds\n" if ahead >= settings.CONCURRENT_BUILDS else ""
     build.save()
     build_wanted.send(Build)
     return version
 
 
+def stamped(tags: Iterable[str]) -> dict[str, str]:
+    return dict.fromkeys(tags, timezone.now().isoformat(timespec="microseconds"))
+
+
+def add_files(version: TemplateVersion, digests: Collection[str]) -> set[str]:
+    """Returns those that the store has. They count against the project's quota from now on."""
+    found = list(Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk__in=digests))
+    quotas.charge_files(version.template.project, {blob.pk: blob.size for blob in found})
+    version.blobs.add(*found)
+    return {blob.pk for blob in found}
+
+
 def parent_of(actor: Actor, template: Template, recipe: Recipe) -> TemplateVersion | None:
-    if recipe.image or recipe.archive or template.is_built_in:
+    if recipe.image or recipe.archive or recipe.dockerfile or template.is_built_in:
         return None
     if not recipe.parent:
         return sources.base_template().current
@@ -131,6 +176,15 @@ def parent_of(actor: Actor, template: Template, recipe: Recipe) -> TemplateVersi
     if parent.template == template and not parent.is_ready:
         raise Invalid({"parent": f"{template} has no version that is ready, so it cannot be its own parent"})
     return parent if parent.pk else first_version(actor, parent.template)
+
+
+def _named_parents(actor: Actor, template: Template, recipe: Recipe) -> dict[str, str]:
+    """A name in a Dockerfile is a template if there is one. The template's own name means the image."""
+    parents = {}
+    for name in recipe.read_dockerfile().outside_names if recipe.dockerfile else ():
+        if (found := sources.version_named(template.project, name)) and found.template != template:
+            parents[name] = str(found if found.pk else first_version(actor, found.template))
+    return parents
 
 
 def config_of(version: TemplateVersion) -> dict[str, Any]:
@@ -151,12 +205,40 @@ def configured(source: Mapping[str, Any], recipe: Recipe) -> dict[str, Any]:
 
 
 def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:
-    for name, value in {"image": image, **config}.items():
+    for name, value in {"image": image, "layers": [], **config}.items():
         setattr(version, name, value)
+    version.format = TEMPLATE_FORMAT if version.layers else 1  # Nodes of the first release can run that.
     version.key = version.spec(version.template).key
     version.save()
     live.touch("template")
-    version.blobs.add(*Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk=image))
+    version.blobs.add(
+        *Blob.objects.select_for_update(no_key=True).order_by("pk").filter(pk__in=version.images)
+    )
+
+
+def _keep_only(version: TemplateVersion, digests: Iterable[str]) -> None:
+    """Beside its recipe's uploads. What only its build needed no longer counts against the quota."""
+    recipe = Build.objects.filter(version=version).values_list("recipe", flat=True).first()
+    kept = {*digests, *Recipe.model_validate(recipe or version.template.recipe).uploads}
+    version.blobs.remove(*version.blobs.exclude(pk__in=kept))
+
+
+def drop_if_unchanged(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> bool:
+    """After a lookup that found what the template has already. Those who waited get that."""
+    template = Template.objects.select_for_update().get(pk=version.template_id)
+    same, found = template.current, TemplateVersion(image=image, **config)
+    if not (same and same.is_ready and (same.images, config_of(same)) == (found.images, config_of(found))):
+        return False
+    for sandbox in changes.lock(template_version=version):
+        program = admission.program_of(NewSandbox.model_validate(sandbox.request), same)
+        changes.write([sandbox], [{"template_version": same, **({} if sandbox.saved_state else program)}])
+    for sandbox in changes.lock(next_version=version):
+        changes.write([sandbox], [{"next_version": same}])
+    Template.objects.filter(pk=template.pk, last_number=version.number).update(last_number=version.number - 1)
+    version.delete()
+    live.touch("template")
+    schedule_changed.send(Template)
+    return True
 
 
 def finish_version(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:
@@ -164,6 +246,7 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
     set_contents(
         version, image, {**config, "state": TemplateVersion.State.READY, "reason": "", "message": ""}
     )
+    _keep_only(version, version.images)
     for sandbox in changes.lock(template=version.template_id, state=State.PENDING):
         request = NewSandbox.model_validate(sandbox.request)
         moves_on = sandbox.awaits_template and not request.pins_a_version
@@ -182,6 +265,7 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
 def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
     version.state, version.reason, version.message = TemplateVersion.State.FAILED, reason, message
     version.save()
+    _keep_only(version, ())
     live.touch("template")
     for sandbox in changes.lock(changes.NOT_DELETED, template_version=version):
         if sandbox.awaits_template:
@@ -211,7 +295,7 @@ def delete_version(actor: Actor, version: TemplateVersion) -> None:
     """One that is being built is called off."""
     require_control(actor, version.template.project)
     if Build.objects.filter(version=version, version__state=TemplateVersion.State.BUILDING).update(
-        is_claimed=False, due_at=None
+        is_claimed=False, due_at=None, finished_at=timezone.now(), login={}
     ):
         audit(actor, "call_off", version)
         fail_version(version, "BuildFailed", f"{actor.name} called it off.")

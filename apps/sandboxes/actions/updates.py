@@ -16,7 +16,7 @@ from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.requests import NewSandbox
 
-IN_PLACE = ("grace_period", "image", "lifetime", "tolerations")
+IN_PLACE = ("grace_period", "image", "image_pull_policy", "lifetime", "tolerations")
 AT_ONCE_SECONDS = 0.001
 
 
@@ -61,7 +61,8 @@ def _seconds_left(sandbox: Sandbox, former: float | None, request: NewSandbox) -
 
 
 def _change_image(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> None:
-    version = requests.stored_version(actor, admission.version_for(sandbox.project, request))
+    version = admission.version_for(sandbox.project, request)
+    version = requests.stored_version(actor, version, looks_up=request.looks_image_up)
     changes.write([sandbox], [{"next_version": None if version == sandbox.template_version else version}])
     is_unstarted = sandbox.state == State.PENDING and not sandbox.saved_state
     if not sandbox.next_version:

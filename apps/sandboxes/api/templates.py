@@ -4,7 +4,6 @@ from typing import Any
 
 import django_filters
 from asgiref.sync import async_to_sync
-from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Substr
 from django.http import StreamingHttpResponse
@@ -29,7 +28,7 @@ from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.nodes.models import Node
 from apps.sandboxes import sources
-from apps.sandboxes.actions import blobs, pools, templates
+from apps.sandboxes.actions import pools, templates, uploads
 from apps.sandboxes.api.inside import BYTES, TEXT, streamed
 from apps.sandboxes.models import Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.template_serializers import (
@@ -51,6 +50,15 @@ class Where(InProject):
 
 class Following(Where):
     follow: bool = Field(default=False, description="Go on until the build ends.")
+
+
+class Caching(Where):
+    cache: bool | None = Field(
+        default=None, description="Whether steps are taken from the cache. By default, except for `build/`."
+    )
+
+
+CACHING = [it for it in parameters(Caching) if it.name == "cache"]
 
 
 class Uploaded(BaseModel):
@@ -105,14 +113,17 @@ class TemplateViewSet(ActorViewSet[Template]):
             raise Missing(f"Template {self.kwargs['name']} has no version {self.kwargs['number']}.")
         return version
 
-    @extend_schema(request=NewTemplate)
+    def _uses_cache(self, default: bool = True) -> bool:
+        return default if (given := query(Caching, self.request).cache) is None else given
+
+    @extend_schema(request=NewTemplate, parameters=CACHING)
     def create(self, request: Request) -> Response:
         """Its first version is built in the background."""
         template = Template(**templates.settings_of(self.actor, body(NewTemplate, request)))
-        templates.save_template(self.actor, template)
+        templates.save_template(self.actor, template, uses_cache=self._uses_cache())
         return self.answer(template, 201)
 
-    @extend_schema(request=NewTemplate)
+    @extend_schema(request=NewTemplate, parameters=CACHING)
     def update(self, request: Request, name: str) -> Response:
         """A changed recipe is built as a new version. It stays in its project, or shared."""
         template = self.get_object()
@@ -121,7 +132,7 @@ class TemplateViewSet(ActorViewSet[Template]):
             self.actor, self.sent(NewTemplate).model_copy(update=place)
         ).items():
             setattr(template, field, value)
-        templates.save_template(self.actor, template)
+        templates.save_template(self.actor, template, uses_cache=self._uses_cache())
         return self.answer(template)
 
     def destroy(self, request: Request, name: str) -> Response:
@@ -136,13 +147,14 @@ class TemplateViewSet(ActorViewSet[Template]):
         pools.set_pool(self.actor, template := self.get_object(), body(PoolBounds, request))
         return self.answer(template)
 
-    @extend_schema(request=None, responses={202: TemplateVersionSerializer})
+    @extend_schema(request=None, parameters=CACHING, responses={202: TemplateVersionSerializer})
     @action(["POST"], detail=True)
     def build(self, request: Request, name: str) -> Response:
         """Build its recipe anew, from what its image or its parent is now."""
-        return Response(
-            TemplateVersionSerializer(templates.rebuild_template(self.actor, self.get_object())).data, 202
+        version = templates.rebuild_template(
+            self.actor, self.get_object(), uses_cache=self._uses_cache(False)
         )
+        return Response(TemplateVersionSerializer(version).data, 202)
 
     @extend_schema(responses=TemplateVersionSerializer)
     @action(["GET"], detail=True, url_path=VERSION)
@@ -168,15 +180,12 @@ class TemplateViewSet(ActorViewSet[Template]):
 class UploadView(APIView):
     @extend_schema(request={BYTES: OpenApiTypes.BINARY}, parameters=parameters(InProject), responses=Uploaded)
     def put(self, request: Request) -> Response:
-        """Store a file or an image's archive for a recipe. If none names it, it goes after 15 minutes."""
+        """Store a file, a context or an image for a recipe. If none names it, it goes after 15 minutes."""
         actor = Actor.of(request)
-        actor.require(actor.project(query(InProject, request).project), Role.MEMBER)
+        actor.require(project := actor.project(query(InProject, request).project), Role.MEMBER)
         release()
-        with blobs.failures_explained("take it"), TemporaryUploadedFile("upload", None, 0, None) as file:
-            digest = async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, blobs.LARGEST_IMAGE)
-            if not blobs.keep_if_stored(digest):
-                blobs.store(digest, file)
-        return Response(Uploaded(digest=digest, size=file.size or 0).model_dump())
+        blob = async_to_sync(uploads.receive)(project, Upload.of(request).chunks())
+        return Response(Uploaded(digest=blob.pk, size=blob.size).model_dump())
 
 
 class RegistryLoginViewSet(

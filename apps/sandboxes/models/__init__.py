@@ -1,4 +1,5 @@
 from apps.sandboxes.models.blob import Blob
+from apps.sandboxes.models.build_cache import CachedStep, LayerIndex, Upload
 from apps.sandboxes.models.names import random_word
 from apps.sandboxes.models.priority_class import PriorityClass
 from apps.sandboxes.models.quota import Quota
@@ -10,9 +11,11 @@ from apps.sandboxes.models.volume import Volume
 __all__ = [
     "Blob",
     "Build",
+    "CachedStep",
     "Event",
     "Eviction",
     "Expiry",
+    "LayerIndex",
     "PriorityClass",
     "Quota",
     "RegistryLogin",
@@ -21,6 +24,7 @@ __all__ = [
     "Snapshot",
     "Template",
     "TemplateVersion",
+    "Upload",
     "Volume",
     "random_word",
 ]

@@ -1,10 +1,18 @@
+import uuid
+from typing import Any
+
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from apps.accounts.models import Project
 from apps.sandboxes.models.blob import Blob
-from cubespec.messages import TemplateSpec
-from cubespec.templates import BUILT_IN
+from cubespec.messages import TEMPLATE_FORMAT, TemplateSpec
+from cubespec.resources import Resources
+from cubespec.templates import BUILT_IN, DEFAULT_TAG
+
+# Sandboxes that run steps have this for their template's name, so that builds share their snapshots.
+FOR_STEPS = "(build)"
 
 
 class Template(models.Model):
@@ -59,9 +67,20 @@ class Template(models.Model):
 
     @property
     def current(self) -> "TemplateVersion | None":
-        """What a new sandbox gets: the newest version that is ready, or else the newest."""
+        """What a new sandbox gets: the newest version that is ready, or else the newest.
+
+        One with the tag `default` comes before those that were built for other tags.
+        """
         versions = list(self.versions.all()) if self.pk else []
-        return max(versions, key=lambda it: (it.is_ready, it.number), default=None)
+        return max(versions, key=lambda it: it.rank(DEFAULT_TAG), default=None)
+
+    def tagged(self) -> dict[str, "TemplateVersion"]:
+        """A tag stays with the version that had it before until the next one is ready."""
+        versions = list(self.versions.all())
+        return {
+            tag: max((it for it in versions if tag in it.tags), key=lambda it: it.rank(tag))
+            for tag in sorted({tag for it in versions for tag in it.tags})
+        }
 
 
 class TemplateVersion(models.Model):
@@ -74,6 +93,8 @@ class TemplateVersion(models.Model):
 
     template = models.ForeignKey(Template, models.CASCADE, related_name="versions")
     number = models.PositiveIntegerField()
+    uid = models.UUIDField(default=uuid.uuid4, editable=False, help_text="The E2B SDK's build id.")
+    tags = models.JSONField(default=dict, editable=False, help_text="Each tag, and when it got it.")
     format = models.PositiveSmallIntegerField(
         default=1, editable=False, help_text="Of its image and its settings."
     )
@@ -81,6 +102,8 @@ class TemplateVersion(models.Model):
     reason = models.CharField(max_length=40, blank=True, help_text="Why it failed.")
     message = models.TextField(blank=True)
     image = models.CharField(max_length=64, blank=True, help_text="The SHA-256 of its root, or `base`.")
+    layers = models.JSONField(default=list, help_text="The SHA-256 of each layer above its image.")
+    limits = models.JSONField(default=dict, editable=False, help_text="Each replaces that of its template.")
     key = models.CharField(max_length=16, blank=True, help_text="What nodes call its snapshots.")
     env = models.JSONField(default=dict)
     user = models.CharField(max_length=4096, default="root")
@@ -90,6 +113,9 @@ class TemplateVersion(models.Model):
     stop_signal = models.PositiveSmallIntegerField(default=15, help_text="What asks its main command to end.")
     start = models.JSONField(
         default=dict, help_text="Its `command`, `readiness` and `timeout`, if it has one."
+    )
+    build_settings = models.JSONField(
+        default=dict, editable=False, help_text="The `user` and `shell` of steps that are built on it."
     )
     blobs = models.ManyToManyField(Blob, related_name="template_versions", editable=False)
     created_by = models.CharField(max_length=300)
@@ -106,15 +132,29 @@ class TemplateVersion(models.Model):
     def is_ready(self) -> bool:
         return self.state == self.State.READY
 
+    @property
+    def images(self) -> tuple[str, ...]:
+        return self.image, *self.layers
+
+    def rank(self, tag: str) -> tuple[Any, ...]:
+        return self.is_ready, self.tags.get(tag, ""), self.number
+
+    def size(self, template: Template) -> dict[str, Resources]:
+        """The `requests` and `limits` that its sandboxes get unless they say otherwise."""
+        requests = {name: min(it, self.limits.get(name, it)) for name, it in template.requests.items()}
+        return {"requests": requests, "limits": template.limits | self.limits}
+
     def spec(self, template: Template) -> TemplateSpec:
+        runs_steps = self.state == self.State.BUILDING and not self.start
         setting = {"env": self.env, "user": self.user, "workdir": self.workdir}
         start = self.start | setting | {"project_id": template.project_id} if self.start else None
         return TemplateSpec.model_validate(
             {
-                "format": self.format,
-                "name": template.name,
+                "format": TEMPLATE_FORMAT if runs_steps else self.format,
+                "name": FOR_STEPS if runs_steps else template.name,
                 "image": self.image,
-                "limits": template.limits,
+                "layers": self.layers,
+                "limits": self.size(template)["limits"],
                 "start": start,
             }
         )
@@ -123,6 +163,21 @@ class TemplateVersion(models.Model):
 class Build(models.Model):
     version = models.OneToOneField(TemplateVersion, models.CASCADE, related_name="build")
     recipe = models.JSONField()
+    parents = models.JSONField(
+        default=dict, help_text="For each template that its Dockerfile names, a version."
+    )
+    login = models.JSONField(
+        default=dict, editable=False, help_text="For its registry, until the build ends."
+    )
+    uses_cache = models.BooleanField(default=True)
+    has_steps = models.BooleanField(default=True, help_text="Those without queue apart.")
+    is_lookup = models.BooleanField(default=False, help_text="Its version goes if the image has not changed.")
+    asked_at = models.DateTimeField(default=timezone.now, help_text="Anew when it is tried after a failure.")
+    finished_at = models.DateTimeField(null=True)
+    failed_step = models.CharField(max_length=40, blank=True, help_text="In the E2B SDK's words.")
+    waits_for = models.ForeignKey(
+        "CachedStep", models.SET_NULL, null=True, related_name="+", help_text="Another build is running it."
+    )
     log = models.TextField(blank=True)
     attempt = models.PositiveIntegerField(
         default=0, help_text="Only the builder that has the newest may write."

@@ -7,6 +7,7 @@ from cubespec.manifests.objects import Manifest
 from cubespec.placement import LabelSelector, Taints
 from cubespec.probes import Probe
 from cubespec.profiles import ProfileSpec
+from cubespec.templates import SdkStep
 
 _PRIORITY_CLASS: dict[str, Reader] = {
     **dict.fromkeys(("preemptionPolicy", "description"), Field.text),
@@ -26,8 +27,10 @@ TEMPLATE_FIELDS: dict[str, Reader] = {
         ("packages", "pythonPackages", "commands", "entrypoint", "arguments", "start"), Field.words
     ),
     **dict.fromkeys(("requests", "limits"), quantities),
+    **dict.fromkeys(("dockerfile", "context", "ignore", "target"), Field.text),
+    **dict.fromkeys(("env", "buildArgs"), Field.texts),
+    "sdkSteps": lambda listed: list(map(shaped(SdkStep), listed)),
     "shared": Field.boolean,
-    "env": Field.texts,
     "files": lambda listed: [file.texts() for file in listed],
     "readiness": shaped(Probe),
     "startTimeout": Field.integer,

@@ -18,7 +18,7 @@ _REFUSED = {
     "restartPolicy restartPolicyRules": "give the Pod a restartPolicy",
     "volumeDevices": "mount the claim as a folder, with volumeMounts",
 }
-_IGNORED = "imagePullPolicy resizePolicy stdinOnce terminationMessagePath terminationMessagePolicy tty"
+_IGNORED = "resizePolicy stdinOnce terminationMessagePath terminationMessagePolicy tty"
 _USER_KEYS = ("runAsUser", "runAsGroup")
 
 
@@ -51,6 +51,7 @@ def take_container(draft: Draft, container: Field, pod: Field) -> None:
         )
     ignore(container, f"{_IGNORED} stdin")
     draft.take("image", container["image"].required())
+    draft.take("image_pull_policy", container["imagePullPolicy"])
     if container["workingDir"].text():
         draft.take("workdir", container["workingDir"])
 

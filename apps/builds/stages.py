@@ -1,0 +1,140 @@
+"""Carries out stages of steps. Only RUN needs a VM; the others change the root in memory."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Iterator, Sequence
+
+from apps.builds import accounts, contexts, copying
+from apps.builds.errors import BuildError
+from apps.builds.plan import AddUser, Context, Copy, Image, MakeFolder, Mount, Run, Source, Stage, Step, Write
+from apps.builds.root import Entry, Root
+from apps.builds.steps import LOST_SANDBOX
+from apps.builds.workspace import Workspace
+from cubespec.streams import StreamError
+
+# They do not change what a step makes.
+NOT_IN_KEY = {"title", "place", "sdk_name", "is_fresh", "proxies"}
+
+
+class Stages:
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace, self._workshop = workspace, workspace.workshop
+        self._built: dict[Stage, tuple[str, ...]] = {}
+        self._roots: dict[Context | tuple[str, ...], Root] = {}
+
+    async def build(self, stages: Sequence[Stage]) -> Image:
+        """Returns the last."""
+        for step in (step for stage in stages for step in stage.steps):
+            with self._failures_placed(step):  # So that a file that is missing is told before anything runs.
+                for reading in _readings(step):
+                    if isinstance(reading.source, Context):
+                        await self._select(reading)
+        for stage in stages:
+            await self._workspace.move_to(self._layers_of(stage.base))
+            for step in stage.steps:
+                with self._failures_placed(step):
+                    await self._take(step)
+            self._built[stage] = await self._workspace.image()
+        await self._workspace.stop_vm()
+        return Image(self._built[stages[-1]], stages[-1].config)
+
+    @contextlib.contextmanager
+    def _failures_placed(self, step: Step) -> Iterator[None]:
+        try:
+            yield
+        except (BuildError, StreamError) as error:
+            if isinstance(error, StreamError) and error.code in LOST_SANDBOX:
+                raise
+            failure = BuildError(f"{step.place.capitalize()}: {error}" if step.place else str(error))
+            failure.step, failure.output = step.sdk_name, getattr(error, "output", "")
+            raise failure from None
+
+    def _layers_of(self, source: Stage | Image) -> tuple[str, ...]:
+        return self._built[source] if isinstance(source, Stage) else source.layers
+
+    async def _root_of(self, source: Source) -> Root:
+        key = source if isinstance(source, Context) else self._layers_of(source)
+        if key not in self._roots:
+            self._roots[key] = await (
+                contexts.load(self._workshop, key)
+                if isinstance(key, Context)
+                else self._workspace.store.load(key)
+            )
+        return self._roots[key]
+
+    async def _select(self, step: Copy) -> copying.Selection:
+        selection = copying.select(await self._root_of(step.source), step)
+        await self._workspace.store.make_readable(it for _, it in copying.entries_of(selection))
+        return selection
+
+    async def _identity(self, step: Step) -> list[object]:
+        """All that its result depends on, beside the root that it starts from."""
+        own = {name: it for name, it in vars(step).items() if name not in {*NOT_IN_KEY, "source", "mounts"}}
+        parts: list[object] = [type(step).__name__, own]
+        parts += [vars(it) | {"source": None} for it in step.mounts] if isinstance(step, Run) else []
+        for reading in _readings(step):
+            if isinstance(reading.source, Context):
+                parts.append(await asyncio.to_thread(copying.fingerprint, await self._select(reading)))
+            else:
+                parts.append(self._layers_of(reading.source))
+        return parts
+
+    async def _take(self, step: Step) -> None:
+        async def change() -> None:
+            if step.title:
+                self._workshop.announce(step.title)
+            await self._change(await self._workspace.root(), step)
+
+        if isinstance(step, Run) and step.provides and await self._workspace.has_programs(*step.provides):
+            return
+        is_fresh = step.is_fresh or not self._workshop.build.uses_cache
+        if await self._workspace.step(await self._identity(step), change, is_fresh=is_fresh) and step.title:
+            self._workshop.announce_once(step.title, " (cached)")
+
+    async def _change(self, root: Root, step: Step) -> None:
+        await self._workspace.store.make_readable(accounts.files(root))
+        match step:
+            case Run():
+                await self._run(root, step)
+            case Copy():
+                await copying.Copier(self._workshop, root, step).copy(await self._select(step))
+            case Write():
+                await contexts.add_files(self._workshop, root, step.files)
+            case MakeFolder():
+                _make_folder(root, step.path, step.user)
+            case AddUser():
+                accounts.add(root, step.name, may_sudo=step.may_sudo)
+
+    async def _run(self, root: Root, step: Run) -> None:
+        _make_folder(root, step.workdir or "/", step.user)
+        tops = [await self._top_of(mount) for mount in step.mounts]
+        vm = await self._workspace.vm()
+        for mount, top in zip(step.mounts, tops, strict=True):
+            await vm.mount(mount, top)
+        self._workshop.last_output = ""
+        await vm.run(step)
+        await vm.take(root)
+
+    async def _top_of(self, mount: Mount) -> Entry:
+        if not (reading := _reading_of(mount)):
+            return Entry(mode=mount.mode, uid=mount.uid, gid=mount.gid, modified=int(time.time()))
+        ((_, top),) = await self._select(reading)
+        return top
+
+
+def _reading_of(mount: Mount) -> Copy | None:
+    return mount.source and Copy(mount.source, [mount.source_path], mount.path, has_wildcards=False)
+
+
+def _readings(step: Step) -> list[Copy]:
+    """What it takes from a context or from another image."""
+    if isinstance(step, Run):
+        return list(filter(None, map(_reading_of, step.mounts)))
+    return [step] if isinstance(step, Copy) else []
+
+
+def _make_folder(root: Root, path: str, user: str) -> None:
+    if not root.folder(path):
+        uid, gid, _ = accounts.look_up(root, user)
+        copying.make_folder(root, path, Entry(uid=uid, gid=gid, modified=int(time.time())))
