@@ -71,7 +71,8 @@ def test_a_build_waits_for_another_that_runs_its_step(api, outcome):
     CachedStep.objects.all().delete()
     for name in ("running", "waiting"):
         api.post(URL, {"name": name, **first.template.recipe})
-    assert cache._begin(running := actions.claim(), key, False, True) is None
+    running = actions.claim()
+    assert cache._begin(running, key, False, True) is None
     carry_out_all()
     assert "Waiting for running:1" in newest("waiting").build.log
     Build.objects.filter(is_claimed=False).exclude(due_at=None).update(due_at=timezone.now())

@@ -122,9 +122,8 @@ def test_e2bs_command_line_creates_and_lists_a_template(cluster, tmp_path):
     cli = outside.Client("e2b-cli", cluster, tmp_path)
     cli.said("e2b", "template", "create", "from-cli", "--cpu-count", "1", "--memory-mb", "512")
     assert "from-cli" in cli.said("e2b", "template", "list")
-    assert (
-        cluster.shell(sandbox := cluster.create(template="from-cli"), "cat expected") == "hello command line"
-    )
+    sandbox = cluster.create(template="from-cli")
+    assert cluster.shell(sandbox, "cat expected") == "hello command line"
     cluster.delete(sandbox)
     cli.said("e2b", "template", "delete", "from-cli", "--yes")
     assert "from-cli" not in cli.said("e2b", "template", "list")
