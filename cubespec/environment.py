@@ -2,13 +2,29 @@
 
 import shlex
 
+# Older E2B SDKs refuse a key unless it is `e2b_` and hex digits, so each token has that spelling too.
+TOKEN_PREFIX, SDK_TOKEN_PREFIX = "cw_", "e2b_"
+
+
+def _respelt(token: str, old: str, new: str) -> str:
+    return new + token.removeprefix(old) if token.startswith(old) else token
+
+
+def sdk_spelling(token: str) -> str:
+    return _respelt(token, TOKEN_PREFIX, SDK_TOKEN_PREFIX)
+
+
+def own_spelling(token: str) -> str:
+    return _respelt(token, SDK_TOKEN_PREFIX, TOKEN_PREFIX)
+
 
 def client_variables(url: str, token: str) -> dict[str, str]:
     return {
         "CUBEWEB_URL": url,
         "CUBEWEB_TOKEN": token,
+        "E2B_API_KEY": sdk_spelling(token),
+        "E2B_ACCESS_TOKEN": sdk_spelling(token),
         # All of these, so that the E2B SDK never falls back on E2B's own hosts.
-        "E2B_API_KEY": token,
         "E2B_API_URL": f"{url}/e2b",
         "E2B_SANDBOX_URL": f"{url}/e2b/sandbox",
         "E2B_VOLUME_API_URL": f"{url}/e2b/volume",

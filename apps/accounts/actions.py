@@ -16,6 +16,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Role, Scope, Token
 from apps.common import live
 from apps.common.errors import Conflict, Forbidden, Invalid
+from cubespec.environment import own_spelling
 
 LAST_USE_PRECISION = timedelta(minutes=1)
 AUDIT_RETENTION = timedelta(days=365)
@@ -142,9 +143,9 @@ def revoke_token(actor: Actor, token: Token) -> None:
 
 
 def use_token(secret: str) -> Token | None:
-    """The valid token with this secret."""
+    """The valid token with this secret, in either of its spellings."""
     now = timezone.now()
-    token = Token.valid().filter(digest=secrets.digest(secret)).first()
+    token = Token.valid().filter(digest=secrets.digest(own_spelling(secret))).first()
     if token and (token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION):
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token

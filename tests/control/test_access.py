@@ -7,6 +7,7 @@ from django.test import Client
 from django.utils import timezone
 
 from apps.accounts.models import AuditEntry, Membership, Token
+from cubespec.environment import client_variables
 from tests.control.conftest import caller
 from tests.support.fakes import fake_node, fresh, start_all, submit
 from tests.support.routes import every_route
@@ -33,6 +34,18 @@ def test_a_token_is_shown_once_and_stored_hashed(api):
     assert Client(headers={"Authorization": f"Bearer {secret}"}).get("/api/v1/sandboxes/").status_code == 200
     assert secret not in api.get("/api/v1/tokens/").text
     assert secret not in str([*Token.objects.values(), *AuditEntry.objects.values()])
+
+
+def test_the_sdks_variables_spell_a_token_as_older_sdks_need_it(api):
+    secret = api.post("/api/v1/tokens/", {"name": "ci"}).json()["token"]
+    variables = client_variables("http://127.0.0.1:9", secret)
+    assert variables["CUBEWEB_TOKEN"] == secret
+    key = variables["E2B_API_KEY"]
+    assert re.fullmatch("e2b_[0-9a-f]+", key)
+    assert variables["E2B_ACCESS_TOKEN"] == key
+    for given, status in ((key, 200), (key + "0", 401), (key.removeprefix("e2b_"), 401)):
+        answer = Client(headers={"Authorization": f"Bearer {given}"}).get("/api/v1/sandboxes/")
+        assert answer.status_code == status
 
 
 @pytest.mark.parametrize("how", ["expired", "revoked", "user is inactive"])
