@@ -3,7 +3,7 @@
 from typing import Annotated, Any
 
 from django.conf import settings
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
@@ -19,9 +19,18 @@ Timeout = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
 
 
 class Wire(BaseModel):
-    """Unknown fields are ignored, as a newer SDK may send some."""
+    """An unknown field is refused by its name, since its sender would believe that it took effect."""
 
-    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True)
+    model_config = ConfigDict(alias_generator=to_camel, validate_by_name=True, extra="forbid")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _without_unknown_nulls(cls, data: Any) -> Any:
+        """A null asks for nothing, and a newer SDK may send one for each option that was not used."""
+        if not isinstance(data, dict) or None not in data.values():
+            return data
+        known = {it for name, field in cls.model_fields.items() for it in (name, field.alias)}
+        return {name: value for name, value in data.items() if value is not None or name in known}
 
 
 class NotOffered(Refusal):

@@ -78,7 +78,9 @@ class Create(Wire):
     network: Network = Network()
     metadata: dict[str, str] | None = None
     env_vars: dict[str, str] | None = None
+    secure: bool | None = None  # Every sandbox is. The SDK sends the token that it is given either way.
     iam: Any = None
+    mcp: Any = None
     volume_mounts: list[VolumeMount] | None = None
 
 
@@ -153,6 +155,7 @@ def as_request(actor: Actor, wish: Create, queue_timeout: float) -> NewSandbox:
     network, metadata = wish.network, wish.metadata or {}
     for feature, given in (
         ("workload identity (iam)", wish.iam),
+        ("MCP servers (mcp)", wish.mcp),
         ("maskRequestHost", network.mask_request_host),
         ("httpsPorts", network.https_ports),
         ("exposeLocalhostPorts=false", network.expose_localhost_ports is False),

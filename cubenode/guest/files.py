@@ -6,6 +6,7 @@ import errno
 import os
 import shutil
 import stat
+import sys
 from collections.abc import Iterator
 
 from cubenode.guest import trees
@@ -34,11 +35,20 @@ class Files:
             raise StreamError(code, f"{path}: {error.strerror}") from None
 
     async def read(self, request: Event, stream: Stream) -> None:
+        """To its end. With `part`, even an empty one, it says first how much it will send, if it can tell."""
         with self.target(request) as (path, _):
-            _require_regular(status := os.stat(path))
+            _require_regular(os.stat(path))
             with open(path, "rb", buffering=0) as file:
-                await stream.send_event("opened", size=status.st_size)
-                while data := file.read(CHUNK):
+                status = os.fstat(file.fileno())
+                # The sizes in /proc and /sys are made up, and those file systems have no blocks.
+                is_measured = "part" in request and os.fstatvfs(file.fileno()).f_blocks
+                extent = _extent(status, request["part"]) if is_measured else {}
+                await stream.send_event("opened", size=status.st_size, **extent)
+                if extent.get("offset"):
+                    file.seek(extent["offset"])
+                left = extent.get("length", sys.maxsize)
+                while data := file.read(min(CHUNK, left)):
+                    left -= len(data)
                     await stream.send(Kind.OUTPUT, data)
         await stream.send_event("done")
 
@@ -123,6 +133,14 @@ class Files:
                 raise OSError(errno.EINVAL, "Name what is to be removed")
             await asyncio.to_thread(trees.remove, _tidy(given))
         await stream.send_event("done")
+
+
+def _extent(status: os.stat_result, part: Event) -> Event:
+    """A part of another version than the caller has would garble their copy, so then they get it all."""
+    version = f"{status.st_ino:x}-{status.st_mtime_ns:x}-{status.st_size:x}"
+    is_part = "bounds" in part and part["of_version"] in (None, version)
+    wanted = range(status.st_size)[slice(*part["bounds"]) if is_part else slice(None)]
+    return {"offset": wanted.start, "length": len(wanted), "is_part": is_part, "version": version}
 
 
 def _tidy(path: str) -> str:

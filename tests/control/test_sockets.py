@@ -20,6 +20,7 @@ from tests.support.tenants import Tenant, furnish_cluster, pages
 
 PATIENCE = 60
 SOCKETS = ["/ws/live/", "/api/v1/sandboxes/any/exec/"]
+REQUIRED_FIELDS = {"timeout": {"timeout": 60}, "paused-retention": {"pausedRetentionSeconds": 60}}
 
 
 def credentials(client):
@@ -104,7 +105,7 @@ def test_the_sdks_routes_keep_to_the_project_and_the_role(server, tenants, role)
         )
         for tenant in targets:
             path = shape.replace("{id}", tenant.running.pk).replace("{name:path}", tenant.snapshot.name)
-            body = {"timeout": 60, "pausedRetentionSeconds": 60}
+            body = REQUIRED_FIELDS.get(shape.rpartition("/")[2], {})
             answer = httpx.request(
                 method, f"http://{server}/e2b{path}", json=body, headers=credentials(client), trust_env=False
             )

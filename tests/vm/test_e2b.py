@@ -91,6 +91,53 @@ def test_files_watching_signed_urls_and_git():
     assert [it.name for it in sandbox.git.status("repo").file_status] == ["new"]
 
 
+def test_signed_links_take_ranges_and_forms_with_no_file_name():
+    sandbox, data = Sandbox.create(), os.urandom(200_000)
+    assert httpx.post(sandbox.upload_url("sent"), files={"file": (None, data)}).is_success
+    nameless = httpx.post(sandbox.upload_url(""), files={"file": (None, data)})
+    assert (nameless.status_code, "no file name" in nameless.text) == (400, True)
+
+    link = sandbox.download_url("sent")
+    head = httpx.head(link)
+    assert (head.status_code, head.headers["content-length"], head.content) == (200, "200000", b"")
+    for wanted, status, extent, content in (
+        ("70000-140000", 206, "70000-140000", data[70000:140001]),
+        ("199990-", 206, "199990-199999", data[-10:]),
+        ("-10", 206, "199990-199999", data[-10:]),
+        ("0-999999", 206, "0-199999", data),
+        ("200000-", 416, "*", b""),
+        ("-0", 416, "*", b""),
+        ("0-1,5-6", 200, None, data),
+    ):
+        answer = httpx.get(link, headers={"Range": f"bytes={wanted}", "If-Range": head.headers["etag"]})
+        assert (answer.status_code, answer.content) == (status, content), wanted
+        assert answer.headers.get("content-range") == (extent and f"bytes {extent}/200000")
+        assert answer.headers["content-length"] == str(len(content))
+    sandbox.files.write("sent", "another version")
+    resumed = httpx.get(link, headers={"Range": "bytes=8-", "If-Range": head.headers["etag"]})
+    assert (resumed.status_code, resumed.text) == (200, "another version")
+    assert httpx.get(sandbox.download_url("/proc/version")).text.startswith("Linux")
+    assert sandbox.files.read("/sys/class/net/lo/mtu") == "65536\n"
+
+    sleeping = sandbox.commands.run("sleep 999", background=True)
+    sandbox.kill()
+    with pytest.raises(e2b.TimeoutException, match="was killed or reached its end of life"):
+        sleeping.wait()
+
+
+@pytest.mark.long
+def test_a_strict_pause_leaves_a_sandbox_running_whose_agent_does_not_respond(cluster):
+    sandbox = Sandbox.create()
+    (qemu := cluster.qemu({"id": sandbox.sandbox_id})).suspend()
+    try:
+        with pytest.raises(e2b.ServiceBusyException, match="does not respond"):
+            sandbox.pause(strict=True)
+    finally:
+        qemu.resume()
+    assert sandbox.commands.run("echo on").stdout == "on\n"
+    assert (sandbox.pause(strict=True), sandbox.pause(strict=True)) == (True, False)
+
+
 def test_the_async_client():
     async def work():
         sandbox, changes = await AsyncSandbox.create(), asyncio.Queue()
@@ -120,7 +167,7 @@ def test_a_background_command_outlasts_its_connection_and_a_pause():
     sandbox = Sandbox.create()
     handle = sandbox.commands.run(f"{WAIT_FOR_GO}; seq 1000000", background=True, timeout=0)
     handle.disconnect()
-    assert (sandbox.pause(), sandbox.pause(), sandbox.is_running()) == (True, False, False)
+    assert (sandbox.pause(strict=True), sandbox.pause(), sandbox.is_running()) == (True, False, False)
     with pytest.raises(e2b.SandboxException, match="it is paused"):
         sandbox.commands.run("true")
     again = Sandbox.connect(sandbox.sandbox_id).commands.connect(handle.pid, timeout=0)

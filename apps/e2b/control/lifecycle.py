@@ -10,6 +10,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 
 from apps.accounts.actors import Actor
+from apps.accounts.models import Role
 from apps.common.database import in_database
 from apps.common.errors import Conflict, Missing, Refusal, Unavailable
 from apps.e2b import actions, describing, wishes
@@ -22,8 +23,11 @@ from apps.sandboxes.lookup import wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.requests import MAX_SECONDS
+from cubespec.streams import StreamError
 
 T = TypeVar("T")
+
+HEALTH_SECONDS = 10
 
 
 class NewTimeout(Wire):
@@ -34,8 +38,13 @@ class Pause(Wire):
     memory: bool = True
 
 
+class CheckedPause(Pause):
+    require_healthy_guest: bool = False
+
+
 class Connect(Pause):
     timeout: Timeout = wishes.DEFAULT_TIMEOUT
+    auto_pause: bool = False
     cpu_count: int | None = None
     memory_mb: int | None = Field(default=None, alias="memoryMB")
 
@@ -107,9 +116,22 @@ async def _until_saved(sandbox: Sandbox) -> dict[str, str]:
     return await wait_until(sandbox, lambda it: it["state"] != State.PAUSING, PATIENCE_SECONDS)
 
 
+async def _require_healthy_guest(actor: Actor, sandbox: Sandbox) -> None:
+    await in_database(actor.require, sandbox.project, Role.MEMBER)
+    try:
+        await asyncio.wait_for(guest.call(sandbox, "stat", path="/", user="root"), HEALTH_SECONDS)
+    except (StreamError, TimeoutError) as error:
+        if isinstance(error, StreamError) and error.code == "paused":
+            return
+        why = str(error) or f"It said nothing for {HEALTH_SECONDS} s."
+        raise Unavailable(f"The sandbox's agent does not respond, so it was left running. {why}") from None
+
+
 async def pause(request: Request, actor: Actor) -> Response:
     """The SDK takes any 409 for "paused already", so nothing else may answer with that."""
-    wish, sandbox = await read_body(Pause, request), await named_in(request, actor)
+    wish, sandbox = await read_body(CheckedPause, request), await named_in(request, actor)
+    if wish.require_healthy_guest and sandbox.state == State.RUNNING:
+        await _require_healthy_guest(actor, sandbox)
     try:
         now = await _until_saved(await in_database(actions.pause, actor, sandbox, memory=wish.memory))
     except Conflict as conflict:
@@ -123,6 +145,8 @@ async def connect(request: Request, actor: Actor) -> Response:
     wish, sandbox = await read_body(Connect, request), await named_in(request, actor)
     if wish.cpu_count or wish.memory_mb:
         raise NotOffered("a new size at a resume")
+    if wish.auto_pause:
+        raise NotOffered("autoPause at a resume", "Ask for it at the create.")
     if sandbox.state == State.PAUSING:
         await _until_saved(sandbox)
     resumed = await in_database(actions.connect, actor, sandbox, wish.timeout, memory=wish.memory)

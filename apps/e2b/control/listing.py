@@ -25,6 +25,8 @@ from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import Text
 
+STATES = ["running", "paused"]
+
 
 class Page(Wire):
     limit: Annotated[int, Field(ge=1, le=1000)] = 100
@@ -34,6 +36,7 @@ class Page(Wire):
 
 class SandboxQuery(Page):
     metadata: str = ""
+    state: str = ""  # It may be repeated, so it is read apart.
     template: Text = ""
     started_after: AwareDatetime | None = None
 
@@ -41,6 +44,10 @@ class SandboxQuery(Page):
 class SnapshotQuery(Page):
     sandbox_id: Text = Field(default="", alias="sandboxID")
     name: Text = ""
+
+
+class MetricsQuery(Wire, Period):
+    pass
 
 
 SAMPLE_NAMES = {
@@ -90,9 +97,9 @@ def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response
 
 async def sandboxes(request: Request, actor: Actor) -> Response:
     states = [state for text in request.query_params.getlist("state") for state in text.split(",")]
-    return await in_database(
-        _sandboxes, actor, read_query(SandboxQuery, request), states or ["running", "paused"]
-    )
+    if not set(states) <= {"", *STATES}:
+        raise Invalid({"state": f"must be {' or '.join(STATES)}"})
+    return await in_database(_sandboxes, actor, read_query(SandboxQuery, request), states or STATES)
 
 
 async def running_sandboxes(request: Request, actor: Actor) -> Response:
@@ -116,7 +123,7 @@ async def info(request: Request, actor: Actor) -> Response:
 
 async def metrics(request: Request, actor: Actor) -> Response:
     """The guest keeps them, so one that is paused has none to give."""
-    period, sandbox = read_query(Period, request), await named_in(request, actor)
+    period, sandbox = read_query(MetricsQuery, request), await named_in(request, actor)
     samples = (
         await guest.collect(sandbox, "metrics", Sample, **period.model_dump())
         if sandbox.state == State.RUNNING

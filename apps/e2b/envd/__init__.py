@@ -29,6 +29,7 @@ async def health(call: Call) -> Response:
 METHODS: dict[tuple[str, str], Method] = {
     ("GET", "/health"): health,
     ("GET", "/files"): transfers.download,
+    ("HEAD", "/files"): transfers.download,
     ("POST", "/files"): transfers.upload,
     **{("POST", f"/process.Process/{name}"): it for name, it in processes.METHODS.items()},
     **{("POST", f"/filesystem.Filesystem/{name}"): it for name, it in filesystem.METHODS.items()},

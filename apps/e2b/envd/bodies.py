@@ -12,6 +12,7 @@ from apps.common.errors import Refusal
 PIECE = 1 << 20
 MAX_BOUNDARY = 200
 MAX_HEADERS = 16 << 10
+FILE_FIELD = b"file"
 
 
 async def gunzipped(chunks: AsyncIterator[bytes]) -> AsyncIterator[bytes]:
@@ -61,7 +62,9 @@ class Form:
         lines = [
             bytes(it) for it in self._headers.split(b"\n") if it.lower().startswith(b"content-disposition")
         ]
-        self._parsed.append(("part", parse_options_header(b"".join(lines[:1]))[1].get(b"filename", b"")))
+        options = parse_options_header(b"".join(lines[:1]))[1]
+        if (name := options.get(b"filename", b"")) or options.get(b"name") == FILE_FIELD:
+            self._parsed.append(("file", name))
         self._headers.clear()
 
     async def _next(self) -> tuple[str, bytes]:
@@ -75,8 +78,9 @@ class Form:
         return self._parsed.popleft()
 
     async def file_names(self) -> AsyncIterator[str]:
+        """A part called `file` counts even without one, and then its name is empty."""
         while (parsed := await self._next())[0] != "end":
-            if parsed[0] == "part" and parsed[1]:
+            if parsed[0] == "file":
                 # Clients escape these three, as browsers do.
                 name = parsed[1].replace(b"%22", b'"').replace(b"%0A", b"\n").replace(b"%0D", b"\r")
                 yield name.decode(errors="replace")

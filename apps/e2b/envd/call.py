@@ -53,6 +53,10 @@ class Call:
         stream.close()
         return answer
 
+    async def has_ended(self) -> bool:
+        sandbox = await in_database(reaching.load, self.sandbox_id)
+        return not sandbox or reaching.is_gone(sandbox)
+
     async def collect(self, operation: str, model: type[Model], /, **arguments: Any) -> list[Model]:
         return await self.once_there(
             lambda it: guest.collect(it, operation, model, user=self.user, **arguments)

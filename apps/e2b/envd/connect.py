@@ -109,13 +109,17 @@ def streaming(
                 raise Refusal("This call takes one message.")
 
         async def frames() -> AsyncIterator[bytes]:
+            has_begun = False
             try:
                 async for answer in _kept_alive(
                     handler(call, parse(model, next(iter(requests), None))), keepalive
                 ):
+                    has_begun = True
                     yield _enveloped(answer)
                 yield _enveloped({}, END_OF_STREAM)
             except (Refusal, StreamError) as error:
+                if has_begun and await call.has_ended():
+                    raise  # Only for a broken connection does every SDK say that the sandbox was killed.
                 yield _enveloped({"error": _error(error)[1]}, END_OF_STREAM)
 
         return StreamingResponse(

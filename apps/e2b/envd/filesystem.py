@@ -40,6 +40,7 @@ class Move(Wire):
 class Watch(AtPath):
     recursive: bool = False
     include_entry: bool = False
+    allow_network_mounts: bool = False  # They always are.
 
     def for_agent(self) -> dict[str, Any]:
         return {"path": self.path, "recursive": self.recursive, "describe": self.include_entry}

@@ -83,6 +83,7 @@ class SendInput(About, HasInput):
 class InputEvent(Wire):
     start: About | None = None
     data: HasInput = HasInput()
+    keepalive: Wire | None = None
 
 
 class Started(BaseModel):

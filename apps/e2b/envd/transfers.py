@@ -5,14 +5,14 @@ import hashlib
 import hmac
 import time
 from collections.abc import AsyncIterator
-from urllib.parse import quote
 
 from pydantic import BaseModel
 from starlette.requests import Request
-from starlette.responses import Response, StreamingResponse
+from starlette.responses import Response
 
 from apps.common.database import in_database
 from apps.common.errors import Refusal, parse
+from apps.e2b import downloads
 from apps.e2b.describing import ACCESS, Json
 from apps.e2b.envd import bodies
 from apps.e2b.envd.call import Call
@@ -25,6 +25,12 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import FINISHED, State
 
 METADATA_HEADER = "x-metadata-"
+
+
+class FileQuery(AtPath):
+    username: str = ""
+    signature: str = ""
+    signature_expiration: str = ""
 
 
 class Signed(BaseModel):
@@ -62,24 +68,21 @@ async def signed_call(request: Request) -> Call:
     return call
 
 
+def _path_in(request: Request) -> str:
+    """A link gets passed around, and others may add to its query."""
+    if "x-access-token" in request.headers:
+        return read_query(FileQuery, request).path
+    return parse(AtPath, {"path": request.query_params.get("path", "")}).path
+
+
 async def download(call: Call) -> Response:
-    """A guest's content must never become a page on the console's origin."""
-    path = read_query(AtPath, call.request).path
-    stream, _ = await call.begin("read_file", audited={"path": path}, path=path)
-    name = quote(path.rpartition("/")[2], errors="replace")
-    headers = {
-        "Content-Disposition": f"attachment; filename*=UTF-8''{name}",
-        "Content-Security-Policy": "sandbox",
-        "X-Content-Type-Options": "nosniff",
-        "Cache-Control": "no-store",
-    }
-    return StreamingResponse(
-        guest.output_until_done(stream), headers=headers, media_type="application/octet-stream"
-    )
+    request, path = call.request, _path_in(call.request)
+    begun = await call.begin("read_file", audited={"path": path}, path=path, part=downloads.part_of(request))
+    return downloads.answer(request, path, *begun)
 
 
 async def upload(call: Call) -> Response:
-    request, path = call.request, read_query(AtPath, call.request).path
+    request, path = call.request, _path_in(call.request)
     chunks: AsyncIterator[bytes] = request.stream()
     if encoding := request.headers.get("content-encoding", "").lower().removeprefix("identity"):
         if encoding != "gzip":
@@ -91,6 +94,8 @@ async def upload(call: Call) -> Response:
         async for name in form.file_names():
             if path and written:
                 raise Refusal("With a path, the form may hold one file.")
+            if not (path or name):
+                raise Refusal("A part of the form has no file name, and the URL has no path.")
             written.append(await _write(call, path or parse(AtPath, {"path": name}).path, form.contents()))
     elif path:
         written.append(await _write(call, path, chunks))
