@@ -21,7 +21,7 @@ GREETING_SECONDS = 10
 ANSWER_SECONDS = 120
 KILL_SECONDS = 20
 WATCH_SECONDS = 1
-UPLOADS = ("write_file", "import_changes", "mount_for_step")
+UPLOADS = ("write_file", "write_in_volume", "import_changes", "mount_for_step")
 # Once begun, these may be silent for as long as they like.
 OPEN_ENDED = (
     "exec",

@@ -9,6 +9,8 @@ from urllib.parse import SplitResult, parse_qs, urlsplit
 import dj_database_url
 from django.core.exceptions import ImproperlyConfigured
 
+from cubespec.requests import NewVolume
+
 SHORTEST_SECRET_KEY = 50
 
 
@@ -29,6 +31,13 @@ def concurrent_builds() -> int:
     if (builds := number(variable := "CUBEWEB_CONCURRENT_BUILDS", 2)) not in range(1, 101):
         raise ImproperlyConfigured(f"{variable} must be a whole number from 1 to 100.")
     return int(builds)
+
+
+def volume_size(variable: str, default: str) -> int:
+    try:
+        return NewVolume.model_validate({"name": "any", "size": os.environ.get(variable) or default}).size
+    except ValueError:
+        raise ImproperlyConfigured(f"{variable} must be a volume's size, such as {default}.") from None
 
 
 def words(variable: str) -> list[str]:

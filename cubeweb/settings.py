@@ -45,6 +45,7 @@ ALLOWED_REGISTRIES = configuration.words("CUBEWEB_ALLOWED_REGISTRIES")
 INSECURE_REGISTRIES = configuration.words("CUBEWEB_INSECURE_REGISTRIES")
 CONCURRENT_BUILDS = configuration.concurrent_builds()
 CALL_PATIENCE = configuration.seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
+SDK_VOLUME_SIZE = configuration.volume_size("CUBEWEB_SDK_VOLUME_SIZE", "10Gi")  # The SDK states none.
 REQUESTS_A_SECOND = configuration.number("CUBEWEB_REQUESTS_A_SECOND", 500)
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20

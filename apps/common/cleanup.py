@@ -8,7 +8,7 @@ from contextvars import ContextVar
 class _Request:
     def __init__(self) -> None:
         self.ended = False
-        self.closers: list[Callable[[], None]] = []
+        self.closers: list[Callable[[], object]] = []
 
 
 _current: ContextVar[_Request] = ContextVar("request")
@@ -26,7 +26,7 @@ def request_scope() -> Iterator[None]:
             close()
 
 
-def when_request_ends(close: Callable[[], None]) -> None:
+def when_request_ends(close: Callable[[], object]) -> None:
     """Call it from the event loop. A view's thread may still be running after its request has ended."""
     if (request := _current.get(None)) and request.ended:
         close()

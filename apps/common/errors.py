@@ -18,6 +18,7 @@ STATUS_OF_CODE = {
     "command_not_found": 400,
     "cannot_execute": 400,
     "not_found": 404,
+    "exists": 409,
     "not_running": 409,
     "paused": 409,
     "busy": 429,

@@ -22,6 +22,7 @@ from cubenode.guest.mux import MuxStream
 from cubenode.guest.port import Port
 from cubenode.guest.processes import Defaults
 from cubenode.guest.tunnel import Tunnels
+from cubenode.guest.volume_files import VolumeFiles
 from cubenode.guest.watchers import Watchers
 from cubespec.streams import Event, Stream, StreamError, decode_event
 from cubespec.version import VERSION
@@ -46,6 +47,7 @@ class Agent:
         self.commands = Commands(self._defaults)
         self._jobs, self._tunnels, self._metrics = Jobs(self.commands.table), Tunnels(), Metrics()
         watchers = Watchers(files := Files(self._defaults))
+        volume_files = VolumeFiles(files)
         self._operations: dict[str, Operation] = {
             "mount_root": self._mount_root,
             "detach": self._detach,
@@ -72,6 +74,13 @@ class Agent:
             "list_directory": files.list_directory,
             "move": files.move,
             "remove": files.remove,
+            "read_in_volume": volume_files.read,
+            "write_in_volume": volume_files.write,
+            "make_directory_in_volume": volume_files.make_directory,
+            "stat_in_volume": volume_files.stat,
+            "change_in_volume": volume_files.change,
+            "list_in_volume": volume_files.list_directory,
+            "remove_in_volume": volume_files.remove,
             "watch": watchers.watch,
             "create_watcher": watchers.create,
             "poll_watcher": watchers.poll,
@@ -81,6 +90,7 @@ class Agent:
             "feed_job": self._jobs.feed,
             "control_job": self._jobs.control,
             "list_jobs": self._jobs.list_running,
+            "journal": self.commands.table.journal.report,
             "metrics": self._metrics.report,
             "export_changes": lambda request, stream: self._building.export_changes(request, stream),
             "import_changes": lambda request, stream: self._building.import_changes(request, stream),
@@ -187,6 +197,7 @@ class Agent:
                 wish["machine_id"],
             )
             self._metrics.begin_anew()
+            self.commands.table.journal.clear()
             identity.set_names(self._hostname, self._machine_id, former_name)
             self._workload.limit(wish["millicores"], min(wish["memory"], self._available_memory))
             if wish["workdir"].startswith("/"):  # As for a container.

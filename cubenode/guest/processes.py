@@ -16,10 +16,12 @@ from typing import Any
 
 from cubenode.guest import logins, pipelines
 from cubenode.guest.cgroups import Workload
+from cubenode.guest.journal import Journal
 from cubenode.guest.users import User, find_user
 from cubespec.streams import CHUNK, Event, Kind, StreamError
 
 DEFAULT_PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
+JOURNALLED_COMMAND = 1000  # In characters.
 PIPE_CAPACITY = 1 << 20
 HELPER_OUTPUT = 256 << 20  # The most that is passed on after a command has exited.
 HELPER_SECONDS = 120  # The longest that helpers are waited for, however much they write.
@@ -105,7 +107,9 @@ def _set_size(terminal: int, size: Event) -> None:
 class Process:
     """A command in a session and a cgroup of its own, and the agent's ends of its pipes or terminal."""
 
-    def __init__(self, request: Event, defaults: Defaults, workload: Workload, *, one_output: bool) -> None:
+    def __init__(
+        self, request: Event, defaults: Defaults, workload: Workload, journal: Journal, *, one_output: bool
+    ) -> None:
         user = defaults.account(request)
         workdir = defaults.resolve(request.get("workdir") or ".", user)
         if not os.path.isdir(workdir):
@@ -155,6 +159,17 @@ class Process:
         self.pid = self._child.pid
         self.exit_code: asyncio.Future[int] = asyncio.get_running_loop().create_future()
         self._held: asyncio.Future[None] = asyncio.get_running_loop().create_future()
+        self._journal = None if request.get("probe") else journal
+        self._note("start", " ".join(self.command)[:JOURNALLED_COMMAND].encode(errors="replace"))
+
+    def _note(self, what: str, data: bytes) -> None:
+        if self._journal:
+            self._journal.add(self.pid, what, data)
+
+    def _note_exit(self) -> None:
+        """Once, and after its output."""
+        self._note("exit", b"%d" % self.exit_code.result())
+        self._journal = None
 
     def _open_terminal(self, size: Event) -> list[int]:
         self._input, theirs = os.openpty()
@@ -189,6 +204,7 @@ class Process:
             and self._cgroup.memory_kills() > self._earlier_memory_kills
         )
         if self._is_released:
+            self._note_exit()
             self._workload.give_back(self._cgroup)
 
     @property
@@ -239,9 +255,15 @@ class Process:
 
     async def relay_output(self, send: Send) -> int | None:
         """Send all that the command writes, and return its exit code, or None once its output is held."""
+
+        async def note_and_send(kind: Kind, data: bytes) -> None:
+            if not self.has_terminal:  # A terminal echoes what is typed.
+                self._note("stdout" if kind is Kind.OUTPUT else "stderr", data)
+            await send(kind, data)
+
         async with asyncio.TaskGroup() as group:
             for kind, descriptor in self._outputs.items():
-                group.create_task(self._relay(descriptor, kind, send))
+                group.create_task(self._relay(descriptor, kind, note_and_send))
         ends: list[asyncio.Future[Any]] = [self.exit_code, self._held]
         await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
         return None if self._held.done() else self.exit_code.result()
@@ -283,6 +305,7 @@ class Process:
             _discard(descriptor)
         self._is_released = True
         if self.exit_code.done():
+            self._note_exit()
             self._workload.give_back(self._cgroup)
 
 
@@ -291,9 +314,10 @@ class ProcessTable:
         self._defaults = defaults
         self.workload: Workload  # From the time that the root is mounted.
         self.running: dict[int, Process] = {}
+        self.journal = Journal()
 
     def start(self, request: Event, *, one_output: bool = False) -> Process:
-        process = Process(request, self._defaults, self.workload, one_output=one_output)
+        process = Process(request, self._defaults, self.workload, self.journal, one_output=one_output)
         self.running[process.pid] = process
         return process
 

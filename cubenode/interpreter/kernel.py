@@ -18,10 +18,13 @@ import pandas
 from IPython.core.displayhook import DisplayHook
 from IPython.core.displaypub import DisplayPublisher
 from IPython.core.interactiveshell import InteractiveShell
+from matplotlib.figure import Figure
 from traitlets.config import Config
 
+from . import charts
 from .bash import Bash
 
+CHART = "application/vnd.e2b.chart+json"
 FORMATS = {
     "text/plain": "text",
     "text/html": "html",
@@ -33,6 +36,7 @@ FORMATS = {
     "application/pdf": "pdf",
     "application/json": "json",
     "application/javascript": "javascript",
+    CHART: "chart",
 }
 MAX_TABLE_CELLS = 100_000
 # It also loads what a first picture and a first table need.
@@ -63,6 +67,14 @@ def _result(bundle: Message, value: object = None, *, is_main: bool = False) -> 
         with contextlib.suppress(TypeError, ValueError, RecursionError):
             result.setdefault("json", json.loads(json.dumps(value, allow_nan=False)))
     return result
+
+
+def _chart_bundle(figure: Figure) -> Message:
+    """A figure whose data cannot be read still has its picture."""
+    with contextlib.suppress(Exception):
+        if chart := charts.describe(figure):
+            return {CHART: chart}
+    return {}
 
 
 class _Hook(DisplayHook):  # type: ignore[misc]
@@ -100,6 +112,7 @@ class Kernel:
         self._machine = ""
         self._sandbox_env: dict[str, str] = {}
         self._shell.send = self._send
+        self._shell.display_formatter.mimebundle_formatter.for_type(Figure, _chart_bundle)
         self._shell.run_cell(PRELUDE).raise_error()
         self._shell.reset()
         sys.path[0] = ""  # As in a notebook, modules are found in the working folder.

@@ -105,6 +105,7 @@ def test_the_sdks_routes_keep_to_the_project_and_the_role(server, tenants, role)
         )
         for tenant in targets:
             path = shape.replace("{id}", tenant.running.pk).replace("{name:path}", tenant.snapshot.name)
+            path = path.replace("{volume}", tenant.volume.pk)
             body = REQUIRED_FIELDS.get(shape.rpartition("/")[2], {})
             answer = httpx.request(
                 method, f"http://{server}/e2b{path}", json=body, headers=credentials(client), trust_env=False

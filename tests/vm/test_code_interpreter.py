@@ -64,9 +64,65 @@ def test_state_output_errors_and_rich_results(create):
 
     (picture,) = sandbox.run_code("import matplotlib.pyplot as plt; plt.plot([1, 3]); plt.show()").results
     assert base64.b64decode(picture.png).startswith(b"\x89PNG")
+    assert (picture.chart.type, picture.chart.elements[0].points) == ("line", [(0, 1), (1, 3)])
     (table,) = sandbox.run_code("import pandas; pandas.DataFrame({'a': [1, None]})").results
     assert ("<table" in table.html, table.data) == (True, {"a": [1, None]})
     assert len("".join(sandbox.run_code("print('é' * 2_000_000)").logs.stdout)) == 2_000_001
+
+
+@pytest.mark.long
+def test_each_kind_of_chart(create):
+    sandbox = create()
+
+    def chart(code):
+        cell = f"import matplotlib.pyplot as plt, numpy, pandas, datetime\n{code}\nplt.show()"
+        execution = sandbox.run_code(cell)
+        assert not execution.error, execution.error
+        (result,) = execution.results
+        assert result.png
+        return result.chart
+
+    def rows(code):
+        return [tuple(vars(it).values()) for it in chart(code).elements]
+
+    line = chart(
+        "plt.plot([datetime.date(2024, 1, 1), datetime.date(2024, 1, 2)], [1, numpy.nan], label='a')\n"
+        "plt.axhline(2); plt.yscale('log'); plt.title('T'); plt.xlabel('Day'); plt.ylabel('Mass (kg)')"
+    )
+    assert (line.title, line.x_label, line.x_unit, line.y_unit) == ("T", "Day", None, "kg")
+    assert (line.x_scale, line.y_scale, len(line.x_ticks)) == ("datetime", "log", len(line.x_tick_labels))
+    assert [(it.label, it.points) for it in line.elements] == [
+        ("a", [("2024-01-01T00:00:00+00:00", 1), ("2024-01-02T00:00:00+00:00", None)])
+    ]
+    monthly = "pandas.Series([4, 5], pandas.date_range('2024-01-01', periods=2, freq='MS')).plot()"
+    assert [(x[:10], y) for x, y in chart(monthly).elements[0].points] == [
+        ("2024-01-01", 4),
+        ("2024-02-01", 5),
+    ]
+    assert rows("plt.plot(['x', 'y'], [1, 2])") == [("Line 0", [("x", 1), ("y", 2)])]
+    dots = chart("plt.colorbar(plt.scatter([1, 2], [3, 4], c=[5, 6]))")
+    assert (dots.type, dots.elements[0].points) == ("scatter", [(1, 3), (2, 4)])
+
+    for bar in (
+        "plt.bar(['x', 'y'], [1, -2], yerr=1, label='g')",
+        "plt.barh(['x', 'y'], [1, -2], label='g')",
+    ):
+        assert rows(bar) == [("x", 1, "g"), ("y", -2, "g")]
+    assert rows("pandas.DataFrame({'a': [1, 2], 'b': [3, 4]}, ['x', 'y']).plot.bar()") == [
+        *(("x", 1, "a"), ("y", 2, "a")),
+        *(("x", 3, "b"), ("y", 4, "b")),
+    ]
+    assert rows("plt.hist([0, 1, 1, 4], bins=2)") == [("1", 3, "Group 0"), ("3", 1, "Group 0")]
+    assert rows("plt.pie([1, 3], labels=['x', 'y'])") == [("x", 90, 1), ("y", 270, 1)]
+    for options in ("", "vert=False, showmeans=True", "patch_artist=True, notch=False", "showcaps=False"):
+        assert rows(f"plt.boxplot([[1, 2, 3, 4, 50], [5, 6, 7]], labels=['x', 'y'], {options})") == [
+            ("x", 1, 2, 3, 4, 4, [50]),
+            ("y", 5, 5.5, 6, 6.5, 7, []),
+        ], options
+
+    both = chart("f, (a, b) = plt.subplots(2); f.suptitle('Both'); a.plot([1, 2]); b.imshow([[1]])")
+    assert (both.title, [it.type for it in both.elements]) == ("Both", ["line", "unknown"])
+    assert chart("plt.plot(numpy.arange(100_001))").type == "unknown"
 
 
 def test_contexts_and_kernels_that_end(create):

@@ -272,9 +272,27 @@ def test_a_create_that_is_sent_again_gives_the_same_sandbox(cluster):
     assert (first.status_code, second.status_code, second.json()) == (201, 201, first.json())
 
 
+def test_logs_hold_events_and_commands_in_their_order(cluster):
+    def logs(**query):
+        url = f"{cluster.url}/e2b/v2/sandboxes/{sandbox.sandbox_id}/logs"
+        return httpx.get(url, params=query, headers=cluster.headers).raise_for_status().json()["logs"]
+
+    sandbox = Sandbox.create()
+    with pytest.raises(e2b.CommandExitException):
+        sandbox.commands.run("echo é >&2; exit 3")
+    assert logs()[0]["fields"] == {"logger": "events", "reason": "Created"}
+    assert [(it["fields"]["logger"], it["message"]) for it in logs() if "pid" in it["fields"]] == [
+        ("process", "Started: /bin/bash -l -c echo é >&2; exit 3"),
+        ("stderr", "é"),
+        ("process", "Exited with status 3."),
+    ]
+    assert logs(level="warn") == logs(search="status 3") == logs(direction="backward", limit=1)
+    sandbox.kill()
+    assert logs(direction="backward")[0]["fields"]["reason"] == "Deleted"
+
+
 def test_what_is_not_offered_is_named():
     for feature, attempt in (
-        ("volume API", lambda: e2b.Volume.create("v")),
         ("template builds", lambda: e2b.Template.build(e2b.Template().from_template("base"), "t")),
         ("an egress proxy", lambda: Sandbox.create(network={"egress_proxy": {"address": "proxy.invalid:1"}})),
         ("did you mean cubeweb/profile", lambda: Sandbox.create(metadata={"cubeweb/profil": "x"})),

@@ -11,9 +11,10 @@ from apps.accounts.actors import Actor
 from apps.accounts.secrets import from_header
 from apps.common.database import in_database
 from apps.common.errors import Refusal
-from apps.e2b.control import lifecycle, listing, snapshots
+from apps.e2b.control import lifecycle, listing, logs, snapshots
 from apps.e2b.templates import building
 from apps.e2b.templates import catalog as templates
+from apps.e2b.volumes import catalog
 from apps.e2b.wire import NotOffered
 
 Handler = Callable[[Request, Actor], Awaitable[Response]]
@@ -26,6 +27,8 @@ ROUTES: dict[str, Handler] = {
     "GET /v2/sandboxes": listing.sandboxes,
     "GET /sandboxes/{id}": listing.info,
     "GET /sandboxes/{id}/metrics": listing.metrics,
+    "GET /sandboxes/{id}/logs": logs.lines,
+    "GET /v2/sandboxes/{id}/logs": logs.entries,
     "DELETE /sandboxes/{id}": lifecycle.kill,
     "POST /sandboxes/{id}/timeout": lifecycle.set_timeout,
     "POST /sandboxes/{id}/pause": lifecycle.pause,
@@ -34,6 +37,10 @@ ROUTES: dict[str, Handler] = {
     "POST /v2/sandboxes/{id}/connect": lifecycle.connect,
     "PUT /sandboxes/{id}/network": lifecycle.change_network,
     "PUT /sandboxes/{id}/paused-retention": lifecycle.set_retention,
+    "POST /volumes": catalog.create,
+    "GET /volumes": catalog.list_all,
+    "GET /volumes/{volume}": catalog.info,
+    "DELETE /volumes/{volume}": catalog.delete,
     "POST /sandboxes/{id}/fork": snapshots.fork,
     "POST /sandboxes/{id}/snapshots": snapshots.take,
     "GET /snapshots": listing.snapshots,
@@ -59,13 +66,7 @@ ROUTES: dict[str, Handler] = {
 # By a word of the path: the feature, and what to use in its place.
 ELSEWHERE = {
     "templates": ("this older way to build a template", "Use `Template.build`, or `cubeweb build`."),
-    "volumes": (
-        "the SDK's volume API",
-        "Make one with a PersistentVolumeClaim, and name it in volume_mounts.",
-    ),
-    "volumecontent": ("the SDK's volume API", "Mount the volume in a sandbox, and use its files."),
     "secrets": ("secrets", "Pass them in envs."),
-    "logs": ("sandbox logs through the SDK", "Use `cubeweb logs`."),
 }
 
 

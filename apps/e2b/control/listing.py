@@ -22,6 +22,7 @@ from apps.e2b.wire import Wire, read_query
 from apps.sandboxes import guest
 from apps.sandboxes.guest import Period, Sample
 from apps.sandboxes.models import Sandbox, Snapshot
+from apps.sandboxes.models.sandbox import VOLUME_ACCESS
 from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import Text
 
@@ -83,6 +84,7 @@ def one_page(
 
 def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response:
     rows = actor.project().sandboxes.exclude(state__in=(*FINISHED, State.DELETED)).select_related("template")
+    rows = rows.exclude(owner__startswith=VOLUME_ACCESS)
     rows = rows.filter(template__name=query.template) if query.template else rows
     rows = rows.filter(created_at__gte=query.started_after) if query.started_after else rows
     metadata = {

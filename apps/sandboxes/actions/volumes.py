@@ -14,6 +14,7 @@ from apps.nodes.actions import set_volume_bytes
 from apps.nodes.models import Node
 from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Sandbox, Volume
+from apps.sandboxes.models.sandbox import VOLUME_ACCESS
 from apps.sandboxes.signals import schedule_changed, volume_users
 from apps.sandboxes.states import State
 from cubespec.quantity import format_bytes
@@ -62,8 +63,13 @@ def _give_to_waiting_pods(volume: Volume) -> None:
 def delete_volume(actor: Actor, volume: Volume) -> None:
     assert volume.project
     actor.require(volume.project, Role.MEMBER)
+    # Sandboxes are locked before volumes, as when one is bound.
+    only_for_access = changes.lock(changes.NOT_DELETED, volumes=volume, owner__startswith=VOLUME_ACCESS)
+    for sandbox in only_for_access:
+        changes.remove(sandbox, "Deleted", f"{actor.name} deleted its volume.")
     volume = Volume.objects.select_for_update().get(pk=volume.pk)
-    users = list(volume.sandboxes.exclude(state=State.DELETED).values_list("name", flat=True)[:10])
+    others = volume.sandboxes.exclude(state=State.DELETED).exclude(pk__in=[it.pk for it in only_for_access])
+    users = list(others.values_list("name", flat=True)[:10])
     users += [
         name for _, names in volume_users.send(Volume, volume=volume) for name in cast(list[str], names)
     ]

@@ -17,6 +17,7 @@ from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
 
 BUILDER = "Template/"  # How the owner begins of a sandbox that builds one.
+VOLUME_ACCESS = "Volume/"  # And of one that is there only so that a volume's files can be reached.
 
 
 def protect_while_holding_room(*arguments: Any) -> None:

@@ -1,0 +1,1 @@
+"""The SDK's `Volume` class: the project's own volumes, and their files."""
