@@ -14,6 +14,7 @@ from apps.common.bodies import BoundedBodies  # noqa: E402
 from apps.common.handler import Handler  # noqa: E402
 from apps.common.rates import RateLimited  # noqa: E402
 from apps.console.consumers import LiveConsumer  # noqa: E402
+from apps.e2b.hosts import SdkHosts  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
 from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
@@ -34,4 +35,5 @@ bounded = BoundedBodies(RoutineHeartbeats(Handler()), streamed_puts=UPLOADS, lim
 own_routes = ProtocolTypeRouter(
     {"http": E2BRoutes(cast(ASGIApp, bounded)), "websocket": URLRouter(websocket_routes)}
 )
-application = PortProxy(RateLimited(own_routes))
+limited = RateLimited(own_routes)
+application = SdkHosts(limited, PortProxy(limited))

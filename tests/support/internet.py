@@ -148,13 +148,13 @@ class _Site(BaseHTTPRequestHandler):
         self.wfile.write(body or b"")
 
 
-def _answer_lookups():
+def answer_lookups(address_of=NAMES.get):
     with socket.socket(type=socket.SOCK_DGRAM) as server:
         server.bind(("", 53))
         while True:
             wire, sender = server.recvfrom(4096)
             answer = dns.message.make_response(query := dns.message.from_wire(wire))
-            if address := NAMES.get((name := query.question[0].name).to_text(omit_final_dot=True)):
+            if address := address_of((name := query.question[0].name).to_text(omit_final_dot=True)):
                 answer.answer.append(dns.rrset.from_text(name, 60, "IN", "A", address))
             else:
                 answer.set_rcode(dns.rcode.NXDOMAIN)
@@ -167,6 +167,6 @@ class _Server(ThreadingHTTPServer):
 
 
 if __name__ == "__main__":
-    for serve in (_answer_lookups, _Server(("", 80), _Site).serve_forever):
+    for serve in (answer_lookups, _Server(("", 80), _Site).serve_forever):
         threading.Thread(target=serve, daemon=True).start()
     sys.stdin.read()

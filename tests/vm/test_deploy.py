@@ -7,17 +7,16 @@ import shlex
 import subprocess
 import sys
 
-from cubenode import programs
-from cubespec.tls import Identity
+from tests.support import nginx
 from tests.support.cluster import CHECKOUT, CUBEWEB, clean_environment
 from tests.support.fleet import Redis
 from tests.support.hosts import Host
 from tests.support.html import parsed
+from tests.support.nginx import SITE
 from tests.support.postgres import Postgres
 from tests.support.waiting import until
 
 DEPLOY = CHECKOUT / "deploy"
-SITE = "cubeweb.example.org"
 UNITS = ["web@", "web@", "scheduler@", "clock", "builder"]
 WATCH = f"""import socket, ssl, sys
 from websockets.sync.client import connect
@@ -39,20 +38,6 @@ def service(unit):
 def command_of(unit):
     assert service(unit)["ProtectHome"] == "tmpfs", "with a home that it may not read, libpq cannot use TLS"
     return [*CUBEWEB, *shlex.split(service(unit)["ExecStart"])[1:]]
-
-
-def proxy_settings(folder):
-    identity, site = Identity.generate(SITE), (DEPLOY / "nginx.conf").read_text()
-    (folder / "fullchain.pem").write_text(identity.certificate)
-    (folder / "key.pem").write_text(identity.key)
-    scratch = "".join(
-        f"{it}_temp_path {folder}/{it};" for it in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
-    )
-    main = f"daemon off; master_process off; user root; pid {folder}/pid; error_log stderr; events {{}}"
-    (file := folder / "nginx.conf").write_text(
-        f"{main} http {{ access_log off; {scratch}\n{site.replace('/etc/cubeweb/tls', str(folder))}}}"
-    )
-    return file
 
 
 def test_the_nodes_unit_asks_for_the_cpu_controller():
@@ -100,7 +85,7 @@ def test_the_control_plane_runs_as_deployed(tmp_path):
         commands = [[*host.as_user, *command_of(it)] for it in UNITS]
         for command in [
             *commands,
-            [*host.as_root, programs.find("nginx"), "-e", "stderr", "-c", proxy_settings(tmp_path)],
+            [*host.as_root, *nginx.command(tmp_path)],
         ]:
             held.callback(held.enter_context(subprocess.Popen(command, env=env, cwd="/")).terminate)
         token = until(lambda: parsed(fetch("/login/")).find(attrs={"name": "csrfmiddlewaretoken"}))["value"]

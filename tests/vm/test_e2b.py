@@ -261,6 +261,11 @@ def test_neither_a_public_port_nor_a_link_lets_code_run(cluster):
         "E2b-Sandbox-Port": "49999",
     }
     assert httpx.post(f"{sandbox.envd_api_url}/execute", headers=headers, json={}).status_code == 401
+    by_name = headers | {"Host": sandbox.get_host(49999)}
+    assert httpx.post(f"{cluster.url}/execute", headers=by_name, json={}).status_code == 401
+    for token, status in ((sandbox.traffic_access_token, 401), (sandbox._envd_access_token, 204)):
+        by_name = {"Host": sandbox.get_host(49983), "X-Access-Token": token}
+        assert httpx.get(f"{cluster.url}/health", headers=by_name).status_code == status
 
 
 def test_a_create_that_is_sent_again_gives_the_same_sandbox(cluster):

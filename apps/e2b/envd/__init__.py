@@ -62,14 +62,17 @@ async def serve(request: Request, prefix: str, send: Send) -> None:
 
 
 async def _forward(call: Call, port: str, target: bytes, send: Send) -> None:
-    if not access.opens(call.request.headers.get("e2b-traffic-access-token"), call.sandbox_id):
-        raise Refusal("The traffic access token is missing, or is not this sandbox's.", status=401)
     if not (port.isdecimal() and len(port) < 6 and 0 < int(port) < 65536):
         raise Refusal("E2b-Sandbox-Port must be from 1 to 65535.")
+    has_traffic_token = access.opens(call.request.headers.get("e2b-traffic-access-token"), call.sandbox_id)
+    if int(port) != access.INTERPRETER_PORT:
+        if not has_traffic_token:
+            raise Refusal("The traffic access token is missing, or is not this sandbox's.", status=401)
+    # Old SDKs send only the access token, and for contexts new ones send only the other.
+    elif not (has_traffic_token and target.startswith(b"/contexts")):
+        _require_access(call.request, call.sandbox_id)
     try:
         if int(port) == access.INTERPRETER_PORT:
-            if not target.startswith(b"/contexts"):  # For those the SDK sends only the other token.
-                _require_access(call.request, call.sandbox_id)
             await interpreter.forward(call, target, send)
         else:
             await http.forward(
