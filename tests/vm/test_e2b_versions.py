@@ -1,11 +1,13 @@
 """Older SDKs, with the env file alone, and behind the TLS proxy where they build host names themselves."""
 
 import contextlib
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from e2b import Sandbox
 
 from cubenode.images import interpreter
 from cubespec.environment import sdk_spelling
@@ -21,9 +23,9 @@ CLIENTS = Path(__file__).with_name("clients")
 RESOLVER = "from tests.support.internet import answer_lookups; answer_lookups(lambda _: '127.0.0.1')"
 
 
-@pytest.mark.parametrize(("name", "words"), [("e2b-oldest-without-tls", []), ("openai-agents", [])])
-def test_the_env_file_is_enough(cluster, tmp_path, name, words):
-    assert outside.Client(name, cluster, tmp_path).said("python", CLIENTS / "any_sdk.py", *words) == "done\n"
+@pytest.mark.parametrize("name", ["e2b-oldest-without-tls", "openai-agents"])
+def test_the_env_file_is_enough(cluster, tmp_path, name):
+    assert outside.Client(name, cluster, tmp_path).said("python", CLIENTS / "any_sdk.py") == "done\n"
 
 
 @pytest.fixture(scope="module")
@@ -66,3 +68,21 @@ def test_host_names_behind_the_proxy(behind_tls, name):
 
 def test_the_proxy_passes_metadata_long_headers_and_a_kill(behind_tls):
     assert "was killed" in behind_tls(sys.executable, "behind_tls.py")
+
+
+def test_the_command_line_prints_and_follows_logs(cluster, sdk, tmp_path):
+    client, sandbox = outside.Client("e2b-cli", cluster, tmp_path), Sandbox.create()
+    sandbox.commands.run("echo $((6 * 7))")
+    logs = ["e2b", "sandbox", "logs", sandbox.sandbox_id]
+    printed = client.said(*logs)
+    assert ("Created by" in printed, "'42'" in printed) == (True, True), printed
+
+    following = client.command(*logs, "--follow", "--format=json", "--loggers=stdout")
+    with subprocess.Popen(
+        following, env=client.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+    ) as follower:
+        assert json.loads(follower.stdout.readline())["message"] == "42"
+        sandbox.commands.run("echo later")
+        assert json.loads(follower.stdout.readline())["message"] == "later"
+        sandbox.kill()
+        assert follower.stdout.read() == b""
