@@ -28,6 +28,12 @@ def test_the_env_file_is_enough(cluster, tmp_path, name):
     assert outside.Client(name, cluster, tmp_path).said("python", CLIENTS / "any_sdk.py") == "done\n"
 
 
+def test_the_env_file_is_enough_for_run_code(cluster, tmp_path):
+    cluster.said("build", "code-interpreter-v1", timeout=1500)
+    client = outside.Client("interpreter-oldest-without-tls", cluster, tmp_path)
+    assert client.said("python", CLIENTS / "any_sdk.py", "run_code") == "done\n"
+
+
 @pytest.fixture(scope="module")
 def behind_tls(tmp_path_factory):
     """Runs a script on a host of its own, where every name leads to nginx, and no variable holds a URL."""
