@@ -60,9 +60,7 @@ def main():
             cluster.end_pool()
             measure_storage(cluster, folder, count)
             first, again = (build(cluster, "slow", folder, SLOW_STEPS) for _ in range(2))
-            print(
-                f"With its image pulled already, a first build takes {first:.1f} s, and a rebuild {again:.1f} s"
-            )
+            print(f"With its image pulled, a first build takes {first:.1f} s, and a rebuild {again:.1f} s")
             judge("a rebuild over a first build", again / first, at_most=0.2)
 
 

@@ -94,7 +94,7 @@ def _record(build: Build, key: str, image: Image) -> None:
     actions.hold(build)
     actions.keep(build, image.layers)
     step = _end(build, key, **image._asdict(), finished_at=timezone.now(), failure={}, failed_at=None)
-    step.blobs.set(image.layers)
+    step.blobs.set(Blob.objects.filter(pk__in=image.layers))
 
 
 @transaction.atomic
@@ -114,7 +114,8 @@ def find_built_in(key: str) -> str | None:
 @transaction.atomic
 def record_built_in(key: str, digest: str) -> None:
     result = {"layers": [digest], "finished_at": timezone.now()}
-    CachedStep.objects.update_or_create(project=None, key=key, defaults=result)[0].blobs.set([digest])
+    step, _ = CachedStep.objects.update_or_create(project=None, key=key, defaults=result)
+    step.blobs.set([Blob.objects.get(pk=digest)])
 
 
 def trim(project: Project | None) -> None:

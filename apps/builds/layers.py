@@ -76,7 +76,8 @@ class Layers:
 
     async def _save_index(self, digest: str, changes: Changes) -> bytes:
         data = await asyncio.to_thread(_index, changes)
-        await in_database(LayerIndex.objects.bulk_create, [LayerIndex(digest, data)], ignore_conflicts=True)
+        index = LayerIndex(pk=digest, data=data)
+        await in_database(LayerIndex.objects.bulk_create, [index], ignore_conflicts=True)
         return data
 
 

@@ -124,7 +124,7 @@ class Stages:
 
 
 def _reading_of(mount: Mount) -> Copy | None:
-    return mount.source and Copy(mount.source, [mount.source_path], mount.path, has_wildcards=False)
+    return Copy(mount.source, [mount.source_path], mount.path, has_wildcards=False) if mount.source else None
 
 
 def _readings(step: Step) -> list[Copy]:

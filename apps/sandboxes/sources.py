@@ -56,7 +56,7 @@ def version_named(project: Project | None, reference: str) -> TemplateVersion | 
     """By `NAME`, or `NAME:` and a number, a tag or the E2B SDK's build id."""
     name, _, number = reference.partition(":")
     template = usable_templates(project).filter(name=name).first()
-    return template and _version(template, number)
+    return _version(template, number) if template else None
 
 
 def find_version(project: Project | None, reference: str, field: str = "template") -> TemplateVersion:

@@ -28,7 +28,7 @@ def describe(figure: Any) -> Chart | None:
 
 
 def _chart(axes: Any) -> Chart:
-    chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
+    chart: Chart = {"type": "unknown", "title": axes.get_title() or None, "elements": []}
     size = sum(len(it.get_xydata()) for it in axes.lines) + sum(
         len(it.get_offsets()) for it in axes.collections
     )

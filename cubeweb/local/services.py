@@ -12,7 +12,6 @@ from cubenode import enclosure, layout, programs
 from cubenode.config import NodeConfig
 from cubenode.images import BuiltImages
 from cubespec import logs
-from cubeweb import configuration
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private
 from cubeweb.local.options import NodeOptions
 from cubeweb.local.supervisor import Child
@@ -79,7 +78,7 @@ def builder() -> Child:
         "--queues=builds",
         "--hostname=builder",
         "--pool=threads",
-        f"--concurrency={2 * configuration.concurrent_builds() + 2}",  # Both queues, and some to spare.
+        "--concurrency=202",  # Threads are made on demand. CUBEWEB_CONCURRENT_BUILDS limits the two queues.
         *LEAN,
     ]
     return Child("builder", lambda: command, routine="Warm shutdown")

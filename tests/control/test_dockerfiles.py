@@ -133,7 +133,7 @@ def test_the_settings_are_those_of_the_target(build):
         ("COPY a.txt /etc/passwd/x", "Line 2: /etc/passwd is a file, so it cannot be a folder."),
         ("COPY --chown=nobody a.txt /", "Line 2: The image has no user named 'nobody'."),
         ("RUN never\nSTOPSIGNAL SIGNONE", "Dockerfile, line 3: "),
-        ("ENV A=${B:?is needed}", "Dockerfile, line 2: "),
+        ('ENV A="${B:?is needed}"', "Dockerfile, line 2: "),
         ("ENV A=aaaaaaaa\n" + "ENV A=$A$A\n" * 40, "ENV and ARG together may hold at most"),
     ],
 )
