@@ -12,7 +12,9 @@ from apps.sandboxes.actions import pausing, priority_classes, quotas, requests, 
 from apps.sandboxes.models import (
     Blob,
     Build,
+    CachedStep,
     Event,
+    LayerIndex,
     PriorityClass,
     Quota,
     RegistryLogin,
@@ -20,6 +22,7 @@ from apps.sandboxes.models import (
     Snapshot,
     Template,
     TemplateVersion,
+    Upload,
     Volume,
 )
 from apps.sandboxes.states import State
@@ -111,8 +114,31 @@ class TemplateVersionAdmin(ActionAdmin):
 
 @admin.register(Build)
 class BuildAdmin(ActionAdmin):
+    exclude = ["login"]
     list_display = ["version", "attempt", "due_at"]
     search_fields = ["version__template__name"]
+
+
+@admin.register(CachedStep)
+class CachedStepAdmin(ActionAdmin):
+    list_display = ["__str__", "project", "finished_at", "used_at", "holder"]
+    list_filter = ["project"]
+    search_fields = ["key"]
+
+
+@admin.register(LayerIndex)
+class LayerIndexAdmin(ActionAdmin):
+    search_fields = ["blob__digest"]
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return super().get_queryset(request).defer("data")
+
+
+@admin.register(Upload)
+class UploadAdmin(ActionAdmin):
+    list_display = ["blob", "project", "used_at"]
+    list_filter = ["project"]
+    search_fields = ["alias", "blob__digest"]
 
 
 @admin.register(RegistryLogin)

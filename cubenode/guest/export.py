@@ -37,7 +37,7 @@ def _walk(disk: Disk) -> Iterator[tuple[str, str, bool]]:
             if path in left_out:
                 continue
             yield path, entry.path, replaces
-            if is_folder:
+            if is_folder and not os.path.ismount(path):  # Such as /proc, which an image may lack.
                 waiting.append((path, path if replaces else entry.path))
     for folder in disk.engine_folders:
         yield from ((path, path, False) for path in trees.walk(folder))

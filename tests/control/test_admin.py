@@ -7,10 +7,10 @@ from django.test import Client
 from apps.accounts.actions import use_token
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import AuditEntry, Project
-from apps.e2b.models import SdkOptions
+from apps.e2b.models import PendingBuild, SdkOptions
 from apps.nodes.models import Node
 from apps.sandboxes.actions.snapshots import take_snapshot
-from apps.sandboxes.models import Template
+from apps.sandboxes.models import Blob, Build, CachedStep, LayerIndex, Template, Upload
 from apps.scheduling.models import DisruptionBudget
 from tests.control.conftest import caller
 from tests.support.fakes import (
@@ -42,11 +42,17 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     api.post(
         "/api/v1/registry-logins/", {"registry": "a.invalid", "username": "u", "password": "gateway secret"}
     )
+    Build.objects.update(login={"username": "u", "password": "gateway secret"})
     sandbox = submit(env={"X": "<script>"})
     SdkOptions.objects.create(sandbox=sandbox)
     schedule()
     take_snapshot(CLUSTER, report(sandbox, "running"))
     save(sandbox)
+    project, blob = Project.objects.get(), Blob.objects.first()
+    CachedStep.objects.create(project=project, key="k")
+    LayerIndex.objects.create(blob=blob, data=b"")
+    Upload.objects.create(project=project, blob=blob, alias="a")
+    PendingBuild.objects.create(project=project, name="own")
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)
         url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"

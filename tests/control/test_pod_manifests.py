@@ -100,7 +100,7 @@ def test_text_stays_as_typed_however_the_file_was_saved(api, saved):
 
 
 def test_each_field_without_a_meaning_gets_a_warning(api):
-    container = {"imagePullPolicy": "Always", "securityContext": {"privileged": True}, "tty": False}
+    container = {"terminationMessagePath": "/end", "securityContext": {"privileged": True}, "tty": False}
     wish = pod(
         "p", container, serviceAccountName="x", hostNetwork=False, volumes=[{"name": "c", "configMap": {}}]
     )
@@ -108,8 +108,8 @@ def test_each_field_without_a_meaning_gets_a_warning(api):
     assert len(answer["objects"]) == 2
     assert sorted(it.split(": ")[1] for it in answer["warnings"]) == [
         "kind",
-        "spec.containers[0].imagePullPolicy",
         "spec.containers[0].securityContext.privileged",
+        "spec.containers[0].terminationMessagePath",
         "spec.serviceAccountName",
         "spec.storageClassName",
         "spec.volumes[0]",

@@ -107,3 +107,17 @@ def test_templates_are_listed_and_deleted_only_in_their_project(server, api):
         build("app", api_key=key_of(viewer))
     assert Template.delete("app")
     assert not models.Template.objects.filter(name="app").exists()
+
+
+def test_a_link_for_an_upload_needs_a_member_and_ends_with_the_key(server):
+    def link(client):
+        headers = {"X-API-Key": key_of(client)}
+        return httpx.get(f"http://{server}/e2b/templates/app/files/abc", headers=headers, trust_env=False)
+
+    member, stranger = caller("dev", role="member"), caller("other", "elsewhere", role="member")
+    assert link(caller("guest", role="viewer")).status_code == 403
+    url = link(member).json()["url"]
+    assert httpx.put(url, content=b"files", trust_env=False).status_code == 200
+    assert [link(it).json()["present"] for it in (member, stranger)] == [True, False]
+    member.token.delete()
+    assert httpx.put(url, content=b"others", trust_env=False).status_code == 403

@@ -1,6 +1,7 @@
 """The websockets and the E2B routes, through the real ASGI application."""
 
 import json
+from uuid import uuid4
 
 import httpx
 import pytest
@@ -20,6 +21,7 @@ from tests.support.tenants import Tenant, furnish_cluster, pages
 
 PATIENCE = 60
 SOCKETS = ["/ws/live/", "/api/v1/sandboxes/any/exec/"]
+ABOUT_THE_CALLERS_OWN_FILES = "GET /templates/{name}/files/{hash}"
 REQUIRED_FIELDS = {"timeout": {"timeout": 60}, "paused-retention": {"pausedRetentionSeconds": 60}}
 
 
@@ -95,7 +97,7 @@ def test_only_members_get_a_terminal(server, tenants, role, codes):
 def test_the_sdks_routes_keep_to_the_project_and_the_role(server, tenants, role):
     (own, other), client = tenants, caller("dev", "red", role=role)
     audited = AuditEntry.objects.count()
-    for route in ROUTES:
+    for route in ROUTES.keys() - {ABOUT_THE_CALLERS_OWN_FILES}:
         method, shape = route.split()
         is_about_one = "{" in shape
         targets = (
@@ -106,6 +108,7 @@ def test_the_sdks_routes_keep_to_the_project_and_the_role(server, tenants, role)
         for tenant in targets:
             path = shape.replace("{id}", tenant.running.pk).replace("{name:path}", tenant.snapshot.name)
             path = path.replace("{volume}", tenant.volume.pk)
+            path = path.replace("{name}", tenant.snapshot.name).replace("{build}", str(uuid4()))
             body = REQUIRED_FIELDS.get(shape.rpartition("/")[2], {})
             answer = httpx.request(
                 method, f"http://{server}/e2b{path}", json=body, headers=credentials(client), trust_env=False

@@ -309,7 +309,8 @@ class Cluster(RuleBasedStateMachine):
             assert sum(it.labels == SOLO["labels"] for it in held) <= 1
         for sandbox in sandboxes:
             if (saved := self.acknowledged.get(sandbox.pk)) and sandbox.state != "Deleted":
-                assert sandbox.saved_state.get("state") == saved.model_dump(), "a saved state was lost"
+                stored = sandbox.saved_state.get("state")
+                assert stored == saved.model_dump(mode="json"), "a saved state was lost"
                 files = set(sandbox.blobs.values_list("pk", flat=True))
                 assert files == saved.own_digests | saved.base.digests
 

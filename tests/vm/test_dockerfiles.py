@@ -116,7 +116,7 @@ def test_a_failed_step_names_its_line_and_the_steps_before_it_stay_cached(cluste
     write(tmp_path, {"Dockerfile": "FROM small\nRUN touch /a\nRUN echo the $((6 * 7)); exit 3"})
     for cached in (0, 1):
         failed = cluster.cli("build", "faulty", "-f", tmp_path, timeout=900)
-        assert failed.stderr.decode().endswith("Line 3: The command ended with status 3.\nthe 42\n")
+        assert failed.stderr.decode().endswith("Line 3: The command ended with status 3.\nerror: the 42\n")
         assert failed.stdout.count(b"(cached)") == cached
 
 

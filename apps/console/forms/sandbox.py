@@ -66,6 +66,15 @@ class Workload(Sized, NetworkForm):
     project = project_field()
     template = Text(_("Template"), _("NAME, or NAME:3 for a version."), example="base", offers="templates")
     image = Text(_("Or an image"), _("It is built into a template first."), example="python:3.12-slim")
+    image_pull_policy = Choice(
+        _("Look the image up again"),
+        choices=[
+            ("", _("Only for the tag latest")),
+            ("Always", _("Always")),
+            ("IfNotPresent", _("Only if it has not been pulled")),
+            ("Never", _("Never")),
+        ],
+    )
     command = Command(
         _("Command"), _("With none, it runs until it is deleted or expires."), example="sleep 600"
     )
@@ -151,9 +160,8 @@ class SandboxForm(Workload):
         _(
             "Queue and eviction"
         ): "scheduler_name queue_timeout on_eviction grace_period paused_retention auto_resume",
-        _(
-            "Source and program"
-        ): "image snapshot from_disk args restart_policy user workdir env annotations mounts probes",
+        _("Source and program"): "image image_pull_policy snapshot from_disk args restart_policy user "
+        "workdir env annotations mounts probes",
         _("Network"): f"{NETWORK} public_ports",
     }
 

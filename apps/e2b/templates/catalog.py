@@ -123,6 +123,7 @@ async def remove_tags(request: Request, actor: Actor) -> Response:
 
 
 async def publish(request: Request, actor: Actor) -> Response:
+    await _about(request, actor, lambda template, project: None)
     raise NotOffered(
         "publishing a project's template", "An operator can build it with `cubeweb build --shared`."
     )

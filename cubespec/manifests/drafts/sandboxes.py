@@ -23,6 +23,7 @@ OWN_FIELDS: dict[str, Reader] = {
     **dict.fromkeys(
         ("priorityClass", "onEviction", "onExpiry", "schedulerName", "restartPolicy"), Field.text
     ),
+    "imagePullPolicy": Field.text,
     **_AS_IN_A_POD,
     "command": Field.words,
     "args": Field.words,
