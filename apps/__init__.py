@@ -1,0 +1,1 @@
+import cubespec.moved  # noqa: F401

@@ -11,9 +11,10 @@ import time
 import httpx
 import psutil
 
-from cubenode import layout, starting
-from cubenode.image_cache import ImageCache
+from cubenode import layout
+from cubenode.host.image_cache import ImageCache
 from cubenode.logs import Log
+from cubenode.sandboxes import starting
 from cubenode.threads import finish
 from cubenode.vm import disks
 from cubenode.vm.domain import Domain, domain_xml

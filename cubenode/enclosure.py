@@ -11,11 +11,12 @@ import stat
 import sys
 from pathlib import Path
 
-from cubenode import layout, programs
+from cubenode import layout
 from cubenode.backoff import RestartBackoff
 from cubenode.config import NodeConfig
-from cubenode.confinement import NODE_OOM_SCORE, set_oom_score
 from cubenode.guest import linux
+from cubenode.host import programs
+from cubenode.host.confinement import NODE_OOM_SCORE, set_oom_score
 
 HOPELESS_EXITS = 3
 

@@ -8,28 +8,29 @@ import logging
 import shutil
 import time
 
-from cubenode import layout, spare
+from cubenode import layout
 from cubenode.config import NodeConfig
-from cubenode.confinement import Confinement
-from cubenode.control import ControlPlane, Disowned, Unreachable
+from cubenode.control_plane.control import ControlPlane, Disowned, Unreachable
+from cubenode.control_plane.gateway import Gateway
 from cubenode.errors import NodeError
-from cubenode.gateway import Gateway
-from cubenode.image_cache import ImageCache
+from cubenode.host.confinement import Confinement
+from cubenode.host.image_cache import ImageCache
+from cubenode.host.room import vm_memory_cap
+from cubenode.host.usage import UsageMeter
+from cubenode.host.volumes import Volumes
 from cubenode.network import Network
-from cubenode.pools import Pools
-from cubenode.reconciler import Reconciler
-from cubenode.records import guests_of, stored_records
-from cubenode.room import vm_memory_cap
-from cubenode.sandbox import Services
+from cubenode.sandboxes.reconciler import Reconciler
+from cubenode.sandboxes.records import guests_of, stored_records
+from cubenode.sandboxes.sandbox import Services
 from cubenode.threads import finish
-from cubenode.usage import UsageMeter
 from cubenode.vm import accelerator
 from cubenode.vm.cpus import Catalog
 from cubenode.vm.domain import SHAPE, SHAPE_WITHOUT_MODULES, Platform
 from cubenode.vm.hypervisor import Hypervisor
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
-from cubenode.volumes import Volumes
+from cubenode.warm_pools import spare
+from cubenode.warm_pools.pools import Pools
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
 from cubespec.platforms import Support, VmPlatform
 from cubespec.resources import MEMORY

@@ -25,7 +25,7 @@ from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
 from cubespec.placement.base import Labels, Name, advise, has_duplicates
 from cubespec.probes import Probes
-from cubespec.profiles import DEFAULT_PROFILE
+from cubespec.profiles import DEFAULT_PROFILE, ProfileSpec
 from cubespec.quantity import format_bytes, parse_bytes
 from cubespec.resources import DISK, Resources, format_resources, parse_resources
 
@@ -363,3 +363,8 @@ class NewPriorityClass(Input):
     preemption_policy: Literal["PreemptLowerPriority", "Never"] = "PreemptLowerPriority"
     terminate_if_pause_fails: bool = False
     description: Annotated[Text, Field(max_length=1000)] = ""
+
+
+class NewProfile(Input):
+    name: Name
+    spec: ProfileSpec

@@ -9,7 +9,8 @@ from starlette.types import ASGIApp
 os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
 django.setup(set_prefix=False)
 
-from apps.accounts.sockets import Refuse  # noqa: E402  These need Django to be set up.
+from apps.accounts.revocation import Revocable  # noqa: E402  These need Django to be set up.
+from apps.accounts.sockets import Refuse  # noqa: E402
 from apps.common.bodies import BoundedBodies  # noqa: E402
 from apps.common.handler import Handler  # noqa: E402
 from apps.common.rates import RateLimited  # noqa: E402
@@ -17,8 +18,8 @@ from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.e2b.hosts import SdkHosts  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
-from apps.sandboxes.consumers import ExecConsumer  # noqa: E402
-from apps.sandboxes.heartbeats import RoutineHeartbeats  # noqa: E402
+from apps.sandboxes.for_guests.consumers import ExecConsumer  # noqa: E402
+from apps.sandboxes.for_nodes.heartbeats import RoutineHeartbeats  # noqa: E402
 from cubespec import manifests  # noqa: E402
 
 UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/api/v1/uploads/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
@@ -33,7 +34,7 @@ websocket_routes = [
 ]
 bounded = BoundedBodies(RoutineHeartbeats(Handler()), streamed_puts=UPLOADS, limits=BODY_LIMITS)
 own_routes = ProtocolTypeRouter(
-    {"http": E2BRoutes(cast(ASGIApp, bounded)), "websocket": URLRouter(websocket_routes)}
+    {"http": Revocable(E2BRoutes(cast(ASGIApp, bounded))), "websocket": URLRouter(websocket_routes)}
 )
 limited = RateLimited(own_routes)
 application = SdkHosts(limited, PortProxy(limited))

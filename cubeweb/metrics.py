@@ -16,7 +16,7 @@ from rest_framework.request import Request
 from rest_framework.views import APIView
 
 from apps.accounts.models import Scope
-from apps.common import tallies
+from apps.common import metrics
 from apps.common.errors import Forbidden
 from apps.nodes.models import Node
 from apps.sandboxes.models import Blob, Sandbox
@@ -78,7 +78,7 @@ def _nodes() -> Iterator[Metric]:
 
 
 def _tallies() -> Iterator[Metric]:
-    totals = tallies.totals()
+    totals = metrics.totals()
     yield CounterMetricFamily("cubeweb_preemptions", "Sandboxes that were preempted.", totals["preemptions"])
     entered = CounterMetricFamily(
         "cubeweb_sandbox_transitions", "By the state that was entered.", labels=["state"]
@@ -87,8 +87,8 @@ def _tallies() -> Iterator[Metric]:
         entered.add_metric([state], totals[f"entered {state}"])
     yield entered
     for name, meaning in LATENCIES.items():
-        counts = accumulate(totals[f"{name} {number}"] for number in range(len(tallies.BUCKETS)))
-        buckets = list(zip(map(floatToGoString, tallies.BUCKETS), counts, strict=True))
+        counts = accumulate(totals[f"{name} {number}"] for number in range(len(metrics.BUCKETS)))
+        buckets = list(zip(map(floatToGoString, metrics.BUCKETS), counts, strict=True))
         yield HistogramMetricFamily(
             f"cubeweb_{name}_latency_seconds", meaning, buckets, totals[f"{name} sum"]
         )

@@ -4,63 +4,23 @@ from django.urls import include, path, re_path
 from django.views.generic import RedirectView
 from drf_spectacular.views import SpectacularAPIView, SpectacularSwaggerSplitView
 from rest_framework.negotiation import DefaultContentNegotiation
-from rest_framework.routers import DefaultRouter
 
-from apps.accounts.api import ProjectViewSet, TokenViewSet, WhoAmI
-from apps.accounts.members_api import AuditViewSet, MemberViewSet
+from apps.accounts.api import WhoAmI
 from apps.common.views import NoSuchRoute
 from apps.console.policy import OWN_STYLES, with_policy
-from apps.deployments.api import AutoscalerViewSet, DeploymentViewSet
+from apps.kinds.api import all_routes
 from apps.manifests.api import ApplyView
-from apps.nodes.api import JoinTokenView, NodeViewSet
+from apps.nodes.api import JoinTokenView
 from apps.nodes.node_api import JoinView, NudgeView
-from apps.ports.api import DeploymentPortView, SandboxPortView
+from apps.ports.api import DeploymentLinksView, DeploymentPortView, SandboxLinksView, SandboxPortView
 from apps.sandboxes.api import (
-    EventViewSet,
-    PriorityClassViewSet,
     QuotaView,
-    RegistryLoginViewSet,
-    SandboxInsideViewSet,
-    SandboxSnapshotViewSet,
-    SandboxViewSet,
-    SnapshotViewSet,
-    TemplateViewSet,
     UploadView,
-    VolumeViewSet,
 )
-from apps.sandboxes.node_api import HeartbeatView, OrderView, RegistrationView
-from apps.sandboxes.store_api import BlobView, PoolImageView
-from apps.scheduling.api import (
-    DisruptionBudgetViewSet,
-    ProfileViewSet,
-    SandboxSchedulingViewSet,
-    WhatIfViewSet,
-)
+from apps.sandboxes.for_nodes.node_api import HeartbeatView, OrderView, RegistrationView
+from apps.sandboxes.for_nodes.store_api import BlobView, PoolImageView
 from cubeweb import health
 from cubeweb.metrics import MetricsView
-
-router = DefaultRouter()
-router.include_format_suffixes = False  # Names may hold dots.
-router.register("sandboxes", SandboxViewSet, "sandbox")
-router.register("sandboxes", SandboxInsideViewSet, "sandbox-inside")
-router.register("sandboxes", SandboxSchedulingViewSet, "sandbox-scheduling")
-router.register("sandboxes", SandboxSnapshotViewSet, "sandbox-snapshot")
-router.register("snapshots", SnapshotViewSet, "snapshot")
-router.register("volumes", VolumeViewSet, "volume")
-router.register("events", EventViewSet, "event")
-router.register("nodes", NodeViewSet, "node")
-router.register("templates", TemplateViewSet, "template")
-router.register("registry-logins", RegistryLoginViewSet, "registry-login")
-router.register("priority-classes", PriorityClassViewSet, "priority-class")
-router.register("profiles", ProfileViewSet, "profile")
-router.register("disruption-budgets", DisruptionBudgetViewSet, "disruption-budget")
-router.register("what-if", WhatIfViewSet, "what-if")
-router.register("deployments", DeploymentViewSet, "deployment")
-router.register("autoscalers", AutoscalerViewSet, "autoscaler")
-router.register("projects", ProjectViewSet, "project")
-router.register("tokens", TokenViewSet, "token")
-router.register("members", MemberViewSet, "member")
-router.register("audit", AuditViewSet, "audit")
 
 admin.site.site_header = admin.site.site_title = "CubeWeb admin"
 
@@ -78,10 +38,12 @@ urlpatterns = [
     path("healthz", health.alive),
     path("readyz", health.ready),
     path("metrics", MetricsView.as_view()),
-    path("api/v1/", include((router.urls, "api"))),
+    path("api/v1/", include((all_routes(), "api"))),
     path("api/v1/apply/", ApplyView.as_view()),
     path("api/v1/sandboxes/<str:id>/ports/<int:port>/", SandboxPortView.as_view()),
     path("api/v1/deployments/<str:name>/ports/<int:port>/", DeploymentPortView.as_view()),
+    path("api/v1/sandboxes/<str:id>/renew-links/", SandboxLinksView.as_view()),
+    path("api/v1/deployments/<str:name>/renew-links/", DeploymentLinksView.as_view()),
     path("api/v1/projects/<str:name>/quota/", QuotaView.as_view()),
     path("api/v1/join-tokens/", JoinTokenView.as_view()),
     path("api/v1/uploads/", UploadView.as_view()),

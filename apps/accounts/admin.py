@@ -10,7 +10,7 @@ from django.template.response import TemplateResponse
 
 from apps.accounts import actions
 from apps.accounts.actors import Actor
-from apps.accounts.admin_base import ActionAdmin
+from apps.accounts.admin_base import ActionAdmin, KindAdmin
 from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Token
 
 admin.site.unregister(Group)  # Roles belong to projects.
@@ -57,19 +57,14 @@ class LoginAttemptAdmin(ActionAdmin):
 
 
 @admin.register(Project)
-class ProjectAdmin(ActionAdmin):
-    save_with = actions.save_project
-    delete_with = actions.delete_project
-    fixed_fields = ["name"]
+class ProjectAdmin(KindAdmin):
     list_display = ["name", "created_at"]
     search_fields = ["name"]
 
 
 @admin.register(Membership)
-class MembershipAdmin(ActionAdmin):
-    save_with = actions.save_membership
-    delete_with = actions.delete_membership
-    fixed_fields = ["project", "user"]
+class MembershipAdmin(KindAdmin):
+    fixed_fields = ["user"]
     list_display = ["user", "project", "role"]
     list_filter = ["role", "project"]
     list_select_related = ["user", "project"]
@@ -101,7 +96,6 @@ class TokenAdmin(ActionAdmin):
 
 @admin.register(AuditEntry)
 class AuditEntryAdmin(ActionAdmin):
-    list_display = ["at", "actor", "action", "target", "project"]
+    list_display = ["at", "actor", "action", "target", "project_name"]
     list_filter = ["action", "project"]
-    list_select_related = ["project"]
     search_fields = ["actor", "target"]

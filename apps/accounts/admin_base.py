@@ -3,11 +3,18 @@
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar
 
+from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin.utils import unquote
+from django.db import transaction
+from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
 
 from apps.accounts.actors import Actor
 from apps.common.errors import Refusal
+from apps.kinds import writing
+from apps.kinds.binding import is_bound
+from apps.kinds.versions import VERSION_FIELD, Stale, read_version, version_of, with_version
 
 Action = Callable[[Actor, Any], object]
 
@@ -52,20 +59,85 @@ class ActionAdmin(admin.ModelAdmin[Any]):
         for row in queryset:
             action(Actor.of(request), row)
 
-    def _showing_refusals(
-        self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **kwargs: Any
-    ) -> HttpResponse:
+    def edited(self, obj: Any) -> Model | None:
+        """The object whose version the form of this row carries."""
+        return obj if is_bound(type(obj)) else None
+
+    def get_queryset(self, request: HttpRequest) -> Any:
+        return with_version(super().get_queryset(request))
+
+    def get_form(self, request: HttpRequest, obj: Any = None, change: bool = False, **options: Any) -> Any:
+        refusal: Refusal | None = getattr(request, "refusal", None)
+        edited = self.edited(obj) if obj and self.has_change_permission(request) else None
+
+        class Form(self.form):  # type: ignore[misc, name-defined]
+            def clean(self) -> Any:
+                if refusal:
+                    _blame(self, refusal)
+                return super().clean()
+
+        if edited:
+            Form.declared_fields[VERSION_FIELD] = forms.CharField(
+                required=False, initial=version_of(edited), widget=forms.HiddenInput
+            )
+        return super().get_form(request, obj, change, form=Form, **options)
+
+    def changeform_view(
+        self, request: HttpRequest, object_id: str | None = None, *args: Any, **options: Any
+    ) -> Any:
+        """A form that is refused is shown again, with what was typed."""
+        is_sent = request.method == "POST" and object_id and self.has_change_permission(request)
+        obj = self.get_object(request, unquote(str(object_id))) if is_sent else None
         try:
-            return view(request, *args, **kwargs)
+            version = read_version(request.POST.get(VERSION_FIELD), VERSION_FIELD)
+            with writing.unchanged_since(Actor.of(request), obj and self.edited(obj), version):
+                return super().changeform_view(request, object_id, *args, **options)
         except Refusal as refusal:
-            self.message_user(request, refusal.message, messages.ERROR)
+            vars(request)["refusal"] = refusal
+            if isinstance(refusal, Stale):
+                typed: Any = request.POST.copy()
+                typed[VERSION_FIELD], request.POST = str(refusal.version), typed
+            response = super().changeform_view(request, object_id, *args, **options)
+            response.status_code = refusal.status if isinstance(refusal, Stale) else response.status_code
+            return response
+
+    def _all_or_nothing(
+        self, view: Callable[..., HttpResponse], request: HttpRequest, *args: Any, **options: Any
+    ) -> HttpResponse:
+        if request.method != "POST":
+            return view(request, *args, **options)
+        try:
+            with transaction.atomic():
+                return view(request, *args, **options)
+        except Refusal as refusal:
+            self.message_user(request, f"Nothing was changed. {refusal.message}", messages.ERROR)
             return HttpResponseRedirect(request.get_full_path())
 
-    def changeform_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._showing_refusals(super().changeform_view, request, *args, **kwargs)
+    def changelist_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
+        return self._all_or_nothing(super().changelist_view, request, *args, **options)
 
-    def changelist_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._showing_refusals(super().changelist_view, request, *args, **kwargs)
+    def delete_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
+        return self._all_or_nothing(super().delete_view, request, *args, **options)
 
-    def delete_view(self, request: HttpRequest, *args: Any, **kwargs: Any) -> HttpResponse:
-        return self._showing_refusals(super().delete_view, request, *args, **kwargs)
+
+class KindAdmin(ActionAdmin):
+    """For a kind whose rows the write path takes as they are."""
+
+    save_with: ClassVar[Action | None] = writing.save
+    delete_with: ClassVar[Action | None] = writing.delete
+
+    def get_readonly_fields(self, request: HttpRequest, obj: Any = None) -> list[str]:
+        fixed = [it.name for it in self.opts.fields if obj and it.name in ("name", "project")]
+        return [*super().get_readonly_fields(request, obj), *fixed]
+
+
+def _blame(form: forms.ModelForm[Any], refusal: Refusal) -> None:
+    """Put each problem by the field that it is about."""
+    if isinstance(refusal, Stale):
+        form.add_error(None, f"{refusal.message} Nothing is saved. Save again to go ahead.")
+        return
+    for path, problem in (refusal.fields or {"": refusal.message}).items():
+        name, _, rest = path.partition(".")
+        is_shown = name in form.fields
+        place = rest if is_shown else path
+        form.add_error(name if is_shown else None, f"{place}: {problem}" if place else problem)

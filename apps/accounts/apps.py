@@ -12,4 +12,9 @@ class AccountsConfig(AppConfig):
     name = "apps.accounts"
 
     def ready(self) -> None:
+        from django.contrib.auth.signals import user_logged_in
+
+        from apps.accounts.actions import audit_login
+
+        user_logged_in.connect(audit_login)
         post_delete.connect(_session_ended, sender="sessions.Session")

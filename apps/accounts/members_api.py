@@ -7,9 +7,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.accounts import actions
-from apps.accounts.api import ActorViewSet
 from apps.accounts.models import AuditEntry, Membership, Role
 from apps.common.rest import body
+from apps.kinds import writing
+from apps.kinds.api import ActorViewSet, Deletes, ProjectFilter, routed
 from cubespec.requests import Input, Line
 
 
@@ -31,15 +32,11 @@ class MemberSerializer(serializers.ModelSerializer[Membership]):
         fields = ["id", "user", "project", "role"]
 
 
-class MemberFilter(django_filters.FilterSet):  # type: ignore[misc]
-    project = django_filters.CharFilter("project__name")
-
-
-class MemberViewSet(ActorViewSet[Membership]):
+@routed(name="member")
+class MemberViewSet(Deletes[Membership]):
     queryset = Membership.objects.select_related("user", "project")
     serializer_class = MemberSerializer
-    filterset_class = MemberFilter
-    project_path = "project"
+    filterset_class = ProjectFilter
     lookup_field = "id"
     lookup_value_regex = "[0-9]{1,18}"
 
@@ -52,18 +49,12 @@ class MemberViewSet(ActorViewSet[Membership]):
 
     @extend_schema(request=RoleChange)
     def partial_update(self, request: Request, id: str) -> Response:
-        membership = self.get_object()
-        membership.role = body(RoleChange, request).role
-        actions.save_membership(self.actor, membership)
-        return self.answer(membership)
-
-    def destroy(self, request: Request, id: str) -> Response:
-        actions.delete_membership(self.actor, self.get_object())
-        return Response(status=204)
+        key, change = self.get_object().pk, body(RoleChange, request).model_dump()
+        return self.answer(writing.update(self.actor, Membership, key, change))
 
 
 class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
-    project = serializers.CharField(source="project.name", allow_null=True)
+    project = serializers.CharField(source="named_project", allow_null=True)
     details = serializers.DictField()
 
     class Meta:
@@ -71,18 +62,18 @@ class AuditEntrySerializer(serializers.ModelSerializer[AuditEntry]):
         fields = ["id", "at", "actor", "project", "action", "target", "details"]
 
 
-class AuditFilter(MemberFilter):
+class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
+    project = django_filters.CharFilter("project_name")
     action = django_filters.CharFilter(label="Such as `sandbox.delete`.")
     actor = django_filters.CharFilter(lookup_expr="startswith")
 
 
+@routed(name="audit")
 class AuditViewSet(ActorViewSet[AuditEntry]):
     """The newest comes first. A project's admins see its entries, and operators see all."""
 
-    queryset = AuditEntry.objects.select_related("project")
+    queryset = AuditEntry.objects.all()
     serializer_class = AuditEntrySerializer
     filterset_class = AuditFilter
-    project_path = "project"
-    seen_by = Role.ADMIN
     lookup_field = "id"
     lookup_value_regex = "[0-9]{1,18}"

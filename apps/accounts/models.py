@@ -103,6 +103,7 @@ class AuditEntry(models.Model):
     at = models.DateTimeField(default=timezone.now, db_index=True)
     actor = models.CharField(max_length=300)
     project = models.ForeignKey(Project, models.SET_NULL, null=True, related_name="audit_entries")
+    project_name = models.CharField(max_length=63, blank=True, help_text="As it was then.")
     action = models.CharField(max_length=64)
     target = models.CharField(max_length=400)
     details = models.JSONField(default=dict)
@@ -113,3 +114,7 @@ class AuditEntry(models.Model):
 
     def __str__(self) -> str:
         return f"{self.actor}: {self.action} {self.target}"
+
+    @property
+    def named_project(self) -> str | None:
+        return self.project_name or None

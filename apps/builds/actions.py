@@ -16,8 +16,9 @@ from apps.common import hints
 from apps.sandboxes.actions import changes, quotas, templates
 from apps.sandboxes.actions.requests import create_sandbox, extend_sandbox
 from apps.sandboxes.models import Build, CachedStep, Sandbox, TemplateVersion
-from apps.sandboxes.models.sandbox import BUILDER
+from apps.sandboxes.owners import BUILDER
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 
 BUILD_TASK = "builds.build"
@@ -133,18 +134,18 @@ def has_started(build: Build, image: str, config: Mapping[str, Any]) -> bool:
 
 
 @transaction.atomic
-def start_sandbox(build: Build, image: str, config: Mapping[str, Any], wish: dict[str, Any]) -> Sandbox:
+def start_sandbox(build: Build, image: str, config: Mapping[str, Any], asked: dict[str, Any]) -> Sandbox:
     """One that runs the version as it stands so far."""
     templates.set_contents(version := _locked_version(build), image, config)
     project = version.template.project or Project.objects.get_or_create(name=SYSTEM_PROJECT)[0]
-    request = NewSandbox.model_validate(wish | {"project": project.name, "lifetime": SANDBOX_LEASE_SECONDS})
+    request = NewSandbox.model_validate(asked | {"project": project.name, "lifetime": SANDBOX_LEASE_SECONDS})
     return create_sandbox(CLUSTER, request, owner=f"{BUILDER}{version.template}", version=version)[0]
 
 
 @transaction.atomic
 def remove_sandboxes(build: Build) -> None:
     for sandbox in changes.lock(pk__in=list(_sandboxes(build).values_list("pk", flat=True))):
-        changes.remove(sandbox, "Deleted", "The build has no more use for it.")
+        changes.remove(sandbox, Reason.DELETED, "The build has no more use for it.")
 
 
 @transaction.atomic

@@ -19,7 +19,7 @@ from apps.builds.errors import BuildError, Interrupted, MustWait, Superseded
 from apps.builds.plan import Config, Context, Image, Stage
 from apps.builds.stages import Stages
 from apps.builds.steps import LOST_SANDBOX
-from apps.builds.workshop import Workshop
+from apps.builds.working_root import WorkingRoot
 from apps.builds.workspace import Workspace
 from apps.common.database import in_database
 from apps.common.errors import Refusal
@@ -28,6 +28,7 @@ from apps.sandboxes.actions import templates
 from apps.sandboxes.models import Build, RegistryLogin, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
 from cubespec.images import is_latest
+from cubespec.reasons import Reason
 from cubespec.resources import DISK, MEMORY, format_resources
 from cubespec.streams import StreamError
 from cubespec.templates import BASE, Recipe
@@ -44,22 +45,22 @@ stopping = threading.Event()  # Builds are then handed back, since they may take
 async def carry_out(build: Build) -> None:
     with contextlib.suppress(Superseded), contextlib.ExitStack() as held:
         folder = held.enter_context(tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR))
-        workshop = Workshop(Path(folder), held, build)
-        work = asyncio.create_task(Builder(build, workshop).run())
+        workspace = Workspace(Path(folder), held, build)
+        work = asyncio.create_task(Builder(build, workspace).run())
         try:
-            await _attend(build, workshop, work)
+            await _attend(build, workspace, work)
         finally:
             work.cancel()
             await asyncio.wait([work])
         await in_database(_conclude, build, work)
 
 
-async def _attend(build: Build, workshop: Workshop, work: "asyncio.Task[Any]") -> None:
+async def _attend(build: Build, workspace: Workspace, work: "asyncio.Task[Any]") -> None:
     renewed, is_done = time.monotonic(), False
     while not (is_done or stopping.is_set()):
         is_done = bool((await asyncio.wait([work], timeout=TICK_SECONDS))[0])
-        if text := workshop.unsaved_log:
-            workshop.unsaved_log = ""
+        if text := workspace.unsaved_log:
+            workspace.unsaved_log = ""
             await in_database(actions.append_log, build, text)
         if time.monotonic() > renewed + RENEWAL_SECONDS:
             renewed = time.monotonic()
@@ -87,10 +88,10 @@ def _conclude(build: Build, work: "asyncio.Task[Image]") -> None:
 
 
 class Builder:
-    def __init__(self, build: Build, workshop: Workshop) -> None:
-        self._build, self._workshop = build, workshop
+    def __init__(self, build: Build, workspace: Workspace) -> None:
+        self._build, self._workspace = build, workspace
         self._template = build.version.template
-        self._workspace = Workspace(workshop, self._sandbox_for_steps)
+        self._working_root = WorkingRoot(workspace, self._sandbox_for_steps)
 
     @functools.cached_property
     def _recipe(self) -> Recipe:
@@ -100,9 +101,9 @@ class Builder:
         recipe = self._recipe
         with _named("base"):
             stages = await self._plan()
-        layers, inherited = await Stages(self._workspace).build(stages)
+        layers, inherited = await Stages(self._working_root).build(stages)
         config = templates.configured(inherited, recipe)
-        if recipe.sdk_steps is not None and await self._workspace.has_programs("dockerd", "sudo"):
+        if recipe.sdk_steps is not None and await self._working_root.has_programs("dockerd", "sudo"):
             config = from_sdk.with_docker_daemon(config)
         if config.get("start"):
             with _named("finalize"):
@@ -114,7 +115,7 @@ class Builder:
         if recipe.dockerfile:
             file = recipe.read_dockerfile()
             for warning in file.warnings:
-                self._workshop.announce_once(f"Warning: {warning}")
+                self._workspace.announce_once(f"Warning: {warning}")
             images = {name: await self._image_named(name) for name in file.outside_names}
             context = Context(recipe.context, from_recipe.files_of(recipe), recipe.ignore)
             return from_dockerfile.plan(file, images, context)
@@ -131,7 +132,7 @@ class Builder:
     async def _source(self) -> Image:
         recipe = self._recipe
         if recipe.archive:
-            return await pulling.load_archive(self._workspace, recipe.archive)
+            return await pulling.load_archive(self._working_root, recipe.archive)
         if recipe.image:
             return await self._pull(
                 recipe.image, looks_up=recipe.sdk_steps is None or is_latest(recipe.image)
@@ -147,16 +148,16 @@ class Builder:
         if self._build.login:
             logins.append(RegistryLogin(registry=pulling.registry_for(reference), **self._build.login))
         looks_up |= not self._build.uses_cache
-        return await pulling.pull(self._workspace, reference, logins, looks_up=looks_up)
+        return await pulling.pull(self._working_root, reference, logins, looks_up=looks_up)
 
     async def _parent(self, reference: str) -> Image:
         parent = await in_database(sources.find_version, self._template.project, reference, "parent")
         if parent.state == TemplateVersion.State.BUILDING:
-            self._workshop.announce_once(f"Waiting for {reference} to be built")
+            self._workspace.announce_once(f"Waiting for {reference} to be built")
             raise MustWait
         if not parent.is_ready:
             raise BuildError(f"Its parent {reference} could not be built. {parent.message}")
-        self._workshop.announce_once(f"Starting from {reference}")
+        self._workspace.announce_once(f"Starting from {reference}")
         # Every node has `base` already, but steps need it in the store.
         image = (
             await self._built_in(BASE) if parent.image == BASE and self._recipe.has_steps else parent.image
@@ -166,10 +167,10 @@ class Builder:
     async def _built_in(self, name: str) -> str:
         """Our own recipes are trusted, and are built on this machine into the cache that all homes share."""
         command = sys.executable, "-P", "-m", "cubenode.images", settings.CACHE_FOLDER, name
-        status = (path := Path(await self._workshop.run(*command))).stat()
+        status = (path := Path(await self._workspace.run(*command))).stat()
         key = cache.key_of("built-in", str(path), status.st_size, status.st_mtime_ns)
         if not (self._build.uses_cache and (digest := await in_database(cache.find_built_in, key))):
-            digest = await self._workshop.store(path, is_built_in=True)
+            digest = await self._workspace.store(path, is_built_in=True)
             await in_database(cache.record_built_in, key, digest)
         return digest
 
@@ -178,12 +179,12 @@ class Builder:
         limits = size["limits"] | {
             name: max(size["limits"][name], it) for name, it in LEAST_FOR_STEPS.items()
         }
-        wish = {
+        request = {
             "limits": format_resources(limits),
             "requests": format_resources(dict.fromkeys(limits, 0) | size["requests"]),
         }
         return await self._running_sandbox(
-            layers, {"env": {}, "user": "root", "workdir": "", "start": {}}, wish
+            layers, {"env": {}, "user": "root", "workdir": "", "start": {}}, request
         )
 
     async def _try_start(self, layers: tuple[str, ...], config: Config) -> None:
@@ -191,23 +192,26 @@ class Builder:
         if self._build.uses_cache and await in_database(
             actions.has_started, self._build, layers[0], contents
         ):
-            self._workshop.announce("Trying the start command (cached)")
+            self._workspace.announce("Trying the start command (cached)")
         else:
-            self._workshop.announce("Trying the start command")
+            self._workspace.announce("Trying the start command")
             await self._running_sandbox(layers, config, {})
 
-    async def _running_sandbox(self, layers: tuple[str, ...], config: Config, wish: Config) -> Sandbox:
-        wish, config = wish | {"queue_timeout": PLACEMENT_SECONDS}, config | {"layers": list(layers[1:])}
-        sandbox = await in_database(actions.start_sandbox, self._build, layers[0], config, wish)
+    async def _running_sandbox(self, layers: tuple[str, ...], config: Config, request: Config) -> Sandbox:
+        request, config = (
+            request | {"queue_timeout": PLACEMENT_SECONDS},
+            config | {"layers": list(layers[1:])},
+        )
+        sandbox = await in_database(actions.start_sandbox, self._build, layers[0], config, request)
         row, said = Sandbox.objects.select_related("node").filter(pk=sandbox.pk), ""
         while (sandbox := await in_database(row.get)).state != State.RUNNING:
-            if sandbox.start_failures or sandbox.reason in ("StartFailed", "QueueTimeout"):
-                failure = await in_database(sandbox.events.filter(reason="StartFailed").last)
+            if sandbox.start_failures or sandbox.reason in (Reason.START_FAILED, Reason.QUEUE_TIMEOUT):
+                failure = await in_database(sandbox.events.filter(reason=Reason.START_FAILED).last)
                 raise BuildError(failure.message if failure else sandbox.message)
             if sandbox.state not in (State.PENDING, State.STARTING):
                 raise Interrupted(sandbox.message)
             if sandbox.message not in ("", said):
-                self._workshop.write(f"Waiting: {(said := sandbox.message)}\n")
+                self._workspace.write(f"Waiting: {(said := sandbox.message)}\n")
             await asyncio.sleep(TICK_SECONDS)
         return sandbox
 

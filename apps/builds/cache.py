@@ -13,7 +13,7 @@ from apps.accounts.models import Project
 from apps.builds import actions
 from apps.builds.errors import BuildError, MustWait, PullError
 from apps.builds.plan import Image
-from apps.builds.workshop import Workshop
+from apps.builds.workspace import Workspace
 from apps.common.database import in_database
 from apps.sandboxes.actions import quotas
 from apps.sandboxes.models import Blob, Build, CachedStep, Quota
@@ -26,7 +26,7 @@ def key_of(*parts: object) -> str:
 
 
 async def once(
-    workshop: Workshop,
+    workspace: Workspace,
     key: str,
     work: Callable[[], Awaitable[Image]],
     *,
@@ -37,17 +37,17 @@ async def once(
 
     If `is_fresh`, a result counts only if it was made after the build was asked for.
     """
-    build = workshop.build
+    build = workspace.build
     match found := await in_database(_begin, build, key, is_fresh, waits):
         case Image():
             return found, True
         case Build():
-            workshop.announce_once(f"Waiting for {found.version}, which is running the same step")
+            workspace.announce_once(f"Waiting for {found.version}, which is running the same step")
             raise MustWait
     try:
         image = await work()
     except BuildError as error:
-        error.output = error.output or workshop.last_output
+        error.output = error.output or workspace.last_output
         await in_database(_record_failure, build, key, error)
         raise
     await in_database(_record, build, key, image)

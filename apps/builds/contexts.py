@@ -14,7 +14,7 @@ from e2b_dockerfile_utils import PatternMatcher
 from apps.builds.errors import BuildError
 from apps.builds.plan import Context, File
 from apps.builds.root import MAX_BYTES, Entry, Member, Root, file_entry
-from apps.builds.workshop import Workshop
+from apps.builds.workspace import Workspace
 from cubespec.manifests.encoding import decode
 from cubespec.manifests.errors import ManifestError
 
@@ -23,18 +23,18 @@ MAX_IGNORE_BYTES = 64 << 10
 UNREADABLE = (tarfile.TarError, EOFError, zlib.error, lzma.LZMAError, OSError)
 
 
-async def load(workshop: Workshop, context: Context) -> Root:
+async def load(workspace: Workspace, context: Context) -> Root:
     root = Root()
     if context.upload:
         try:
-            plain = await asyncio.to_thread(decompress, await workshop.fetch(context.upload))
+            plain = await asyncio.to_thread(decompress, await workspace.fetch(context.upload))
         except UNREADABLE as error:
             cause = str(error).partition("\n")[0].rstrip(":")
             raise BuildError(
                 f"The context is no tar archive, plain or with gzip, bzip2 or xz: {cause}"
             ) from None
-        await workshop.add_layer(root, plain, has_whiteouts=False)
-    await add_files(workshop, root, context.files)
+        await workspace.add_layer(root, plain, has_whiteouts=False)
+    await add_files(workspace, root, context.files)
     try:
         ignore = _own_patterns(root) if context.ignore is None else context.ignore
         matcher = PatternMatcher(ignore.splitlines())
@@ -47,11 +47,11 @@ async def load(workshop: Workshop, context: Context) -> Root:
     return root
 
 
-async def add_files(workshop: Workshop, root: Root, files: Iterable[File]) -> None:
+async def add_files(workspace: Workspace, root: Root, files: Iterable[File]) -> None:
     for file in files:
         entry = file_entry(file.content.encode(), file.mode, int(time.time()))
         if file.upload:
-            _read_from(entry, await workshop.fetch(file.upload))
+            _read_from(entry, await workspace.fetch(file.upload))
         if root.folder(file.path):
             raise BuildError(f"{file.path} is a folder, so it cannot be written as a file.")
         root.add(root.resolve(file.path), entry)

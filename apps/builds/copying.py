@@ -14,7 +14,7 @@ from apps.builds import accounts, contexts
 from apps.builds.errors import BuildError
 from apps.builds.plan import Context, Copy
 from apps.builds.root import Entry, Member, Root
-from apps.builds.workshop import Workshop
+from apps.builds.workspace import Workspace
 
 Selection = list[tuple[str, Entry]]  # Each source by its last name.
 
@@ -71,8 +71,8 @@ def fingerprint(selection: Selection) -> str:
 
 
 class Copier:
-    def __init__(self, workshop: Workshop, root: Root, step: Copy) -> None:
-        self._workshop, self._root, self._step = workshop, root, step
+    def __init__(self, workspace: Workspace, root: Root, step: Copy) -> None:
+        self._workspace, self._root, self._step = workspace, root, step
         self._owner = accounts.look_up(root, step.owner) if step.owner else None
         uid, gid, _ = self._owner or accounts.Account(0, 0)
         self._new_folder = Entry(uid=uid, gid=gid, modified=int(time.time()))
@@ -119,7 +119,7 @@ class Copier:
         """The top folder of a tar archive. Docker too goes by a file's contents, not by its name."""
         if _ZSTD_TAR.fullmatch(name):
             raise BuildError(f"ADD cannot unpack {name}. COPY it, and unpack it in a RUN step.")
-        with (path := self._workshop.new_path()).open("wb") as file:
+        with (path := self._workspace.new_path()).open("wb") as file:
             await asyncio.to_thread(file.writelines, entry.chunks())
         if not await asyncio.to_thread(_is_archive, path):
             return None
@@ -127,7 +127,7 @@ class Copier:
             plain = await asyncio.to_thread(contexts.decompress, path)
         except contexts.UNREADABLE as error:
             raise BuildError(f"{name} is a damaged archive: {error}") from None
-        await self._workshop.add_layer(root := Root(), plain, has_whiteouts=False)
+        await self._workspace.add_layer(root := Root(), plain, has_whiteouts=False)
         return root.folder("/")
 
 

@@ -1,13 +1,16 @@
+from cubespec.reasons import Reason
+
+
 class BuildError(Exception):
     """The message is for whoever asked for the build."""
 
-    reason = "BuildFailed"
+    reason: str = Reason.BUILD_FAILED
     step = ""  # Which one failed, in the E2B SDK's words.
     output = ""  # The end of what that step printed.
 
 
 class PullError(BuildError):
-    reason = "ImagePullBackOff"
+    reason = Reason.IMAGE_PULL_BACK_OFF
 
 
 class Interrupted(Exception):

@@ -14,7 +14,7 @@ from typing import Any
 
 from apps.builds.errors import BuildError
 from apps.builds.root import Changes, Entry, Root, write_tar
-from apps.builds.workshop import Workshop
+from apps.builds.workspace import Workspace
 from apps.common.database import in_database
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import LayerIndex
@@ -26,17 +26,17 @@ MAX_INDEXED_BYTES = 1 << 20
 
 
 class Layers:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
         self._unpacked: dict[str, Root] = {}
 
     async def pack(self, changes: Changes) -> str:
         """Stores a layer, and returns its digest."""
         await self.make_readable(entry for _, entry in changes if entry)
-        await asyncio.to_thread(_squash, changes, path := self._workshop.new_path())
+        await asyncio.to_thread(_squash, changes, path := self._workspace.new_path())
         if path.stat().st_size > blobs.LARGEST_IMAGE:
             raise BuildError(f"A packed layer may hold at most {blobs.LARGEST_IMAGE >> 30} GiB.")
-        digest = await self._workshop.store(path)
+        digest = await self._workspace.store(path)
         path.unlink()
         await self._save_index(digest, changes)
         return digest
@@ -61,12 +61,12 @@ class Layers:
     async def _unpack(self, digest: str) -> Root:
         if digest not in self._unpacked:
             self._unpacked[digest] = root = Root()
-            await self._workshop.add_layer(root, await self._as_tar(digest), has_whiteouts=False)
+            await self._workspace.add_layer(root, await self._as_tar(digest), has_whiteouts=False)
         return self._unpacked[digest]
 
     async def _as_tar(self, digest: str) -> Path:
-        packed, archive = await self._workshop.fetch(digest), self._workshop.new_path()
-        await self._workshop.run("sqfs2tar", packed, output=archive)
+        packed, archive = await self._workspace.fetch(digest), self._workspace.new_path()
+        await self._workspace.run("sqfs2tar", packed, output=archive)
         packed.unlink()
         return archive
 

@@ -22,7 +22,7 @@ from apps.builds.contexts import UNREADABLE
 from apps.builds.errors import BuildError, PullError
 from apps.builds.plan import Image
 from apps.builds.root import MAX_BYTES, Member
-from apps.builds.workshop import Workshop
+from apps.builds.working_root import WorkingRoot
 from apps.builds.workspace import Workspace
 from apps.sandboxes.models import RegistryLogin
 from cubespec.images import registry_of
@@ -75,35 +75,39 @@ def registry_for(reference: str) -> str:
     return registry_of(full_reference(reference)) or "docker.io"
 
 
-async def pull(workspace: Workspace, given: str, logins: list[RegistryLogin], *, looks_up: bool) -> Image:
+async def pull(
+    working_root: WorkingRoot, given: str, logins: list[RegistryLogin], *, looks_up: bool
+) -> Image:
     """With `looks_up`, the registry is asked what the tag stands for now. A cached image is not pulled."""
-    workshop, registry = workspace.workshop, registry_of(reference := full_reference(given))
+    workspace, registry = working_root.workspace, registry_of(reference := full_reference(given))
     if settings.ALLOWED_REGISTRIES and registry not in settings.ALLOWED_REGISTRIES:
         raise BuildError(f"Images may come only from {', '.join(settings.ALLOWED_REGISTRIES)}.")
     is_plain = bool(_LOOPBACK.fullmatch(registry)) or registry in settings.INSECURE_REGISTRIES
 
     async def look_up() -> Image:
-        workshop.announce(f"Pulling {reference}")
-        manifest, flags = workshop.new_path(), ["--raw", *["--tls-verify=false"] * is_plain]
+        workspace.announce(f"Pulling {reference}")
+        manifest, flags = workspace.new_path(), ["--raw", *["--tls-verify=false"] * is_plain]
         with _as_pull_error(reference):
-            await _skopeo(workshop, logins, "inspect", *flags, f"docker://{reference}", output=manifest)
+            await _skopeo(workspace, logins, "inspect", *flags, f"docker://{reference}", output=manifest)
         digest = f"sha256:{hashlib.sha256(manifest.read_bytes()).hexdigest()}"
         pinned = re.sub(r"(:[\w.-]+|@.*)?$", f"@{digest}", reference, count=1)
         image, was_cached = await cache.once(
-            workshop, cache.key_of("manifest", digest), lambda: fetch(pinned)
+            workspace, cache.key_of("manifest", digest), lambda: fetch(pinned)
         )
-        workshop.write(f"It is {digest}{', which is cached' * was_cached}\n")
+        workspace.write(f"It is {digest}{', which is cached' * was_cached}\n")
         return image
 
     async def fetch(pinned: str) -> Image:
         with _as_pull_error(reference):
-            folder = await _copy_with_retries(workshop, f"docker://{pinned}", logins, is_plain)
-        return await _unpack(workspace, folder)
+            folder = await _copy_with_retries(workspace, f"docker://{pinned}", logins, is_plain)
+        return await _unpack(working_root, folder)
 
     is_fresh = looks_up and "@" not in reference
-    image, was_cached = await cache.once(workshop, cache.key_of("tag", reference), look_up, is_fresh=is_fresh)
+    image, was_cached = await cache.once(
+        workspace, cache.key_of("tag", reference), look_up, is_fresh=is_fresh
+    )
     if was_cached:
-        workshop.announce_once(f"Pulling {reference}", " (cached)")
+        workspace.announce_once(f"Pulling {reference}", " (cached)")
     return image
 
 
@@ -116,34 +120,34 @@ def _as_pull_error(reference: str) -> Iterator[None]:
 
 
 async def _copy_with_retries(
-    workshop: Workshop, source: str, logins: list[RegistryLogin], is_plain: bool
+    workspace: Workspace, source: str, logins: list[RegistryLogin], is_plain: bool
 ) -> Path:
     """The registry has just given the manifest, so a failure now is likely to pass."""
     flags = ["--src-tls-verify=false"] * is_plain
     for seconds in RETRY_SECONDS:
         with contextlib.suppress(BuildError):
-            return await _copy(workshop, source, logins, *flags)
-        workshop.write(f"Trying again in {seconds} s\n")
+            return await _copy(workspace, source, logins, *flags)
+        workspace.write(f"Trying again in {seconds} s\n")
         await asyncio.sleep(seconds)
-    return await _copy(workshop, source, logins, *flags)
+    return await _copy(workspace, source, logins, *flags)
 
 
-async def load_archive(workspace: Workspace, digest: str) -> Image:
+async def load_archive(working_root: WorkingRoot, digest: str) -> Image:
     async def read() -> Image:
-        workshop.announce("Reading the archive")
-        archive = await workshop.fetch(digest)
+        workspace.announce("Reading the archive")
+        archive = await workspace.fetch(digest)
         try:
             source = await asyncio.to_thread(_open_archive, archive)
         except UNREADABLE as error:
             raise BuildError(
                 f"The archive is no sound tar file, plain or with gzip, bzip2 or xz: {error}"
             ) from None
-        return await _unpack(workspace, await _copy(workshop, source, []))
+        return await _unpack(working_root, await _copy(workspace, source, []))
 
-    workshop = workspace.workshop
-    image, was_cached = await cache.once(workshop, cache.key_of("archive", digest), read)
+    workspace = working_root.workspace
+    image, was_cached = await cache.once(workspace, cache.key_of("archive", digest), read)
     if was_cached:
-        workshop.announce_once("Reading the archive", " (cached)")
+        workspace.announce_once("Reading the archive", " (cached)")
     return image
 
 
@@ -176,40 +180,40 @@ def _open_archive(archive: Path) -> str:
 
 
 async def _skopeo(
-    workshop: Workshop, logins: list[RegistryLogin], verb: str, *words: str, output: Path | None = None
+    workspace: Workspace, logins: list[RegistryLogin], verb: str, *words: str, output: Path | None = None
 ) -> None:
     """The file of logins is always named, or skopeo would lend a project those of this machine's user."""
     auths = {
         it.registry: {"auth": base64.b64encode(f"{it.username}:{it.password}".encode()).decode()}
         for it in logins
     }
-    (workshop.folder / "logins.json").write_text(json.dumps({"auths": auths}))
-    env = ["env", f"HOME={workshop.folder}", "DOCKER_CONFIG="]
-    common = ["--override-os=linux", "--override-arch=amd64", f"--tmpdir={workshop.folder}"]
+    (workspace.folder / "logins.json").write_text(json.dumps({"auths": auths}))
+    env = ["env", f"HOME={workspace.folder}", "DOCKER_CONFIG="]
+    common = ["--override-os=linux", "--override-arch=amd64", f"--tmpdir={workspace.folder}"]
     try:
-        await workshop.run(*env, "skopeo", *common, verb, "--authfile=logins.json", *words, output=output)
+        await workspace.run(*env, "skopeo", *common, verb, "--authfile=logins.json", *words, output=output)
     except BuildError as error:
         raise BuildError(re.sub(r'^time=.* msg="(.*)"$', r"\1", str(error)).replace('\\"', '"')) from None
 
 
-async def _copy(workshop: Workshop, source: str, logins: list[RegistryLogin], *flags: str) -> Path:
-    folder, own = workshop.new_path(), ["--dest-decompress", "--remove-signatures", *flags]
-    await _skopeo(workshop, logins, "copy", *own, source, f"dir:{folder.name}")
+async def _copy(workspace: Workspace, source: str, logins: list[RegistryLogin], *flags: str) -> Path:
+    folder, own = workspace.new_path(), ["--dest-decompress", "--remove-signatures", *flags]
+    await _skopeo(workspace, logins, "copy", *own, source, f"dir:{folder.name}")
     return folder
 
 
-async def _unpack(workspace: Workspace, folder: Path) -> Image:
+async def _unpack(working_root: WorkingRoot, folder: Path) -> Image:
     """Each layer of the image becomes one of ours, so images that share layers share them here too."""
 
     def path_of(descriptor: _Descriptor) -> Path:
         return folder / descriptor.digest.removeprefix("sha256:")
 
     async def add_layer(layer: _Descriptor) -> None:
-        await workspace.workshop.add_layer(await workspace.root(), path_of(layer))
+        await working_root.workspace.add_layer(await working_root.root(), path_of(layer))
 
     async def make_volumes() -> None:
         for path in own.Volumes or ():
-            (await workspace.root()).make_folder(path)
+            (await working_root.root()).make_folder(path)
 
     try:
         manifest = _Manifest.model_validate_json((folder / "manifest.json").read_bytes())
@@ -223,11 +227,11 @@ async def _unpack(workspace: Workspace, folder: Path) -> Image:
     if (image.os, image.architecture) != ("linux", "amd64"):
         raise BuildError(f"The image is for {image.os[:20]}/{image.architecture[:20]}, not linux/amd64.")
     own = image.config or _Settings()
-    await workspace.move_to(())
+    await working_root.move_to(())
     for layer in manifest.layers:
-        await workspace.step(["layer", layer.digest], functools.partial(add_layer, layer), waits=False)
+        await working_root.step(["layer", layer.digest], functools.partial(add_layer, layer), waits=False)
     if own.Volumes:
-        await workspace.step(["volumes", list(own.Volumes)], make_volumes, waits=False)
+        await working_root.step(["volumes", list(own.Volumes)], make_volumes, waits=False)
     build_settings = {"user": own.User, "shell": own.Shell, "has_triggers": bool(own.OnBuild)}
     config = {
         "env": {name: value for name, _, value in (it.partition("=") for it in own.Env or ()) if name},
@@ -239,4 +243,4 @@ async def _unpack(workspace: Workspace, folder: Path) -> Image:
         "start": {},
         "build_settings": {name: value for name, value in build_settings.items() if value},
     }
-    return Image(await workspace.image(), config)
+    return Image(await working_root.image(), config)

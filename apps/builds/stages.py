@@ -10,7 +10,7 @@ from apps.builds.errors import BuildError
 from apps.builds.plan import AddUser, Context, Copy, Image, MakeFolder, Mount, Run, Source, Stage, Step, Write
 from apps.builds.root import Entry, Root
 from apps.builds.steps import LOST_SANDBOX
-from apps.builds.workspace import Workspace
+from apps.builds.working_root import WorkingRoot
 from cubespec.streams import StreamError
 
 # They do not change what a step makes.
@@ -18,8 +18,8 @@ NOT_IN_KEY = {"title", "place", "sdk_name", "is_fresh", "proxies"}
 
 
 class Stages:
-    def __init__(self, workspace: Workspace) -> None:
-        self._workspace, self._workshop = workspace, workspace.workshop
+    def __init__(self, working_root: WorkingRoot) -> None:
+        self._working_root, self._workspace = working_root, working_root.workspace
         self._built: dict[Stage, tuple[str, ...]] = {}
         self._roots: dict[Context | tuple[str, ...], Root] = {}
 
@@ -31,12 +31,12 @@ class Stages:
                     if isinstance(reading.source, Context):
                         await self._select(reading)
         for stage in stages:
-            await self._workspace.move_to(self._layers_of(stage.base))
+            await self._working_root.move_to(self._layers_of(stage.base))
             for step in stage.steps:
                 with self._failures_placed(step):
                     await self._take(step)
-            self._built[stage] = await self._workspace.image()
-        await self._workspace.stop_vm()
+            self._built[stage] = await self._working_root.image()
+        await self._working_root.stop_vm()
         return Image(self._built[stages[-1]], stages[-1].config)
 
     @contextlib.contextmanager
@@ -57,15 +57,15 @@ class Stages:
         key = source if isinstance(source, Context) else self._layers_of(source)
         if key not in self._roots:
             self._roots[key] = await (
-                contexts.load(self._workshop, key)
+                contexts.load(self._workspace, key)
                 if isinstance(key, Context)
-                else self._workspace.store.load(key)
+                else self._working_root.store.load(key)
             )
         return self._roots[key]
 
     async def _select(self, step: Copy) -> copying.Selection:
         selection = copying.select(await self._root_of(step.source), step)
-        await self._workspace.store.make_readable(it for _, it in copying.entries_of(selection))
+        await self._working_root.store.make_readable(it for _, it in copying.entries_of(selection))
         return selection
 
     async def _identity(self, step: Step) -> list[object]:
@@ -83,24 +83,27 @@ class Stages:
     async def _take(self, step: Step) -> None:
         async def change() -> None:
             if step.title:
-                self._workshop.announce(step.title)
-            await self._change(await self._workspace.root(), step)
+                self._workspace.announce(step.title)
+            await self._change(await self._working_root.root(), step)
 
-        if isinstance(step, Run) and step.provides and await self._workspace.has_programs(*step.provides):
+        if isinstance(step, Run) and step.provides and await self._working_root.has_programs(*step.provides):
             return
-        is_fresh = step.is_fresh or not self._workshop.build.uses_cache
-        if await self._workspace.step(await self._identity(step), change, is_fresh=is_fresh) and step.title:
-            self._workshop.announce_once(step.title, " (cached)")
+        is_fresh = step.is_fresh or not self._workspace.build.uses_cache
+        if (
+            await self._working_root.step(await self._identity(step), change, is_fresh=is_fresh)
+            and step.title
+        ):
+            self._workspace.announce_once(step.title, " (cached)")
 
     async def _change(self, root: Root, step: Step) -> None:
-        await self._workspace.store.make_readable(accounts.files(root))
+        await self._working_root.store.make_readable(accounts.files(root))
         match step:
             case Run():
                 await self._run(root, step)
             case Copy():
-                await copying.Copier(self._workshop, root, step).copy(await self._select(step))
+                await copying.Copier(self._workspace, root, step).copy(await self._select(step))
             case Write():
-                await contexts.add_files(self._workshop, root, step.files)
+                await contexts.add_files(self._workspace, root, step.files)
             case MakeFolder():
                 _make_folder(root, step.path, step.user)
             case AddUser():
@@ -109,10 +112,10 @@ class Stages:
     async def _run(self, root: Root, step: Run) -> None:
         _make_folder(root, step.workdir or "/", step.user)
         tops = [await self._top_of(mount) for mount in step.mounts]
-        vm = await self._workspace.vm()
+        vm = await self._working_root.vm()
         for mount, top in zip(step.mounts, tops, strict=True):
             await vm.mount(mount, top)
-        self._workshop.last_output = ""
+        self._workspace.last_output = ""
         await vm.run(step)
         await vm.take(root)
 

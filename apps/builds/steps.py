@@ -12,9 +12,9 @@ from pydantic import BaseModel, Field
 from apps.builds.errors import BuildError
 from apps.builds.plan import Mount, Run
 from apps.builds.root import ATTRIBUTE, KEPT_ATTRIBUTES, MAX_BYTES, Changes, Entry, Listing, Root
-from apps.builds.workshop import Workshop
-from apps.sandboxes import guest
-from apps.sandboxes.guest import RawText
+from apps.builds.workspace import Workspace
+from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.guest import RawText
 from apps.sandboxes.models import Sandbox
 from cubespec.streams import Event, Kind, StreamError, decode_event
 
@@ -46,8 +46,8 @@ class Change(BaseModel):
 class Vm:
     """A sandbox for the steps, whose root is kept the same as a root in memory."""
 
-    def __init__(self, workshop: Workshop, sandbox: Sandbox, known: Listing) -> None:
-        self._workshop, self._sandbox = workshop, sandbox
+    def __init__(self, workspace: Workspace, sandbox: Sandbox, known: Listing) -> None:
+        self._workspace, self._sandbox = workspace, sandbox
         self.known = known  # What its root holds.
         self._caches: set[str] = set()
 
@@ -63,7 +63,7 @@ class Vm:
         await self._send(contents, "mount_for_step", name=name, path=mount.path, is_kept=bool(mount.cache))
 
     async def _send(self, changes: Changes, operation: str, **arguments: Any) -> None:
-        stream, _ = await guest.begin(self._sandbox, operation, **arguments)
+        stream, _ = await guest.start_operation(self._sandbox, operation, **arguments)
         first_names: dict[Entry, str] = {}
         with contextlib.closing(stream):
             with contextlib.suppress(StreamError):  # The answer says why.
@@ -80,12 +80,12 @@ class Vm:
         setting = {"env": step.proxies | step.env, "user": step.user, "workdir": step.workdir}
         for number, command in enumerate(step.commands):
             if number:
-                self._workshop.announce(command.title)
-            stream, _ = await guest.begin(
+                self._workspace.announce(command.title)
+            stream, _ = await guest.start_operation(
                 self._sandbox, "exec", command=command.words, timeout=STEP_SECONDS, **setting
             )
             async for event in guest.exec_events(stream, b""):
-                self._workshop.write(event.get("data", ""))
+                self._workspace.write(event.get("data", ""))
             if event["exit_code"]:
                 how = "timed out" if event["timed_out"] else f"ended with status {event['exit_code']}"
                 how = "ran out of memory" if event.get("out_of_memory") else how
@@ -93,8 +93,8 @@ class Vm:
 
     async def take(self, root: Root) -> None:
         """Ends the step, and applies what it changed."""
-        spool, entry = self._workshop.held.enter_context(self._workshop.new_path().open("w+b")), Entry()
-        with contextlib.closing((await guest.begin(self._sandbox, "export_changes"))[0]) as stream:
+        spool, entry = self._workspace.held.enter_context(self._workspace.new_path().open("w+b")), Entry()
+        with contextlib.closing((await guest.start_operation(self._sandbox, "export_changes"))[0]) as stream:
             while True:
                 kind, payload = await stream.receive()
                 if kind is not Kind.EVENT:

@@ -1,103 +1,114 @@
-"""The root that a build is working on: as layers in the store, as a tree in memory, and in a VM."""
+"""One build's scratch folder, its log, and the programs that it runs on this machine."""
 
 import asyncio
-from collections.abc import Awaitable, Callable
+import contextlib
+import hashlib
+import os
+import shutil
+import subprocess
+import tarfile
+from collections import deque
+from pathlib import Path
 
-from apps.builds import actions, cache
-from apps.builds.layers import Layers
-from apps.builds.plan import DEFAULT_PATH, Image
-from apps.builds.root import Listing, Root
-from apps.builds.steps import Vm
-from apps.builds.workshop import Workshop
+from django.core.files import File
+
+from apps.builds import actions
+from apps.builds.errors import BuildError
+from apps.builds.root import MAX_BYTES, Member, Root
 from apps.common.database import in_database
-from apps.sandboxes.models import Sandbox
-from cubespec.messages import MAX_LAYERS
+from apps.sandboxes.actions import blobs
+from apps.sandboxes.models import Blob, Build
 
-MERGED_LAYERS = MAX_LAYERS // 2
-# Beyond these, a new VM on the layers is quicker than sending the changes to the one that runs.
-MOST_SENT_ENTRIES = 2000
-MOST_SENT_BYTES = 64 << 20
+MAX_UNSAVED_LOG = 256 << 10
+KEPT_OUTPUT = 2000
 
 
 class Workspace:
-    def __init__(self, workshop: Workshop, start: Callable[[tuple[str, ...]], Awaitable[Sandbox]]) -> None:
-        self.workshop, self.store, self._start = workshop, Layers(workshop), start
-        self.layers: tuple[str, ...] = ()
-        self._root: Root | None = None  # It is loaded only once a step is not cached.
-        self._packed: Listing = {}  # What the layers hold.
-        self._vm: Vm | None = None
+    def __init__(self, folder: Path, held: contextlib.ExitStack, build: Build) -> None:
+        self.folder, self.held, self.build = folder, held, build
+        self.unsaved_log = ""
+        self.last_output = ""  # Of the current step.
 
-    async def move_to(self, layers: tuple[str, ...]) -> None:
-        if self._root and layers[: len(self.layers)] == self.layers:
-            self._packed = (await self.store.load(layers[len(self.layers) :], self._root)).listing()
-        else:
-            self._root = None
-            await self.stop_vm()
-        self.layers = layers
+    def write(self, text: str) -> None:
+        self.unsaved_log = (self.unsaved_log + text)[-MAX_UNSAVED_LOG:]
+        self.last_output = (self.last_output + text)[-KEPT_OUTPUT:]
 
-    async def root(self) -> Root:
-        if not self._root:
-            self._root = await self.store.load(self.layers)
-            self._packed = self._root.listing()
-        return self._root
+    def announce(self, step: str) -> None:
+        self.write("\n" * (self.last_output[-1:] not in ("", "\n")) + f"==> {step}\n")
+        self.last_output = ""
 
-    async def has_programs(self, *names: str) -> bool:
-        root, folders = await self.root(), DEFAULT_PATH.split(":")
-        return all(any(root.find(f"{folder}/{name}") for folder in folders) for name in names)
+    def announce_once(self, step: str, remark: str = "") -> None:
+        """A build that had to wait begins anew, and does not repeat what its log has."""
+        if f"==> {step}" not in self.build.log:
+            self.announce(step + remark)
 
-    async def step(
-        self,
-        identity: object,
-        change: Callable[[], Awaitable[None]],
-        *,
-        is_fresh: bool = False,
-        waits: bool = True,
-    ) -> bool:
-        """Changes the root and adds that as a layer. Returns whether the cache had the result instead."""
+    def new_path(self) -> Path:
+        return self.folder / os.urandom(8).hex()
 
-        async def work() -> Image:
-            await change()
-            await self._pack()
-            return Image(self.layers, {})
+    async def run(self, *command: str | Path, output: Path | None = None) -> str:
+        """Returns its last line. What it prints goes to the log, but for the standard output to `output`."""
+        guards = ["setpriv", "--pdeathsig=TERM", "prlimit", f"--fsize={MAX_BYTES}"]
+        with output.open("wb") if output else contextlib.nullcontext() as file:
+            process = await asyncio.create_subprocess_exec(
+                *guards,
+                *command,
+                cwd=self.folder,
+                stdin=subprocess.DEVNULL,
+                stdout=file or subprocess.PIPE,
+                stderr=subprocess.PIPE if file else subprocess.STDOUT,
+                limit=1 << 20,
+            )
+        said, last = process.stdout or process.stderr, deque([""], maxlen=1)
+        assert said
+        try:
+            async for line in said:
+                self.write(text := line.decode(errors="replace"))
+                last.append(text.strip() or last[0])
+            if await process.wait():
+                raise BuildError(last[0] or f"{command[0]} ended with status {process.returncode}.")
+        finally:
+            if process.returncode is None:
+                process.terminate()
+                await process.wait()
+        return last[0]
 
-        key = cache.key_of(self.layers, identity)
-        image, was_cached = await cache.once(self.workshop, key, work, is_fresh=is_fresh, waits=waits)
-        if was_cached:
-            await self.move_to(image.layers)
-        return was_cached
+    async def add_layer(self, root: Root, layer: Path, *, has_whiteouts: bool = True) -> None:
+        if not layer.stat().st_size:
+            return
+        try:
+            archive = self.held.enter_context(tarfile.TarFile(layer, tarinfo=Member))
+            await asyncio.to_thread(root.add_layer, archive, has_whiteouts=has_whiteouts)
+        except tarfile.TarError as error:
+            raise BuildError(f"A layer is not a sound tar archive: {error}") from None
 
-    async def image(self) -> tuple[str, ...]:
-        """The layers, of which a VM needs at least one."""
-        if not self.layers:
-            await self.step("empty", lambda: asyncio.sleep(0), waits=False)
-        return self.layers
+    async def fetch(self, digest: str) -> Path:
+        def copy() -> None:
+            with (
+                blobs.failures_explained("give it back"),
+                blobs.open_stored(Blob(pk=digest)) as stored,
+                path.open("wb") as file,
+            ):
+                shutil.copyfileobj(stored, file, 1 << 20)
 
-    async def _pack(self) -> None:
-        root = await self.root()
-        if (changes := await asyncio.to_thread(root.changes, self._packed)) or not self.layers:
-            self.layers, self._packed = (*self.layers, await self.store.pack(changes)), root.listing()
-        if len(self.layers) > MAX_LAYERS + 1:
-            kept = self.layers[:-MERGED_LAYERS]
-            before = (merged := await self.store.load(kept)).listing()
-            await self.store.load(self.layers[-MERGED_LAYERS:], merged)
-            self.layers = (*kept, await self.store.pack(merged.changes(before)))
+        path = self.new_path()
+        await asyncio.to_thread(copy)
+        if await asyncio.to_thread(_digest, path) != digest:
+            raise BuildError(f"The stored file {digest[:12]} is damaged.")
+        return path
 
-    async def vm(self) -> Vm:
-        """One whose root is that in memory."""
-        root = await self.root()
-        if self._vm:
-            changes = await asyncio.to_thread(root.changes, self._vm.known)
-            if len(changes) > MOST_SENT_ENTRIES or sum(it.size for _, it in changes if it) > MOST_SENT_BYTES:
-                await self.stop_vm()
-        if not self._vm:
-            sandbox = await self._start(self.layers or (await self.store.pack([]),))
-            self._vm = Vm(self.workshop, sandbox, self._packed)
-            changes = await asyncio.to_thread(root.changes, self._packed)
-        await self.store.make_readable(it for _, it in changes if it)
-        await self._vm.put(changes)
-        return self._vm
+    async def store(self, path: Path, *, is_built_in: bool = False) -> str:
+        def save() -> None:
+            if not is_built_in:
+                actions.charge(self.build, digest, path.stat().st_size)
+            with blobs.failures_explained("take it"), path.open("rb") as file:
+                if not blobs.keep_if_stored(digest):
+                    blobs.store(digest, File(file))
 
-    async def stop_vm(self) -> None:
-        if self._vm:
-            self._vm = None
-            await in_database(actions.remove_sandboxes, self.workshop.build)
+        digest = await asyncio.to_thread(_digest, path)
+        await in_database(save)
+        return digest
+
+
+def _digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable
 
 from django.db import InterfaceError, OperationalError
 from starlette.requests import ClientDisconnect
-from starlette.responses import Response
+from starlette.responses import JSONResponse, Response
 from starlette.types import Message, Receive, Scope, Send
 
 from apps.common.cleanup import request_scope
@@ -31,3 +31,9 @@ async def answering(
         except (Refusal, StreamError, OperationalError, InterfaceError) as error:
             if not has_begun:
                 await word(refusal_for(error))(scope, receive, send)
+
+
+def as_response(refusal: Refusal, scope: Scope, headers: dict[str, str] | None = None) -> Response:
+    body = refusal.as_json()
+    body |= {"code": refusal.status} if scope["path"].startswith("/e2b/") else {}  # The SDK takes a number.
+    return JSONResponse(body, refusal.status, headers)

@@ -14,13 +14,13 @@ _threads = ThreadPoolExecutor(8, "database")
 
 
 def release() -> None:
-    """Before a wait. A pooled connection goes back, and SQLite's, which is slow to open, is kept."""
+    """Give a pooled connection back before a wait. SQLite's is kept, as it is slow to open."""
     if getattr(connection, "pool", None) and not connection.in_atomic_block:
         connection.close()
 
 
 def finish_work(**_: object) -> None:
-    """After a request or a task. A connection that had trouble is not trusted with the next."""
+    """Call this after a request or a task. It closes a connection that had an error."""
     if connection.errors_occurred and not connection.in_atomic_block:
         connection.close()
     release()

@@ -5,15 +5,22 @@ from collections import OrderedDict
 from collections.abc import Hashable
 
 from django.conf import settings
-from starlette.responses import JSONResponse
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from apps.common.answering import as_response
 from apps.common.errors import Refusal
 
 BURST_SECONDS = 10
 CALLERS_AT_AN_ADDRESS = 4  # So that making up tokens does not help.
 REMEMBERED = 50_000
-CREDENTIALS = (b"authorization", b"x-api-key", b"x-access-token", b"cookie")
+CREDENTIALS = (
+    b"authorization",
+    b"x-api-key",
+    b"x-access-token",
+    b"cubeweb-token",
+    b"e2b-traffic-access-token",
+    b"cookie",
+)
 
 
 class Buckets:
@@ -46,6 +53,5 @@ class RateLimited:
         if self._allows(scope):
             return await self._application(scope, receive, send)
         message = f"More than {settings.REQUESTS_A_SECOND:g} requests a second. Slow down."
-        body = Refusal(message, code="rate_limited").as_json()
-        body |= {"code": 429} if scope["path"].startswith("/e2b/") else {}  # The SDK takes only a number.
-        return await JSONResponse(body, 429, {"Retry-After": "1"})(scope, receive, send)
+        refusal = Refusal(message, code="rate_limited", status=429)
+        return await as_response(refusal, scope, {"Retry-After": "1"})(scope, receive, send)

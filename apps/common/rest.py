@@ -39,7 +39,7 @@ def query(model: type[Model], request: Request) -> Model:
 
 
 def body(model: type[Model], request: Request) -> Model:
-    """An empty body is more likely a slip than a wish for every default."""
+    """An empty body is more likely a slip than a request for every default."""
     return parse(model, request.data if request.stream else None)
 
 

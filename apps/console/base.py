@@ -1,8 +1,9 @@
 """The two kinds of view: a page, whose regions are live, and a form, which is a dialog or a page."""
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -13,19 +14,21 @@ from django.db.models import Model, QuerySet
 from django.http import HttpRequest, HttpResponse, HttpResponseBase
 from django.shortcuts import redirect, render
 from django.template.loader import render_to_string
-from django.urls import URLPattern, path
+from django.urls import URLPattern, path, reverse
 from django.utils.cache import add_never_cache_headers
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django.views import View
 from django_stubs_ext import StrOrPromise
-from pydantic import BaseModel
 
 from apps.accounts.actors import Actor, Row
 from apps.accounts.models import Project, Role
 from apps.common.errors import Missing, Refusal, refusal_for
 from apps.console.forms.base import Form
 from apps.console.visible import visible
+from apps.kinds import writing
+from apps.kinds.binding import binding_of
+from apps.kinds.versions import VERSION_FIELD, Stale, read_version, version_of, with_version
 
 Context = dict[str, Any]
 
@@ -44,18 +47,20 @@ class ConsoleView(View):
     def visible(self, model: type[Row]) -> QuerySet[Row]:
         return visible(self.actor, model)
 
+    def _find(self) -> Any:
+        assert self.model
+        return with_version(self.visible(self.model)).filter(**self.kwargs).first()
+
     @cached_property
     def row(self) -> Any:
-        assert self.model
         is_storable = "\0" not in "".join(map(str, self.kwargs.values()))
-        if not (is_storable and (row := self.visible(self.model).filter(**self.kwargs).first())):
+        if not (is_storable and (row := self._find())):
             raise Missing(gettext("It has been deleted, or it belongs to a project that you are not in."))
         return row
 
     @property
     def project(self) -> Project | None:
-        project: Project | None = self.row if isinstance(self.row, Project) else self.row.project
-        return project
+        return self.row if isinstance(self.row, Project) else binding_of(type(self.row)).project_of(self.row)
 
     @property
     def is_partial(self) -> bool:
@@ -128,6 +133,16 @@ class FormView(ConsoleView, ABC):
     button: ClassVar[StrOrPromise] = _("Save")
     done: ClassVar[StrOrPromise] = _("Saved.")
     is_destructive: ClassVar[bool] = False
+    waits: ClassVar[bool] = False  # Whether `perform` waits for others, and so must not hold a lock.
+    opened_version: int | None = None
+
+    @property
+    def edited(self) -> Model | None:
+        """The object whose version the form carries."""
+        return self.row if self.model and self.kwargs else None
+
+    def expected_version(self, form: Form) -> int | None:
+        return self.opened_version
 
     def initial(self) -> Context:
         return {}
@@ -159,13 +174,27 @@ class FormView(ConsoleView, ABC):
         )
 
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        self.opened_version = version_of(self.edited) if self.kwargs else None
         return self.show(self.make_form())
+
+    @contextlib.contextmanager
+    def _if_unchanged(self, form: Form) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            held.enter_context(writing.unchanged_since(self.actor, self.edited, self.expected_version(form)))
+            if self.waits:
+                held.close()
+            yield
 
     def post(self, request: HttpRequest, **_: Any) -> HttpResponse:
         form = self.make_form(request.POST)
         try:
+            self.opened_version = read_version(request.POST.get(VERSION_FIELD), VERSION_FIELD)
             if form.is_valid():
-                return self.perform(form) or self.finish()
+                with self._if_unchanged(form):
+                    return self.perform(form) or self.finish()
+        except Stale as stale:
+            self.opened_version = stale.version  # Having seen what changed, they may send it again.
+            form.show_changes(stale)
         except (Refusal, OperationalError, InterfaceError) as error:
             form.blame(refusal_for(error))
         return self.show(form)
@@ -175,13 +204,16 @@ class Deletion(FormView):
     button = _("Delete")
     done = _("Deleted %(name)s.")
     is_destructive = True
+    leads_to: ClassVar[str] = ""  # The route to go to, if the page under the dialog is the object's own.
+
+    def perform(self, form: Form) -> HttpResponse | None:
+        writing.delete(self.actor, self.row)
+        return self.finish(reverse(self.leads_to)) if self.leads_to else None
 
 
 class Editor(FormView):
-    """Adds or changes a row whose columns are the fields of a request. Its name and project are fixed."""
+    """Adds or changes an object, with the fields of its request. Its name and project are fixed."""
 
-    wish_model: ClassVar[type[BaseModel]]
-    save: ClassVar["staticmethod[[Actor, Any], None]"]
     new_title: ClassVar[StrOrPromise]
 
     @classmethod
@@ -195,9 +227,7 @@ class Editor(FormView):
     def initial(self) -> Context:
         if not self.kwargs:
             return self.request.GET.dict()
-        return self.form_class.showing(
-            {name: getattr(self.row, name) for name in self.wish_model.model_fields}
-        )
+        return self.form_class.showing(binding_of(type(self.row)).settings(self.row))
 
     def make_form(self, data: Any = None) -> Form:
         form = super().make_form(data)
@@ -207,10 +237,11 @@ class Editor(FormView):
 
     def perform(self, form: Form) -> None:
         assert self.model
-        fields = form.wish(self.wish_model, **{"name": self.row.name} if self.kwargs else {}).model_dump()
-        row: Any = self.row if self.kwargs else self.model()
-        if "project" in fields and (project := fields.pop("project")):
-            row.project = self.actor.project(project)
-        for name, value in fields.items():
-            setattr(row, name, value)
-        type(self).save(self.actor, row)
+        binding, known = binding_of(self.model), self.edited
+        assert binding.kind
+        request = form.as_request(binding.kind.request_model, **{"name": self.row.name} if known else {})
+        values = binding.requested(self.actor, request, known)
+        if known:
+            writing.update(self.actor, self.model, known.pk, values)
+        else:
+            writing.create(self.actor, self.model, values)

@@ -37,8 +37,8 @@ _painter = ThreadPoolExecutor(1, "live pages")
 class Watched:
     """The page that a socket shows, and what it was last sent."""
 
-    def __init__(self, wish: dict[str, Any], scope: Any) -> None:
-        self.url, self._language = str(wish["url"]), str(wish.get("language"))
+    def __init__(self, request: dict[str, Any], scope: Any) -> None:
+        self.url, self._language = str(request["url"]), str(request.get("language"))
         self._match = resolve(unquote(urlsplit(self.url).path))
         self.view: type[Page] = getattr(self._match.func, "view_class", object)  # type: ignore[arg-type]
         if not issubclass(self.view, Page):

@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from apps.console import bars, words
+from apps.console import bars, display_names
 
-SCORE_ORDER = list(words.SCORES)
+SCORE_ORDER = list(display_names.SCORES)
 
 
 def presented(explanation: dict[str, Any]) -> dict[str, Any]:
@@ -14,7 +14,7 @@ def presented(explanation: dict[str, Any]) -> dict[str, Any]:
     legend: list[dict[str, Any]] = [
         {
             "name": name,
-            "meaning": words.SCORES.get(name, ""),
+            "meaning": display_names.SCORES.get(name, ""),
             "look": bars.colour(number),
             "points": [it["scores"].get(name, 0) for it in leaders],
         }
@@ -31,7 +31,7 @@ def presented(explanation: dict[str, Any]) -> dict[str, Any]:
     funnel = [
         step
         | {
-            "label": words.FILTERS.get(step["filter"], step["filter"]),
+            "label": display_names.FILTERS.get(step["filter"], step["filter"]),
             "reasons": list(step["reasons"].items()),
         }
         for step in explanation["funnel"]

@@ -17,7 +17,7 @@ from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
 from django.utils.translation import gettext
 
-from apps.console import words
+from apps.console import display_names
 from apps.console.menu import FOR_OPERATORS, MENU
 from cubespec import export
 from cubespec.durations import format_duration
@@ -79,18 +79,18 @@ def button(
 
 @register.filter
 def badge(state: str) -> SafeString:
-    label, tone = words.STATES.get(state, (state, "quiet"))
+    label, tone = display_names.STATES.get(state, (state, "quiet"))
     return format_html('<span class="badge {}">{}</span>', tone, label)
 
 
 @register.filter
 def tone(state: str) -> str:
-    return words.STATES[state][1]
+    return display_names.STATES[state][1]
 
 
 @register.filter
 def word(value: str) -> str:
-    return str(words.WORDS.get(value) or words.STATES.get(value, (value,))[0])
+    return str(display_names.WORDS.get(value) or display_names.STATES.get(value, (value,))[0])
 
 
 @register.filter

@@ -1,48 +1,20 @@
+import importlib
+import pkgutil
+
 from django.contrib.auth.views import LoginView, LogoutView
 from django.urls import path
 from django.views.i18n import set_language
 
-from apps.console.pages import (
-    apply,
-    cluster_map,
-    creating,
-    deployments,
-    history,
-    inside,
-    nodes,
-    overview,
-    policies,
-    projects,
-    queue,
-    sandbox,
-    sandbox_actions,
-    sandboxes,
-    storage,
-    templates,
-    tokens,
-    users,
-)
+from apps.console import pages
+
+_modules = [
+    importlib.import_module(f"{pages.__name__}.{it.name}") for it in pkgutil.iter_modules(pages.__path__)
+]
 
 urlpatterns = [
     path("login/", LoginView.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("language/", set_language, name="language"),
-    *overview.urls,
-    *cluster_map.urls,
-    *nodes.urls,
-    *history.urls,
-    *sandboxes.urls,
-    *creating.urls,
-    *sandbox.urls,  # After those two, whose fixed paths would pass for ids.
-    *sandbox_actions.urls,
-    *inside.urls,
-    *deployments.urls,
-    *templates.urls,
-    *storage.urls,
-    *apply.urls,
-    *queue.urls,
-    *policies.urls,
-    *projects.urls,
-    *users.urls,
-    *tokens.urls,
+    # Fixed paths come first, or `sandboxes/new/` would pass for a sandbox's id.
+    *sorted((url for it in _modules for url in it.urls), key=lambda url: len(url.pattern.converters)),
 ]

@@ -1,7 +1,7 @@
 from django.contrib import admin
 
 from apps.accounts.actors import Actor
-from apps.accounts.admin_base import ActionAdmin
+from apps.accounts.admin_base import ActionAdmin, KindAdmin
 from apps.common.errors import parse
 from apps.deployments.actions import requests
 from apps.deployments.models import Autoscaler, Deployment, DeploymentEvent, Revision
@@ -10,11 +10,11 @@ from cubespec.deployments import NewDeployment
 
 def _save(actor: Actor, row: Deployment) -> None:
     given = {name: getattr(row, name) for name in NewDeployment.model_fields} | {"project": row.project.name}
-    wish = parse(NewDeployment, {name: value for name, value in given.items() if value not in (None, {})})
+    request = parse(NewDeployment, {name: value for name, value in given.items() if value not in (None, {})})
     if row.pk:
-        requests.replace_deployment(actor, row, wish)
+        requests.replace_deployment(actor, row, request)
     else:
-        row.pk = requests.create_deployment(actor, wish).pk
+        row.pk = requests.create_deployment(actor, request).pk
 
 
 @admin.register(Deployment)
@@ -43,10 +43,7 @@ class DeploymentEventAdmin(ActionAdmin):
 
 
 @admin.register(Autoscaler)
-class AutoscalerAdmin(ActionAdmin):
-    save_with = requests.save_autoscaler
-    delete_with = requests.delete_autoscaler
-    fixed_fields = ["project", "name"]
+class AutoscalerAdmin(KindAdmin):
     readonly_fields = ["replicas", "utilization", "millicores", "message"]
     list_display = ["name", "project", "deployment", "min_replicas", "max_replicas", "replicas", "message"]
     list_filter = ["project"]

@@ -4,8 +4,6 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import ActorViewSet
-from apps.common.filters import SelectorFilter
 from apps.common.rest import body
 from apps.deployments.actions import requests
 from apps.deployments.models import Autoscaler, Deployment
@@ -15,25 +13,20 @@ from apps.deployments.serializers import (
     DeploymentSerializer,
     RevisionSerializer,
 )
-from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment, Undo
+from apps.kinds.api import Creates, Deletes, LabelledFilter, ProjectFilter, Replaces, routed
+from cubespec.deployments import DeploymentChange, NewDeployment, Undo
 
 
-class DeploymentFilter(django_filters.FilterSet):  # type: ignore[misc]
-    project = django_filters.CharFilter("project__name")
-    selector = SelectorFilter()
-
-
-class DeploymentViewSet(ActorViewSet[Deployment]):
+@routed()
+class DeploymentViewSet(Deletes[Deployment]):
     queryset = Deployment.objects.select_related("project")
     serializer_class = DeploymentSerializer
-    filterset_class = DeploymentFilter
-    project_path = "project"
+    filterset_class = LabelledFilter
+    notes = {"destroy": "Its replicas get their grace period."}
 
-    @extend_schema(request=NewDeployment)
     def create(self, request: Request) -> Response:
         return self.answer(requests.create_deployment(self.actor, body(NewDeployment, request)), 201)
 
-    @extend_schema(request=NewDeployment)
     def update(self, request: Request, name: str) -> Response:
         """A changed `sandbox` is rolled out."""
         return self.answer(
@@ -45,11 +38,6 @@ class DeploymentViewSet(ActorViewSet[Deployment]):
         """Scale it, label it, or pause or resume its rollout."""
         change = body(DeploymentChange, request)
         return self.answer(requests.change_deployment(self.actor, self.get_object(), change))
-
-    def destroy(self, request: Request, name: str) -> Response:
-        """Its replicas get their grace period."""
-        requests.delete_deployment(self.actor, self.get_object())
-        return Response(status=204)
 
     @extend_schema(request=None)
     @action(["POST"], detail=True)
@@ -75,31 +63,12 @@ class DeploymentViewSet(ActorViewSet[Deployment]):
         return self.page_of(self.get_object().events.all(), DeploymentEventSerializer)
 
 
-class AutoscalerFilter(django_filters.FilterSet):  # type: ignore[misc]
-    project = django_filters.CharFilter("project__name")
+class AutoscalerFilter(ProjectFilter):
     deployment = django_filters.CharFilter()
 
 
-class AutoscalerViewSet(ActorViewSet[Autoscaler]):
+@routed()
+class AutoscalerViewSet(Creates[Autoscaler], Replaces[Autoscaler], Deletes[Autoscaler]):
     queryset = Autoscaler.objects.select_related("project")
     serializer_class = AutoscalerSerializer
     filterset_class = AutoscalerFilter
-    project_path = "project"
-
-    @extend_schema(request=NewAutoscaler)
-    def create(self, request: Request) -> Response:
-        new = body(NewAutoscaler, request)
-        autoscaler = Autoscaler(
-            project=self.actor.project(new.project), **new.model_dump(exclude={"project"})
-        )
-        requests.save_autoscaler(self.actor, autoscaler)
-        return self.answer(autoscaler, 201)
-
-    @extend_schema(request=NewAutoscaler)
-    def update(self, request: Request, name: str) -> Response:
-        requests.save_autoscaler(self.actor, autoscaler := self.replaced(NewAutoscaler))
-        return self.answer(autoscaler)
-
-    def destroy(self, request: Request, name: str) -> Response:
-        requests.delete_autoscaler(self.actor, self.get_object())
-        return Response(status=204)

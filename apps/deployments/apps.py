@@ -5,9 +5,10 @@ class DeploymentsConfig(AppConfig):
     name = "apps.deployments"
 
     def ready(self) -> None:
-        from apps.deployments.actions import changes, requests
-        from apps.sandboxes.signals import replicas_changed, template_users, volume_users
+        from apps.deployments.actions import changes
+        from apps.deployments.models import OWNER_PREFIX
+        from apps.sandboxes import owners
+        from apps.sandboxes.signals import replicas_changed
 
         replicas_changed.connect(changes.wake)
-        volume_users.connect(requests.users_of_volume)
-        template_users.connect(requests.users_of_template)
+        owners.register(OWNER_PREFIX, owners.REPLACED)

@@ -6,29 +6,29 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit_use
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit_use
 from apps.accounts.models import Role
 from apps.common.errors import Conflict, Missing
-from apps.e2b import wishes
+from apps.e2b import sdk_requests
 from apps.e2b.models import SdkOptions
 from apps.e2b.wire import patience
-from apps.sandboxes import reaching
 from apps.sandboxes.actions import changes, pausing, requests
+from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 
 # If the web process dies while it waits for a sandbox, the sweep removes that this much later.
 ABANDONED_AFTER_SECONDS = 15
 ALREADY_PAUSED = "already_paused"
-HOLDER = Actor(None, label="the holder of its access token")
 
 
 def find(actor: Actor, sandbox_id: str) -> Sandbox:
-    sandbox = reaching.load(sandbox_id) if sandbox_id.isalnum() else None
+    sandbox = availability.load(sandbox_id) if sandbox_id.isalnum() else None
     if (
         not sandbox
-        or reaching.is_gone(sandbox)
+        or availability.is_gone(sandbox)
         or not actor.projects().filter(pk=sandbox.project_id).exists()
     ):
         raise Missing(f"Sandbox {sandbox_id[:100]} was not found.")
@@ -44,15 +44,15 @@ def _remember(sandbox: Sandbox, **fields: Any) -> None:
 
 
 @transaction.atomic
-def create(actor: Actor, wish: wishes.Create, key: str) -> Sandbox:
-    request = wishes.as_request(actor, wish, patience() + ABANDONED_AFTER_SECONDS)
+def create(actor: Actor, asked: sdk_requests.Create, key: str) -> Sandbox:
+    request = sdk_requests.as_request(actor, asked, patience() + ABANDONED_AFTER_SECONDS)
     sandbox, new = requests.create_sandbox(actor, request, key)
     if new:
-        network = wish.network.model_dump(by_alias=True, exclude_none=True)
+        network = asked.network.model_dump(by_alias=True, exclude_none=True)
         SdkOptions.objects.create(
             sandbox=sandbox,
             network=network,
-            **wish.model_dump(include={"allow_internet_access", "auto_pause_memory"}),
+            **asked.model_dump(include={"allow_internet_access", "auto_pause_memory"}),
         )
     return sandbox
 
@@ -81,9 +81,11 @@ def connect(actor: Actor, sandbox: Sandbox, timeout: int, *, memory: bool) -> bo
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, options = changes.locked(sandbox), options_of(sandbox)
     audit_use(actor, "connect", sandbox)
-    if reaching.heading_for(sandbox) == State.PAUSED:
+    if availability.heading_for(sandbox) == State.PAUSED:
         memory &= (
-            options.auto_pause_memory if sandbox.reason == "Expired" else not options.paused_without_memory
+            options.auto_pause_memory
+            if sandbox.reason == Reason.EXPIRED
+            else not options.paused_without_memory
         )
         _remember(sandbox, paused_without_memory=False)
         requests.extend_sandbox(actor, pausing.resume_sandbox(actor, sandbox, from_disk=not memory), timeout)
@@ -99,7 +101,7 @@ def connect(actor: Actor, sandbox: Sandbox, timeout: int, *, memory: bool) -> bo
 
 
 @transaction.atomic
-def change_network(actor: Actor, sandbox: Sandbox, change: wishes.NetworkChange) -> Sandbox:
+def change_network(actor: Actor, sandbox: Sandbox, change: sdk_requests.NetworkChange) -> Sandbox:
     policy = change.policy(change.allow_internet_access, sandbox.network.get("bandwidth"))
     network = change.model_dump(by_alias=True, exclude_none=True, exclude={"allow_internet_access"})
     _remember(sandbox, network=network, allow_internet_access=change.allow_internet_access)

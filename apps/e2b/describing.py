@@ -5,11 +5,12 @@ from typing import Any
 
 from django.utils import timezone
 
+from apps.accounts.actors import Actor
 from apps.e2b import actions
 from apps.e2b.wire import ENVD_VERSION
-from apps.ports import access
-from apps.sandboxes import reaching
+from apps.ports import access, grants
 from apps.sandboxes.actions.pausing import retention_of
+from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Expiry, Sandbox
 from apps.sandboxes.states import State
 from cubespec.requests import MAX_SECONDS
@@ -22,8 +23,8 @@ ACCESS = "e2b"  # The purpose of the token that opens commands and files.
 
 def state_of(sandbox: Sandbox) -> str | None:
     """None for one that has not started yet, or has ended."""
-    heading_for = reaching.heading_for(sandbox)
-    if reaching.is_gone(sandbox) or not (sandbox.started_at or heading_for == State.PAUSED):
+    heading_for = availability.heading_for(sandbox)
+    if availability.is_gone(sandbox) or not (sandbox.started_at or heading_for == State.PAUSED):
         return None
     return "running" if heading_for in (State.RUNNING, State.RESTARTING) else "paused"
 
@@ -40,18 +41,19 @@ def _identity(sandbox: Sandbox) -> Json:
     }
 
 
-def with_tokens(sandbox: Sandbox, own_host: str) -> Json:
+def with_tokens(actor: Actor, sandbox: Sandbox, own_host: str) -> Json:
+    grant = grants.grant_for(actor, sandbox)
     return _identity(sandbox) | {
-        "envdAccessToken": access.token_for(sandbox.pk, ACCESS),
-        "trafficAccessToken": access.token_for(sandbox.pk),
+        "envdAccessToken": grants.token_of(grant, ACCESS),
+        "trafficAccessToken": grants.token_of(grant),
         "domain": access.domain_for(own_host),
     }
 
 
 def listed(sandbox: Sandbox) -> Json:
-    is_shelved, retention = sandbox.state == State.PAUSED, retention_of(sandbox).total_seconds()
+    is_paused, retention = sandbox.state == State.PAUSED, retention_of(sandbox).total_seconds()
     left = timedelta(seconds=MAX_SECONDS if sandbox.lifetime is None else sandbox.lifetime)
-    end = sandbox.expires_at if sandbox.expires_at and not is_shelved else timezone.now() + left
+    end = sandbox.expires_at if sandbox.expires_at and not is_paused else timezone.now() + left
     is_kept = retention >= MAX_SECONDS
     return _identity(sandbox) | {
         "state": state_of(sandbox) or "paused",
@@ -61,7 +63,7 @@ def listed(sandbox: Sandbox) -> Json:
         "endAt": end.isoformat(),
         "pausedRetentionSeconds": None if is_kept else round(retention),
         "expiresAt": sandbox.expires_at.isoformat()
-        if is_shelved and sandbox.expires_at and not is_kept
+        if is_paused and sandbox.expires_at and not is_kept
         else None,
         "volumeMounts": [{"name": it["volume"], "path": it["path"]} for it in sandbox.mounts if it["volume"]],
     }

@@ -9,8 +9,8 @@ from pydantic import BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from apps.sandboxes import guest
-from apps.sandboxes.guest import Amount
+from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.guest import Amount
 from cubespec.streams import Event, Stream, garbled
 
 ONE_RANGE = re.compile(r"bytes=([0-9]{0,18})-([0-9]{0,18})", re.IGNORECASE)

@@ -7,5 +7,5 @@ from apps.manifests.models import LastApplied
 @admin.register(LastApplied)
 class LastAppliedAdmin(ActionAdmin):
     list_display = ["__str__", "stated"]
-    list_select_related = ["sandbox", "deployment", "volume", "node"]
-    search_fields = ["sandbox__name", "deployment__name", "volume__name", "node__name"]
+    list_filter = ["kind"]
+    search_fields = ["key"]

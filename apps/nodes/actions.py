@@ -7,16 +7,19 @@ from django.db.models import F, Q
 from django.utils import timezone
 
 from apps.accounts import secrets
-from apps.accounts.actions import audit, discard
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.common import bulk, live
 from apps.common.errors import Conflict, Invalid, Missing
+from apps.kinds.rows import discard
+from apps.kinds.versions import tracked
+from apps.kinds.writing import changing, merged_labels
 from apps.nodes import health, heartbeats, nudges
 from apps.nodes.models import Node, Taint
 from apps.nodes.signals import placement_changed
 from cubespec import labels, placement
 from cubespec.messages import OLDEST_PROTOCOL, PROTOCOL_VERSION, Heartbeat, Registration
-from cubespec.requests import NodeChange, merge_labels
+from cubespec.requests import NodeChange
 from cubespec.resources import STANDARD, Resources
 
 
@@ -94,7 +97,7 @@ def issue_credentials(node: Node, reason: str, **fields: Any) -> str:
 
 @transaction.atomic
 def enroll(actor: Actor, name: str) -> str:
-    """For a node on the control plane's own machine, new or known."""
+    """Issue credentials to a node on the control plane's own machine, new or known."""
     node = lock_node(declare_node(actor, name))
     audit(actor, "enroll", node)
     return issue_credentials(node, "NotRegistered")
@@ -102,7 +105,7 @@ def enroll(actor: Actor, name: str) -> str:
 
 @transaction.atomic
 def revoke_node(actor: Actor, node: Node) -> Node:
-    """Its sandboxes are given up as those of a lost node are."""
+    """End a joined node's credentials. Its sandboxes are then treated as those of a lost node."""
     actor.require_operator()
     if not (node := lock_node(node)).certificate:
         raise Conflict(f"Node {node} has not joined from another machine, so there is nothing to revoke.")
@@ -151,7 +154,8 @@ def register(node: Node, registration: Registration) -> Node:
     facts = registration.model_dump(mode="json", exclude={"protocol", "labels"})
     facts["own_allocatable"] = registration.allocatable
     facts["allocatable"] = _capped(registration.allocatable, node.allocatable_cap)
-    return _update(node, labels=own | added_by_operators | standard, own_labels=own, **facts)
+    with tracked(Actor(None, label=f"node {node}"), node):
+        return _update(node, labels=own | added_by_operators | standard, own_labels=own, **facts)
 
 
 @transaction.atomic
@@ -192,37 +196,28 @@ def mark_silent_nodes() -> None:
                 _update(node, **_readiness(node, False, health.SILENT))
 
 
-@transaction.atomic
 def change_node(actor: Actor, node: Node, change: NodeChange) -> Node:
-    actor.require_operator()
-    node = lock_node(node)
-    if change.taints is not None:
-        _replace_taints(node, change.taints)
-    try:
-        merged = merge_labels(node.labels, change.labels)
-    except ValueError as error:
-        raise Invalid({"labels": str(error)}) from None
-    audit(actor, "change", node, **change.model_dump(mode="json", exclude_unset=True))
-    cordoned = node.cordoned if change.cordoned is None else change.cordoned
-    cap = node.allocatable_cap if change.allocatable_cap is None else change.allocatable_cap
-    if too_large := [name for name, amount in cap.items() if amount >= 1 << 60]:
-        raise Invalid({f"allocatable_cap.{too_large[0]}": "no node can have so much"})
-    return _update(
-        node,
-        labels=merged,
-        cordoned=cordoned,
-        drain_started_at=node.drain_started_at if cordoned else None,
-        allocatable_cap=cap,
-        allocatable=_capped(node.own_allocatable, cap),
-    )
+    with changing(actor, node, details=change.model_dump(mode="json", exclude_unset=True)) as node:
+        if change.taints is not None:
+            _replace_taints(node, change.taints)
+        cordoned = node.cordoned if change.cordoned is None else change.cordoned
+        cap = node.allocatable_cap if change.allocatable_cap is None else change.allocatable_cap
+        if too_large := [name for name, amount in cap.items() if amount >= 1 << 60]:
+            raise Invalid({f"allocatable_cap.{too_large[0]}": "no node can have so much"})
+        return _update(
+            node,
+            labels=merged_labels(node.labels, change.labels),
+            cordoned=cordoned,
+            drain_started_at=node.drain_started_at if cordoned else None,
+            allocatable_cap=cap,
+            allocatable=_capped(node.own_allocatable, cap),
+        )
 
 
-@transaction.atomic
 def drain_node(actor: Actor, node: Node, *, force: bool = False) -> Node:
-    """Cordon it, and record the wish. The sweep moves its sandboxes."""
-    actor.require_operator()
-    audit(actor, "drain", node, force=force)
-    return _update(lock_node(node), cordoned=True, drain_started_at=timezone.now(), drain_forced=force)
+    """Cordon it, and mark it as draining. The sweep moves its sandboxes."""
+    with changing(actor, node, "drain", {"force": force}) as node:
+        return _update(node, cordoned=True, drain_started_at=timezone.now(), drain_forced=force)
 
 
 @transaction.atomic

@@ -27,7 +27,7 @@ def _delete_taint(actor: Actor, taint: Taint) -> None:
 
 
 def _save_node(actor: Actor, node: Node) -> None:
-    labels: Any = node.labels or {}
+    labels: Any = {} if node.labels is None else node.labels
     if isinstance(labels, dict):
         labels = dict.fromkeys(Node.objects.get(pk=node.pk).labels) | labels
     actions.change_node(actor, node, parse(NodeChange, {"labels": labels, "cordoned": node.cordoned}))
@@ -104,3 +104,6 @@ class TaintAdmin(ActionAdmin):
     list_display = ["__str__", "node", "added_at"]
     list_filter = ["effect"]
     search_fields = ["key", "node__name"]
+
+    def edited(self, obj: Taint) -> Node:
+        return obj.node

@@ -9,10 +9,10 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.actors import Actor
-from apps.accounts.api import ActorViewSet
 from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
+from apps.kinds.api import Deletes, routed
 from apps.nodes import actions
 from apps.nodes.joining import Invitation, NewJoinToken, invite
 from apps.nodes.models import Node
@@ -32,10 +32,12 @@ class NodeFilter(django_filters.FilterSet):  # type: ignore[misc]
         fields = ["ready", "cordoned", "accelerator"]
 
 
-class NodeViewSet(ActorViewSet[Node]):
+@routed()
+class NodeViewSet(Deletes[Node]):
     queryset = Node.objects.prefetch_related("taints")
     serializer_class = NodeSerializer
     filterset_class = NodeFilter
+    notes = {"destroy": "Forget a node that holds no sandbox and no volume, and end its credentials."}
 
     def get_serializer_context(self) -> dict[str, Any]:
         return {
@@ -68,11 +70,6 @@ class NodeViewSet(ActorViewSet[Node]):
     def revoke(self, request: Request, name: str) -> Response:
         """End its credentials at once, whatever it holds. A token for its name lets it join again."""
         return self.answer(actions.revoke_node(self.actor, self.get_object()))
-
-    def destroy(self, request: Request, name: str) -> Response:
-        """Forget a node that holds no sandbox and no volume, and end its credentials."""
-        actions.delete_node(self.actor, self.get_object())
-        return Response(status=204)
 
 
 class JoinTokenView(APIView):

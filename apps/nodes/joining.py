@@ -12,9 +12,10 @@ from django.utils import timezone
 from pydantic import BaseModel, Field
 
 from apps.accounts import secrets
-from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.common.errors import Conflict, Refusal
+from apps.kinds.rows import discard, store
 from apps.nodes import actions, health
 from apps.nodes.models import ClusterIdentity, JoinToken, Node
 from cubespec import tls
@@ -53,16 +54,22 @@ def _is_loopback(host: str) -> bool:
 
 
 @transaction.atomic
-def invite(actor: Actor, wish: NewJoinToken) -> Invitation:
+def invite(actor: Actor, request: NewJoinToken) -> Invitation:
     actor.require_operator()
     if not (url := settings.NODE_URL):
         raise Conflict("The cluster has no address for nodes. Set CUBEWEB_NODE_URL.")
     JoinToken.objects.filter(expires_at__lt=timezone.now()).delete()
-    secret, expires_at = secrets.generate(tls.JOIN_PREFIX), timezone.now() + timedelta(seconds=wish.lifetime)
+    secret, expires_at = (
+        secrets.generate(tls.JOIN_PREFIX),
+        timezone.now() + timedelta(seconds=request.lifetime),
+    )
     store(
         actor,
         JoinToken(
-            digest=secrets.digest(secret), name=wish.name or "", created_by=actor.name, expires_at=expires_at
+            digest=secrets.digest(secret),
+            name=request.name or "",
+            created_by=actor.name,
+            expires_at=expires_at,
         ),
     )
     token = f"{secret}.{tls.fingerprint(cluster_identity().certificate)}"

@@ -5,17 +5,17 @@ import itertools
 from collections.abc import AsyncIterator, Mapping, Sequence
 
 from apps.common.database import in_database
-from apps.common.switchboard import Switchboard
+from apps.common.subscriptions import Subscriptions
 from apps.nodes.models import Node
 
 KEEPALIVE_SECONDS = 10
 BEATS_BETWEEN_CHECKS = 12  # For a revocation whose notice was lost. Until then, the node hears only ids.
 
-_nudges: Switchboard[int] = Switchboard("nudges")
+_nudges: Subscriptions[int] = Subscriptions("nudges")
 
 
 def send(sandbox_ids: Mapping[int, Sequence[str]]) -> None:
-    """By node. With no ids, a node's token is checked again."""
+    """Send each node the ids of its sandboxes. An empty list only has its token checked again."""
     _nudges.send(sandbox_ids.items())
 
 

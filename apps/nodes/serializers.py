@@ -55,7 +55,7 @@ class UsageSampleSerializer(serializers.ModelSerializer[UsageSample]):
 
 
 def template_keys_for(actor: Actor) -> set[str] | None:
-    """None stands for all."""
+    """The keys of the templates that the actor may see, or None if they may see all."""
     if actor.is_operator:
         return None
     return {key for _, keys in template_keys.send(Node, actor=actor) for key in keys or ()}

@@ -6,17 +6,18 @@ from django.conf import settings
 from django.utils.crypto import constant_time_compare, salted_hmac
 
 INTERPRETER_PORT = 49999  # It runs code, which a link to a port must not allow.
+PORTS = "ports"  # The purpose of a token that opens only ports.
 QUERY_KEY = "cubeweb-token"
 COOKIE = "cubeweb-token"
 HEADERS = ("cubeweb-token", "e2b-traffic-access-token")
 
 
-def token_for(target_id: str, purpose: str = "ports") -> str:
-    """It is worked out from the id, so it outlasts a pause, and a fork has another."""
+def token_for(target_id: str, purpose: str = PORTS) -> str:
+    """A signature of the id. Whether it opens anything is for `grants` to say."""
     return salted_hmac(f"cubeweb {purpose}", target_id, algorithm="sha256").hexdigest()
 
 
-def opens(token: str | None, target_id: str, purpose: str = "ports") -> bool:
+def opens(token: str | None, target_id: str, purpose: str = PORTS) -> bool:
     return constant_time_compare(token or "", token_for(target_id, purpose))
 
 

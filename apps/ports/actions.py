@@ -1,12 +1,12 @@
 from django.http import HttpRequest
 from pydantic import BaseModel, Field
 
-from apps.accounts.actions import audit_use
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit_use
 from apps.accounts.models import Role
 from apps.common.errors import Invalid
 from apps.deployments.models import Deployment
-from apps.ports import access
+from apps.ports import access, grants
 from apps.sandboxes.models import Sandbox
 
 
@@ -21,7 +21,7 @@ def open_port(request: HttpRequest, target: Sandbox | Deployment, port: int) -> 
     if not 0 < port < 65536:
         raise Invalid({"port": "must be from 1 to 65535"})
     audit_use(actor, "open_port", target, port=port)
-    target_id = target.pk if isinstance(target, Sandbox) else target.host_id
-    url = f"{request.scheme}://{port}-{target_id}.{access.domain_for(request.get_host())}/"
-    token = access.token_for(target_id)
+    grant = grants.grant_for(actor, target)
+    url = f"{request.scheme}://{port}-{grant.target}.{access.domain_for(request.get_host())}/"
+    token = grants.token_of(grant)
     return Opening(url=url, token=token, link=f"{url}?{access.QUERY_KEY}={token}")

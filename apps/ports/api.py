@@ -4,14 +4,23 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.actors import Actor
-from apps.accounts.api import InProject
 from apps.common.errors import Missing
 from apps.common.rest import query
 from apps.common.schema import parameters
+from apps.deployments.models import Deployment
+from apps.kinds.api import InProject
 from apps.ports.actions import Opening, open_port
+from apps.ports.grants import renew_links
 from apps.sandboxes.lookup import find_sandbox
 
 PORT = OpenApiParameter("port", int, "path")
+
+
+def _deployment(request: Request, name: str) -> Deployment:
+    deployments = Actor.of(request).project(query(InProject, request).project).deployments
+    if "\0" in name or not (deployment := deployments.filter(name=name).first()):
+        raise Missing(f"There is no deployment {name[:253]!r}.")
+    return deployment
 
 
 class SandboxPortView(APIView):
@@ -26,7 +35,20 @@ class DeploymentPortView(APIView):
     @extend_schema(parameters=[PORT, *parameters(InProject)], responses=Opening)
     def get(self, request: Request, name: str, port: int) -> Response:
         """Where the proxy spreads requests over the ready replicas."""
-        deployments = Actor.of(request).project(query(InProject, request).project).deployments
-        if "\0" in name or not (deployment := deployments.filter(name=name).first()):
-            raise Missing(f"There is no deployment {name[:253]!r}.")
-        return Response(open_port(request, deployment, port).model_dump())
+        return Response(open_port(request, _deployment(request, name), port).model_dump())
+
+
+class SandboxLinksView(APIView):
+    @extend_schema(request=None, parameters=parameters(InProject), responses={204: None})
+    def post(self, request: Request, id: str) -> Response:
+        """End every SDK token, signed URL and port link that anyone has fetched for it."""
+        renew_links(actor := Actor.of(request), find_sandbox(actor, id, query(InProject, request).project))
+        return Response(status=204)
+
+
+class DeploymentLinksView(APIView):
+    @extend_schema(request=None, parameters=parameters(InProject), responses={204: None})
+    def post(self, request: Request, name: str) -> Response:
+        """End every port link that anyone has fetched for it."""
+        renew_links(Actor.of(request), _deployment(request, name))
+        return Response(status=204)

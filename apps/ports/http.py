@@ -9,7 +9,7 @@ from starlette.types import Send
 
 from apps.common.errors import Refusal
 from apps.ports import headers
-from apps.sandboxes import guest
+from apps.sandboxes.for_guests import guest
 from cubespec.racing import race
 from cubespec.streams import Kind, Stream, StreamError, garbled
 

@@ -9,12 +9,14 @@ from starlette.responses import JSONResponse, RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
+from apps.accounts.revocation import Revocable
 from apps.common.answering import answering
 from apps.common.database import in_database
 from apps.common.errors import Refusal, Unavailable
+from apps.common.rates import RateLimited
 from apps.deployments.models import Deployment
-from apps.ports import access, http, websocket
-from apps.sandboxes import guest, reaching
+from apps.ports import access, grants, http, websocket
+from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.streams import Stream, StreamError
@@ -28,19 +30,22 @@ def _refusal(refusal: Refusal) -> Response:
 
 class PortProxy:
     def __init__(self, otherwise: ASGIApp) -> None:
-        self._otherwise = otherwise
+        # It has allowances of its own, so that a port's visitors cannot use up those of the API.
+        self._otherwise, self._proxy = otherwise, RateLimited(Revocable(self._serve))
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if not (named := access.read_host(Headers(scope=scope).get("host", ""))):
-            return await self._otherwise(scope, receive, send)
-        port, target_id = named
+        if named := access.read_host(Headers(scope=scope).get("host", "")):
+            return await self._proxy({**scope, "port_of": named}, receive, send)
+        return await self._otherwise(scope, receive, send)
+
+    async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
+        port, target_id = scope["port_of"]
         async with answering(scope, receive, send, _refusal) as send:
             caller = Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
-            if isinstance(caller, Request) and access.opens(
-                caller.query_params.get(access.QUERY_KEY), target_id
-            ):
-                return await _swap_for_cookie(caller, target_id)(scope, receive, send)
-            if not _has_token(caller, target_id) and not await in_database(_is_public, target_id):
+            linked = caller.query_params.get(access.QUERY_KEY) if isinstance(caller, Request) else None
+            if linked and await in_database(lambda: bool(grants.admit(linked, target_id))):
+                return await _swap_for_cookie(caller, linked)(scope, receive, send)
+            if not await in_database(lambda: _is_public(target_id) or _has_token(caller, target_id)):
                 message = "Give its token in the header CubeWeb-Token, or use the link from `cubeweb url`."
                 raise Refusal(message, code="not_authenticated", status=401)
             if port == access.INTERPRETER_PORT:
@@ -58,7 +63,7 @@ def _has_token(caller: HTTPConnection, target_id: str) -> bool:
     is_own_page = origin.partition("://")[2] == caller.headers["host"] if origin else site != "same-site"
     tokens = [*map(caller.headers.get, access.HEADERS), caller.query_params.get(access.QUERY_KEY)]
     tokens += [caller.cookies.get(access.COOKIE)] if is_own_page else []
-    return any(access.opens(token, target_id) for token in tokens if token)
+    return any(grants.admit(token, target_id) for token in tokens)
 
 
 def _drop_token_from_query(scope: Scope) -> None:
@@ -68,11 +73,11 @@ def _drop_token_from_query(scope: Scope) -> None:
     )
 
 
-def _swap_for_cookie(request: Request, target_id: str) -> Response:
+def _swap_for_cookie(request: HTTPConnection, token: str) -> Response:
     _drop_token_from_query(request.scope)
     response = RedirectResponse("/" + http.target_of(request).decode("latin-1").lstrip("/\\"))
     is_secure = request.scope["scheme"] == "https"
-    response.set_cookie(access.COOKIE, access.token_for(target_id), httponly=True, secure=is_secure)
+    response.set_cookie(access.COOKIE, token, httponly=True, secure=is_secure)
     return response
 
 
@@ -84,7 +89,7 @@ def _is_public(target_id: str) -> bool:
 
 def _some_ready_replicas(host_id: str) -> list[Sandbox]:
     if not (deployment := Deployment.objects.filter(host_id=host_id).first()):
-        raise reaching.Gone("The deployment was not found.")
+        raise availability.Gone("The deployment was not found.")
     ready = deployment.sandboxes.filter(state=State.RUNNING, ready_at__isnull=False, node__ready=True)
     ids = list(ready.values_list("pk", flat=True))
     chosen = list(
@@ -96,10 +101,10 @@ def _some_ready_replicas(host_id: str) -> list[Sandbox]:
 
 async def open_port(target_id: str, port: int) -> Stream:
     async def connect(sandbox: Sandbox) -> Stream:
-        return (await guest.begin(sandbox, "connect", port=port))[0]
+        return (await guest.start_operation(sandbox, "connect", port=port))[0]
 
     if not target_id.startswith("d"):
-        return await reaching.once_there(target_id, settings.CALL_PATIENCE.total_seconds(), connect)
+        return await availability.once_there(target_id, settings.CALL_PATIENCE.total_seconds(), connect)
     failure: Exception = Unavailable("The deployment has no ready replica.")
     for replica in await in_database(_some_ready_replicas, target_id):
         try:

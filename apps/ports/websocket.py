@@ -12,7 +12,7 @@ from websockets.asyncio.client import ClientConnection, connect
 from apps.common.errors import Refusal
 from apps.ports import headers
 from apps.ports.http import target_of
-from apps.sandboxes import guest
+from apps.sandboxes.for_guests import guest
 from cubespec.racing import race
 from cubespec.streams import CHUNK, Kind, Stream, StreamError
 

@@ -5,10 +5,10 @@ from django.db.models import QuerySet
 from django.http import HttpRequest
 
 from apps.accounts.actors import Actor
-from apps.accounts.admin_base import ActionAdmin
+from apps.accounts.admin_base import ActionAdmin, KindAdmin
 from apps.common.errors import parse
 from apps.sandboxes import sources
-from apps.sandboxes.actions import pausing, priority_classes, quotas, requests, snapshots, templates, volumes
+from apps.sandboxes.actions import pausing, requests, snapshots, templates
 from apps.sandboxes.models import (
     Blob,
     Build,
@@ -86,10 +86,7 @@ class SnapshotAdmin(ActionAdmin):
 
 
 @admin.register(Volume)
-class VolumeAdmin(ActionAdmin):
-    save_with = volumes.save_volume
-    delete_with = volumes.delete_volume
-    fixed_fields = ["name", "project"]
+class VolumeAdmin(KindAdmin):
     list_display = ["name", "project", "node", "size", "used"]
     list_filter = ["project", "node"]
     search_fields = ["name"]
@@ -99,7 +96,8 @@ class VolumeAdmin(ActionAdmin):
 
 
 def _save_template(actor: Actor, template: Template) -> None:
-    sizes = parse(NewSandbox, {"requests": template.requests or {}, "limits": template.limits or {}})
+    given = {"requests": template.requests, "limits": template.limits}
+    sizes = parse(NewSandbox, {name: it for name, it in given.items() if it is not None})
     template.requests, template.limits = sizes.requests, sources.base_template().limits | sizes.limits
     templates.save_template(actor, template)
 
@@ -168,18 +166,12 @@ class TemplateAdmin(ActionAdmin):
 
 
 @admin.register(PriorityClass)
-class PriorityClassAdmin(ActionAdmin):
-    save_with = priority_classes.save_priority_class
-    delete_with = priority_classes.delete_priority_class
-    fixed_fields = ["name"]
+class PriorityClassAdmin(KindAdmin):
     list_display = ["name", "value", "global_default", "preemption_policy", "description"]
     search_fields = ["name"]
 
 
 @admin.register(Quota)
-class QuotaAdmin(ActionAdmin):
-    save_with = quotas.save_quota
-    delete_with = quotas.delete_quota
-    fixed_fields = ["project"]
+class QuotaAdmin(KindAdmin):
     list_display = ["project", "cpu", "memory", "disk", "sandboxes", "priority_classes"]
     search_fields = ["project__name"]

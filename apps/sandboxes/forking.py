@@ -1,5 +1,8 @@
 """Snapshots and forks for a caller who waits for the save."""
 
+import contextlib
+from collections.abc import AsyncIterator
+
 from apps.accounts.actors import Actor
 from apps.common.database import briefly
 from apps.common.errors import Conflict
@@ -30,7 +33,18 @@ async def saved_snapshot(
     raise Conflict(f"Sandbox {sandbox.name} could not be saved. {why}".strip(), code="save_failed")
 
 
-async def fork(actor: Actor, sandbox: Sandbox, wish: Fork) -> list[Sandbox]:
-    """The forks are queued, and may not run yet."""
+@contextlib.asynccontextmanager
+async def passing_snapshot(actor: Actor, sandbox: Sandbox) -> AsyncIterator[Snapshot]:
+    """A hidden one, which is deleted afterwards unless it has been kept."""
     snapshot = await saved_snapshot(actor, sandbox, None, passing=True)
-    return await briefly(snapshots.make_forks, actor, sandbox, snapshot, wish)
+    try:
+        yield snapshot
+    finally:
+        await briefly(snapshots.drop_passing, snapshot)
+
+
+async def fork(actor: Actor, sandbox: Sandbox, request: Fork) -> list[Sandbox]:
+    """The forks are queued, and may not run yet."""
+    await briefly(snapshots.check_room_to_fork, actor, sandbox, request)
+    async with passing_snapshot(actor, sandbox) as snapshot:
+        return await briefly(snapshots.make_forks, actor, sandbox, snapshot, request)

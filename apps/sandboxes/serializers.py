@@ -111,7 +111,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
         ]
 
     def get_saved_bytes(self, sandbox: Sandbox) -> int | None:
-        return int(sandbox.saved_state["bytes"]) if sandbox.saved_state else None
+        return sandbox.saved.bytes if sandbox.saved else None
 
 
 class NamedSnapshotSerializer(serializers.ModelSerializer[Snapshot]):

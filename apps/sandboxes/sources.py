@@ -11,10 +11,11 @@ from apps.common.errors import Invalid
 from apps.sandboxes.models import Template, TemplateVersion
 from cubespec.images import validate_image
 from cubespec.placement.base import advise
+from cubespec.reasons import Reason
 from cubespec.templates import BASE, DEFAULT_TAG, DOCKER
 
 # A build that failed so is tried again for as long as a sandbox waits for it.
-PULL_FAILED = "ImagePullBackOff"
+PULL_FAILED = Reason.IMAGE_PULL_BACK_OFF
 
 
 def usable_templates(project: Project | None) -> QuerySet[Template]:
@@ -23,8 +24,12 @@ def usable_templates(project: Project | None) -> QuerySet[Template]:
     return usable.order_by(F("project").desc(nulls_last=True), "name")
 
 
+def visible_to(actor: Actor) -> Q:
+    return Q(project=None) | Q(project__in=actor.projects())
+
+
 def visible_templates(actor: Actor) -> QuerySet[Template]:
-    return Template.objects.filter(Q(project=None) | Q(project__in=actor.projects()))
+    return Template.objects.filter(visible_to(actor))
 
 
 def visible_keys(actor: Actor, **_: object) -> list[str]:

@@ -1,5 +1,7 @@
 """The one state machine of a sandbox."""
 
+from enum import Enum, StrEnum, auto
+
 from django.db import models
 
 
@@ -46,3 +48,32 @@ NEXT_STATES: dict[str, set[State]] = {
 
 # Room on a node is held from the binding until the node confirms the teardown.
 HOLDING_ROOM = (State.STARTING, State.RUNNING, State.RESTARTING, State.PAUSING, State.TERMINATING)
+
+
+class PauseFor(StrEnum):
+    """What a Pausing sandbox is saved for. Each is stored as the state that it has afterwards."""
+
+    SNAPSHOT = State.RUNNING.value  # It keeps its place, and carries on.
+    KEEPING = State.PAUSED.value  # It stays off the nodes until it is resumed.
+    QUEUE = State.PENDING.value  # It waits for room again.
+
+
+class Deadline(Enum):
+    """What the time in a sandbox's `deadline` is for."""
+
+    START = auto()  # Its node must have started it.
+    SAVE = auto()  # Its node must have saved it.
+    TEARDOWN = auto()  # Its node should have confirmed that its VM is gone.
+    RESTART = auto()  # It starts again.
+    AVOIDED_NODES = auto()  # It may try the nodes that failed it again.
+    EVICTION_BACKOFF = auto()  # Its pause failed, and it may be evicted again.
+
+
+DEADLINE_IN: dict[str, Deadline] = {
+    State.PENDING: Deadline.AVOIDED_NODES,
+    State.STARTING: Deadline.START,
+    State.RUNNING: Deadline.EVICTION_BACKOFF,
+    State.RESTARTING: Deadline.RESTART,
+    State.PAUSING: Deadline.SAVE,
+    State.TERMINATING: Deadline.TEARDOWN,
+}

@@ -3,7 +3,7 @@
 from datetime import datetime
 from typing import Any
 
-from apps.common.switchboard import Switchboard
+from apps.common.subscriptions import Subscriptions
 from apps.sandboxes.models import Sandbox
 
 Status = dict[str, Any]
@@ -23,7 +23,7 @@ COPIED = (
 )
 TIMES = ("started_at", "expires_at", "ended_at")
 
-statuses: Switchboard[str] = Switchboard("sandboxes")
+statuses: Subscriptions[str] = Subscriptions("sandboxes")
 
 
 def _text(moment: datetime | None) -> str | None:
@@ -36,5 +36,5 @@ def status_of(sandbox: Sandbox) -> Status:
         **{name: _text(getattr(sandbox, name)) for name in TIMES},
         "ready": sandbox.ready,
         "node": sandbox.node and sandbox.node.name,
-        "saved_bytes": sandbox.saved_state.get("bytes"),
+        "saved_bytes": saved.bytes if (saved := sandbox.saved) else None,
     }

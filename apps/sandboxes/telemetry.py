@@ -6,7 +6,7 @@ from typing import Any
 
 from django.db import transaction
 
-from apps.common import tallies
+from apps.common import metrics
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 
@@ -20,11 +20,11 @@ log = logging.getLogger("apps.transitions")
 
 def record_moves(sandboxes: Sequence[Sandbox], previous: str, since_queued: Sequence[float]) -> None:
     state = sandboxes[0].state
-    tallies.count(f"entered {state}", len(sandboxes))
+    metrics.count(f"entered {state}", len(sandboxes))
     if name := LATENCIES.get((previous, state)):
         # A restart on its node has not been through the queue.
         waits = zip(sandboxes, since_queued, strict=True)
-        tallies.observe(name, [seconds for it, seconds in waits if name == "scheduling" or not it.restarts])
+        metrics.observe(name, [seconds for it, seconds in waits if name == "scheduling" or not it.restarts])
     if log.isEnabledFor(logging.INFO):
         lines = [
             {"sandbox": it.pk, "project": it.project.name, "node": it.node and it.node.name}

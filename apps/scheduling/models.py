@@ -41,7 +41,7 @@ class Decision(models.Model):
     sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="decisions", db_index=False)
     generation = models.PositiveIntegerField(help_text="Of the placement that it made, or looked for.")
     outcome = models.CharField(max_length=24)
-    at = models.DateTimeField(default=timezone.now)
+    at = models.DateTimeField(default=timezone.now, db_index=True)
     explanation = models.JSONField()
 
     class Meta:

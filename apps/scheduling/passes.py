@@ -12,13 +12,14 @@ from apps.scheduling.actions.binding import Plan, commit
 from apps.scheduling.engine import Outcome
 from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import as_workload, load
+from cubespec.reasons import Reason
 
 PASS_SIZE = 500
 WAITING_REASONS = {
-    Outcome.UNSCHEDULABLE: "Unschedulable",
-    Outcome.THROTTLED: "Throttled",
-    Outcome.PREEMPT: "Preempting",
-    Outcome.AWAITING_VICTIMS: "Preempting",
+    Outcome.UNSCHEDULABLE: Reason.UNSCHEDULABLE,
+    Outcome.THROTTLED: Reason.THROTTLED,
+    Outcome.PREEMPT: Reason.PREEMPTING,
+    Outcome.AWAITING_VICTIMS: Reason.PREEMPTING,
 }
 
 log = logging.getLogger(__name__)
@@ -88,7 +89,8 @@ class Scheduler:
                 except Exception:  # One bad row must not wedge the queue.
                     log.exception("Cannot schedule sandbox %s", sandbox.pk, extra={"sandbox": sandbox.pk})
                     plan = Plan(
-                        sandbox, wait=Wait("Unschedulable", "The scheduler failed on it; its log says why.")
+                        sandbox,
+                        wait=Wait(Reason.UNSCHEDULABLE, "The scheduler failed on it; its log says why."),
                     )
                 plans.append(plan)
                 if plan.decision and plan.decision.outcome is Outcome.PREEMPT:
@@ -103,7 +105,7 @@ class Scheduler:
             return Plan(sandbox, wait=Wait.for_template(sandbox.template_version))
         if not (profile := self._view.profiles.get(sandbox.scheduler_name)):
             message = f"No profile is named {sandbox.scheduler_name}: an outside scheduler must bind it."
-            return Plan(sandbox, wait=Wait("OutsideScheduler", message))
+            return Plan(sandbox, wait=Wait(Reason.OUTSIDE_SCHEDULER, message))
         workload = as_workload(sandbox)
         # Until the view changes, sandboxes that differ only in name get the same answer.
         if refused and not workload.nominated_node and (same := refused.get(_kind(workload))):

@@ -11,7 +11,7 @@ QUOTES_OTHERS = "ExistingAntiAffinity"
 
 
 def visible_projects(actor: Actor) -> Collection[str] | None:
-    """None stands for all."""
+    """The keys of the templates that the actor may see, or None if they may see all."""
     return None if actor.is_operator else set(actor.projects().values_list("name", flat=True))
 
 

@@ -1,11 +1,15 @@
+from collections.abc import Callable
+
 from celery import shared_task
 
 from apps.accounts.actions import prune_accounts
 from apps.common import hints
+from apps.common.isolation import set_aside_on_error
 from apps.nodes.heartbeats import prune_usage
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
+from apps.scheduling.actions.binding import prune_decisions
 from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_nodes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import shared_view
@@ -24,20 +28,26 @@ def schedule() -> None:
 @shared_task(name="scheduling.sweep")
 def sweep() -> None:
     """Acts on time, and makes up for any lost message."""
-    watch_nodes()
-    enforce_deadlines()
-    enforce_taints()
+    _each_by_itself(watch_nodes, enforce_deadlines, enforce_taints, _advance_drains, schedule)
+
+
+def _advance_drains() -> None:
     advance_drains(shared_view)
-    schedule()
+
+
+def _each_by_itself(*steps: Callable[[], object]) -> bool:
+    """Returns whether any step has more to do."""
+    has_more = False
+    for step in steps:
+        with set_aside_on_error(f"run {step.__name__}"):
+            has_more |= bool(step())
+    return has_more
 
 
 @shared_task(name="scheduling.prune")
 def prune() -> None:
-    if prune_sandboxes():
+    if _each_by_itself(prune_sandboxes, prune_decisions, prune_snapshots, prune_accounts, prune_usage):
         hints.send_on_commit("scheduling.prune")  # Through the queue, so that passes get their turn.
-    prune_snapshots()
-    prune_accounts()
-    prune_usage()
 
 
 @shared_task(name="scheduling.prune_store")

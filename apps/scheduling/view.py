@@ -14,7 +14,7 @@ from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling import engine
 from apps.scheduling.budgets import standings
 from apps.scheduling.models import DisruptionBudget, Profile
-from apps.scheduling.workloads import as_engine_node, as_workload, load
+from apps.scheduling.workloads import as_engine_node, as_occupant, load
 from cubespec.resources import CPU, DISK, MEMORY
 
 IN_A_QUERY = 10_000
@@ -118,7 +118,7 @@ class ClusterView:
             rows = {it.pk: it for it in load(batch)}
             for sandbox in (rows[pk] for pk in batch if pk in rows):
                 # One that has changed again since has raised its node's revision too.
-                if (workload := as_workload(sandbox)).node and sandbox.node_id in nodes:
+                if (workload := as_occupant(sandbox)).node and sandbox.node_id in nodes:
                     self._versions[sandbox.pk] = sandbox.version
                     if workload != self.cluster.workload(workload.key):
                         self.cluster.set_workload(workload)
@@ -132,7 +132,8 @@ class ClusterView:
     def _refresh_nominations(self) -> bool:
         nominated = Sandbox.objects.filter(state=State.PENDING, nominated_node__gt="").order_by()
         sandboxes = load(ids) if (ids := list(nominated.values_list("pk", flat=True))) else []
-        workloads = [as_workload(it) for it in sandboxes if it.state == State.PENDING and it.nominated_node]
+        waiting = (as_occupant(it) for it in sandboxes if it.state == State.PENDING)
+        workloads = [it for it in waiting if it.nominated_node]
         for key in list(self.cluster.nominees):
             self.cluster.clear_nomination(key)
         for workload in workloads:

@@ -9,16 +9,17 @@ from django.db.models import ForeignKey
 from django.utils import timezone
 
 from apps.common.bulk import among
+from apps.common.isolation import set_aside_on_error
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.models import Sandbox
-from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.sandboxes.states import HOLDING_ROOM, Deadline, State
 from apps.scheduling import engine
 from cubespec import placement, sizes
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.messages import SnapshotState
 from cubespec.platforms import Support, VmPlatform
 from cubespec.requests import Placement
-from cubespec.resources import DISK
+from cubespec.resources import CPU, DISK, MEMORY
 
 # With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
 # with volumes or with tolerations that end.
@@ -104,10 +105,11 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
     rules = _placement(json.dumps(sandbox.placement))
     template = sandbox.template
     tolerations = _unspent(rules.tolerations) if sandbox.state == State.PENDING else rules.tolerations
-    in_respite = sandbox.state == State.RUNNING and sandbox.deadline is not None
+    is_spared = sandbox.deadline_kind is Deadline.EVICTION_BACKOFF or sandbox.is_being_snapshotted
     volumes, new_disk = _volumes(sandbox)
-    saved = {} if sandbox.saved_state.get("from_disk") else sandbox.saved_state
-    platform = saved.get("state", {}).get("platform")
+    saved = sandbox.saved
+    loaded = saved if saved and not saved.from_disk else None
+    platform = loaded and loaded.state.get("platform")
     return engine.Workload(
         key=sandbox.pk,
         name=sandbox.name,
@@ -115,7 +117,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         labels=sandbox.labels,
         requests=sandbox.requests | ({DISK: sandbox.requests.get(DISK, 0) + new_disk} if new_disk else {}),
         vm_memory=sizes.vm_memory(sandbox.limits),
-        priority=ABOVE_ALL if in_respite or sandbox.is_being_snapshotted else sandbox.priority,
+        priority=ABOVE_ALL if is_spared else sandbox.priority,
         preemption_policy=sandbox.preemption_policy,
         scheduler_name=sandbox.scheduler_name,
         required_node=rules.node_name,
@@ -129,9 +131,9 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         template=sandbox.template_version.key,
         architecture=template.architecture,
         accelerators=(template.accelerator,) if template.accelerator else (),
-        platform=saved.get("platform", ""),
+        platform=loaded.platform if loaded else "",
         saved_platform=_platform(json.dumps(platform)) if platform else None,
-        paused_on=sandbox.saved_state.get("node", ""),
+        paused_on=saved.node if saved else "",
         avoid_nodes=frozenset(sandbox.avoided_nodes),
         node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
         nominated_node=sandbox.nominated_node or None,
@@ -168,4 +170,19 @@ def as_engine_node(node: Node) -> engine.Node:
         max_starting=node.max_starts,
         max_vm_memory=node.vm_memory_cap,
         support=_support(json.dumps(node.support)) if node.support else None,
+    )
+
+
+def as_occupant(sandbox: Sandbox) -> engine.Workload:
+    """As `as_workload`, but a faulty row only holds its room, so that it cannot stop all scheduling."""
+    with set_aside_on_error(f"read the rules of sandbox {sandbox.pk}", sandbox=sandbox.pk):
+        return as_workload(sandbox)
+    return engine.Workload(
+        key=sandbox.pk,
+        name=sandbox.name,
+        namespace=sandbox.project.name,
+        requests={CPU: sandbox.cpu_request, MEMORY: sandbox.memory_request},
+        vm_memory=sandbox.memory_limit,
+        priority=ABOVE_ALL,
+        node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
     )

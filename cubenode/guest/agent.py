@@ -183,28 +183,28 @@ class Agent:
             volumes.reconnect()
         self._tunnels.own_address = network["address"]
 
-    def _personalize(self, wish: Event) -> None:
+    def _personalize(self, wanted: Event) -> None:
         self._defaults.user, self._defaults.workdir, self._defaults.env = (
-            wish["user"],
-            wish["workdir"],
-            wish["env"],
+            wanted["user"],
+            wanted["workdir"],
+            wanted["env"],
         )
-        self._defaults.supplied = frozenset(wish.get("supplied", ()))
-        if wish["machine_id"] != self._machine_id:
+        self._defaults.supplied = frozenset(wanted.get("supplied", ()))
+        if wanted["machine_id"] != self._machine_id:
             former_name, self._hostname, self._machine_id = (
                 self._hostname,
-                wish["hostname"],
-                wish["machine_id"],
+                wanted["hostname"],
+                wanted["machine_id"],
             )
             self._metrics.begin_anew()
             self.commands.table.journal.clear()
             identity.set_names(self._hostname, self._machine_id, former_name)
-            self._workload.limit(wish["millicores"], min(wish["memory"], self._available_memory))
-            if wish["workdir"].startswith("/"):  # As for a container.
+            self._workload.limit(wanted["millicores"], min(wanted["memory"], self._available_memory))
+            if wanted["workdir"].startswith("/"):  # As for a container.
                 with contextlib.suppress(OSError):
-                    os.makedirs(wish["workdir"])
-        if wish["grow_disk_to"]:
-            identity.grow_disk(self._disk.descriptor, wish["grow_disk_to"])
+                    os.makedirs(wanted["workdir"])
+        if wanted["grow_disk_to"]:
+            identity.grow_disk(self._disk.descriptor, wanted["grow_disk_to"])
 
 
 def _as_stream_error(error: BaseException) -> StreamError:

@@ -93,25 +93,25 @@ async def mount_all(disk: Disk, request: Event, stream: Stream) -> None:
     settings = Path("/sys/module/nfs/parameters")
     (settings / "nfs4_unique_id").write_text(os.urandom(16).hex())
     (settings / "recover_lost_locks").write_text("1")  # Or a long pause would leave files unusable.
-    for number, wish in enumerate(sorted(request["mounts"], key=lambda it: it["path"])):
+    for number, wanted in enumerate(sorted(request["mounts"], key=lambda it: it["path"])):
         try:
-            _mount(wish, request["server"], f"{_empty_dirs(disk)}/{number}")
+            _mount(wanted, request["server"], f"{_empty_dirs(disk)}/{number}")
         except OSError as error:
-            raise StreamError("cannot_mount", f"{wish['path']}: {error.strerror}") from None
+            raise StreamError("cannot_mount", f"{wanted['path']}: {error.strerror}") from None
     await stream.send_event("done")
 
 
-def _mount(wish: Event, server: str, own_folder: str) -> None:
-    path = wish["path"]
-    if not wish["port"]:
+def _mount(wanted: Event, server: str, own_folder: str) -> None:
+    path = wanted["path"]
+    if not wanted["port"]:
         os.makedirs(path, exist_ok=True)
         _make_open_folder(own_folder)
         mount(own_folder, path, flags=MS_BIND)
     else:
-        options = f"vers=4.2,addr={server},port={wish['port']},hard,actimeo=1,lookupcache=positive"
+        options = f"vers=4.2,addr={server},port={wanted['port']},hard,actimeo=1,lookupcache=positive"
         os.mkdir(STAGING)
         mount(f"{server}:/", STAGING, "nfs4", MS_NODEV, options)
-        if not os.path.exists(source := os.path.join(STAGING, wish["sub_path"])):
+        if not os.path.exists(source := os.path.join(STAGING, wanted["sub_path"])):
             _make_open_folder(source)
         os.makedirs(path if os.path.isdir(source) else os.path.dirname(path), exist_ok=True)
         if not os.path.exists(path):
@@ -119,7 +119,7 @@ def _mount(wish: Event, server: str, own_folder: str) -> None:
         mount(source, path, flags=MS_BIND)
         linux.detach(STAGING)
         os.rmdir(STAGING)
-    if wish["read_only"]:
+    if wanted["read_only"]:
         mount("", path, flags=MS_REMOUNT | MS_BIND | MS_RDONLY)
 
 

@@ -4,8 +4,8 @@ import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
-from cubenode import programs
 from cubenode.errors import NodeError
+from cubenode.host import programs
 from cubenode.images import debian
 from cubenode.images.cache import Progress, cached
 

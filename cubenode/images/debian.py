@@ -8,8 +8,8 @@ from collections import deque
 from collections.abc import Sequence
 from pathlib import Path
 
-from cubenode import programs
 from cubenode.errors import NodeError
+from cubenode.host import programs
 from cubenode.images.cache import Progress
 
 SUITE = "bookworm"

@@ -5,9 +5,9 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from cubenode import programs
 from cubenode.errors import NodeError
 from cubenode.guest.modules import TOOLS
+from cubenode.host import programs
 from cubenode.images.base import SQUASHFS_OPTIONS
 from cubenode.images.cache import Progress, cached
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from cubenode import programs
+from cubenode.host import programs
 from cubenode.images.cache import cached
 
 SOURCE = Path(__file__).with_suffix(".c")

@@ -1,5 +1,5 @@
-from .nursery import Nursery
+from .forkserver import ForkServer
 from .server import serve
 
 # In this order, since only a process that has no threads yet may fork.
-serve(Nursery())
+serve(ForkServer())

@@ -14,7 +14,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from .nursery import Nursery
+from .forkserver import ForkServer
 
 Message = dict[str, Any]
 
@@ -30,12 +30,12 @@ DIED = {
 
 
 class Kernel:
-    def __init__(self, nursery: Nursery, language: str, cwd: str) -> None:
+    def __init__(self, forkserver: ForkServer, language: str, cwd: str) -> None:
         self._control, theirs = socket.socketpair()
         pipes = {name: os.pipe2(os.O_NONBLOCK) for name in ("stdout", "stderr")}
         for _, end in pipes.values():
             os.set_blocking(end, True)
-        self._pid = nursery.fork(theirs.fileno(), *(end for _, end in pipes.values()))
+        self._pid = forkserver.fork(theirs.fileno(), *(end for _, end in pipes.values()))
         theirs.close()
         for _, end in pipes.values():
             os.close(end)
@@ -94,9 +94,9 @@ class Kernel:
 
 
 class Context:
-    def __init__(self, nursery: Nursery, key: str, language: str, cwd: str) -> None:
+    def __init__(self, forkserver: ForkServer, key: str, language: str, cwd: str) -> None:
         self.description = {"id": key, "language": language, "cwd": cwd}
-        self._new_kernel = functools.partial(Kernel, nursery, language, cwd)
+        self._new_kernel = functools.partial(Kernel, forkserver, language, cwd)
         self._kernel = self._new_kernel()
         self._turn = threading.Lock()
 

@@ -9,7 +9,7 @@ import uuid
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from .contexts import Context, Message
-from .nursery import Nursery
+from .forkserver import ForkServer
 
 PORT = 49999
 LANGUAGES = {"python": "python", "py": "python", "bash": "bash", "sh": "bash"}
@@ -20,9 +20,9 @@ class Refusal(Exception):
 
 
 class Contexts:
-    def __init__(self, nursery: Nursery) -> None:
+    def __init__(self, forkserver: ForkServer) -> None:
         self.by_id: dict[str, Context] = {}
-        self._nursery = nursery
+        self._forkserver = forkserver
         self._defaults: dict[str, str] = {}
         self._turn = threading.Lock()
 
@@ -30,7 +30,7 @@ class Contexts:
         key, cwd = str(uuid.uuid4()), os.path.abspath(cwd or ".")
         if not os.path.isdir(cwd):
             raise Refusal(400, f"The folder {cwd} does not exist.")
-        self.by_id[key] = Context(self._nursery, key, _language(language), cwd)
+        self.by_id[key] = Context(self._forkserver, key, _language(language), cwd)
         return self.by_id[key]
 
     def default(self, language: str | None) -> Context:
@@ -123,7 +123,7 @@ def _variables(given: Message | None) -> dict[str, str]:
     return variables
 
 
-def serve(nursery: Nursery) -> None:
-    Handler.contexts = Contexts(nursery)
+def serve(forkserver: ForkServer) -> None:
+    Handler.contexts = Contexts(forkserver)
     Handler.contexts.default("python")
     ThreadingHTTPServer(("127.0.0.1", PORT), Handler).serve_forever()

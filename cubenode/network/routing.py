@@ -10,10 +10,11 @@ from ipaddress import IPv4Address, IPv4Network
 
 from pyroute2 import NetlinkError
 
-from cubenode import layout, programs
+from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
 from cubenode.guest import linux
+from cubenode.host import programs
 from cubenode.network import rules
 from cubenode.network.addresses import SLOTS, Slot
 from cubenode.network.guests import Forward, Guest

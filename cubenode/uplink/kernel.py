@@ -9,7 +9,7 @@ from pathlib import Path
 
 from pyroute2 import IPRoute
 
-from cubenode import programs
+from cubenode.host import programs
 from cubenode.uplink.ports import Port
 
 FIRST_LINK = IPv4Address("169.254.65.0")

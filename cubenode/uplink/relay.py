@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from cubenode import programs
 from cubenode.errors import NodeError
+from cubenode.host import programs
 from cubenode.uplink.ports import Port
 
 FLAGS = ("--configure", "--disable-host-loopback", "--disable-dns", "--enable-seccomp", "--mtu=65520")
@@ -54,8 +54,8 @@ class Relay:
 
     def open(self, port: Port) -> None:
         port.take().close()  # slirp4netns does not say why it cannot.
-        wish = {"proto": port.protocol, "host_addr": port.address, "host_port": port.port}
-        self._ids[port] = self._call("add_hostfwd", **wish, guest_port=port.relay_port)["id"]
+        forward = {"proto": port.protocol, "host_addr": port.address, "host_port": port.port}
+        self._ids[port] = self._call("add_hostfwd", **forward, guest_port=port.relay_port)["id"]
 
     def close(self, port: Port) -> None:
         self._call("remove_hostfwd", id=self._ids.pop(port))

@@ -10,8 +10,9 @@ import shlex
 import shutil
 from pathlib import Path
 
-from cubenode import layout, programs
+from cubenode import layout
 from cubenode.errors import NodeError
+from cubenode.host import programs
 from cubenode.vm import daemon
 
 NAME = "cubeweb-qemu"

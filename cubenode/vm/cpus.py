@@ -6,8 +6,8 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from cubenode import programs
 from cubenode.errors import NodeError
+from cubenode.host import programs
 from cubespec.placement.base import advise
 from cubespec.platforms import X86_64_V3, Accelerator, GuestCpu
 

@@ -7,9 +7,10 @@ import subprocess
 import time
 from pathlib import Path
 
-from cubenode import layout, programs
+from cubenode import layout
 from cubenode.errors import NodeError
 from cubenode.guest import linux
+from cubenode.host import programs
 
 PROGRAM = layout.ROOT / "libvirtd"
 DATA = Path("/var/lib/libvirt")

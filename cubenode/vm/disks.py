@@ -3,8 +3,8 @@
 import os
 from pathlib import Path
 
-from cubenode import programs
 from cubenode.guest.identity import DISK_BLOCK
+from cubenode.host import programs
 
 # meta_bg lets the guest grow the file system to any size while it is mounted.
 EXT4_OPTIONS = ("-t", "ext4", "-b", str(DISK_BLOCK), "-i", "8192", "-I", "256", "-m", "0")

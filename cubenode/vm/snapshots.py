@@ -15,7 +15,7 @@ from pydantic import BaseModel, ValidationError
 
 from cubenode import layout
 from cubenode.errors import NodeError
-from cubenode.image_cache import ImageCache
+from cubenode.host.image_cache import ImageCache
 from cubenode.images.cache import fingerprint
 from cubenode.logs import Log
 from cubenode.network import Guest, Slot

@@ -8,9 +8,9 @@ import time
 
 from pydantic import TypeAdapter, ValidationError
 
-from cubenode import probes
 from cubenode.errors import NodeError
 from cubenode.vm.machine import Machine
+from cubenode.vm.probing import try_once
 from cubespec.environment import host_name, template_variables
 from cubespec.messages import SandboxSpec, StartSpec, TemplateSpec, Version
 from cubespec.racing import race
@@ -87,7 +87,7 @@ async def run_start_command(machine: Machine, template: TemplateSpec, start: Sta
     async def until_ready() -> None:
         nonlocal fault
         await asyncio.sleep(start.readiness.initial_delay_seconds if start.readiness else SETTLE_SECONDS)
-        while start.readiness and (fault := await probes.try_once(start.readiness, machine.channel)):
+        while start.readiness and (fault := await try_once(start.readiness, machine.channel)):
             await asyncio.sleep(PROBE_SECONDS)
 
     try:

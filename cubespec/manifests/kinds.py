@@ -1,17 +1,10 @@
 """Which kinds of object a cluster takes from manifests, and in what order."""
 
-from cubespec.export import OWN_VERSION
+from cubespec.kinds import by_manifest_kind
+from cubespec.kinds.base import OWN_VERSION
 from cubespec.manifests.objects import Manifest
 from cubespec.placement.base import resembling
 
-# Each may name those before it.
-STAGES = (
-    ("Namespace", "PriorityClass", "SchedulerProfile"),
-    ("Template", "Node", "PersistentVolumeClaim", "PodDisruptionBudget"),
-    ("Pod", "Sandbox", "Deployment"),
-    ("HorizontalPodAutoscaler",),
-)
-_STAGE_OF = {kind: number for number, kinds in enumerate(STAGES) for kind in kinds}
 # Leaving one of these out changes no sandbox: whatever would use it is refused, or warned of.
 _MEANINGLESS = """
     ClusterRole ClusterRoleBinding ConfigMap Endpoints EndpointSlice Event Ingress PersistentVolume Role
@@ -29,12 +22,12 @@ def stage_of(manifest: Manifest) -> int | None:
     kind, field, version = manifest.kind, manifest.root["kind"], manifest.root["apiVersion"]
     if version.text().startswith("cubeweb") and version.text() != OWN_VERSION:
         raise version.error(f"this release reads only {OWN_VERSION}")
-    if kind in _STAGE_OF:
-        return _STAGE_OF[kind]
+    if kind in (known := by_manifest_kind()):
+        return known[kind].stage
     if kind in _MEANINGLESS.split() or (kind == "ReplicaSet" and manifest.controller):
         field.warn(f"a {kind} has no meaning here, and is skipped")
         return None
-    if meant := resembling(kind, _STAGE_OF, 0.8):
+    if meant := resembling(kind, known, 0.8):
         raise field.error(f"unknown kind {kind[:80]}; did you mean {meant}?")
-    advice = _INSTEAD.get(kind) or f"the kinds are {', '.join(sorted(_STAGE_OF))}"
+    advice = _INSTEAD.get(kind) or f"the kinds are {', '.join(sorted(known))}"
     raise field.error(f"{kind[:80]} is not supported; {advice}")

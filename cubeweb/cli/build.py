@@ -56,13 +56,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     client, path = Client(args.project), path_of("templates", args.name)
-    wish = _wish(client, args)
+    request = _wish(client, args)
     try:
-        number = _queue(client, args, wish)
+        number = _queue(client, args, request)
     except CommandError as error:
         if error.code != "conflict":
             raise
-        number = _queue(client, args, wish)  # Another build of it has just made it.
+        number = _queue(client, args, request)  # Another build of it has just made it.
     if args.no_wait:
         print(f"template/{args.name}:{number} queued")
         return 0
@@ -74,16 +74,16 @@ def run(args: argparse.Namespace) -> int:
     return 0
 
 
-def _queue(client: Client, args: argparse.Namespace, wish: Object) -> int:
+def _queue(client: Client, args: argparse.Namespace, request: Object) -> int:
     """Returns the new version's number."""
     path = path_of("templates", args.name)
     known = [it for it in client.list("templates/", project=client.own_project()) if it["name"] == args.name]
-    if not wish and known:
+    if not request and known:
         return int(client.call("POST", f"{path}build/")["number"])
     own = next((it for it in known if bool(it["project"]) != args.shared), None)
-    wish = wish | {"name": args.name, "project": args.project, "shared": args.shared}
+    request = request | {"name": args.name, "project": args.project, "shared": args.shared}
     options = {"shared": args.shared, "cache": not args.no_cache}
-    template = client.call("PUT" if own else "POST", path if own else "templates/", wish, **options)
+    template = client.call("PUT" if own else "POST", path if own else "templates/", request, **options)
     if template["versions"] and not (own and own["recipe"] == template["recipe"]):
         return int(template["versions"][-1]["number"])
     # To repeat a recipe is to ask for its commands again. A Dockerfile is cached, as with Docker.
@@ -104,29 +104,32 @@ def _dockerfile(client: Client, args: argparse.Namespace) -> Object:
         for it in args.build_args
         if "=" in it or it in os.environ
     ]
-    wish = {
+    request = {
         "dockerfile": text,
         "build_args": assignments("--build-arg", stated, commas=False),
         "target": args.target,
     }
     try:
-        needed = build_context.needed_paths(Dockerfile(text, wish["build_args"], args.target))
+        needed = build_context.needed_paths(Dockerfile(text, request["build_args"], args.target))
     except DockerfileError as error:
         raise CommandError(f"{file}: {error}") from None
     if needed:
         with tempfile.NamedTemporaryFile() as archive:
             build_context.write_archive(context, needed, build_context.ignored_by(file, context), archive)
             archive.flush()
-            wish |= {"context": _upload(client, Path(archive.name)), "ignore": "# Applied before the upload."}
-    return wish
+            request |= {
+                "context": _upload(client, Path(archive.name)),
+                "ignore": "# Applied before the upload.",
+            }
+    return request
 
 
 def _wish(client: Client, args: argparse.Namespace) -> Object:
     plain = """image parent packages python_packages commands user workdir entrypoint stop_signal
         start_timeout description"""
-    wish = {name: getattr(args, name) for name in plain.split()}
-    wish |= {name: assignments(f"--{name}", getattr(args, name)) for name in ("requests", "limits")}
-    wish |= {
+    request = {name: getattr(args, name) for name in plain.split()}
+    request |= {name: assignments(f"--{name}", getattr(args, name)) for name in ("requests", "limits")}
+    request |= {
         "env": assignments("--env", args.env, commas=False),
         "start": args.start and ["sh", "-c", args.start],
     }
@@ -136,16 +139,16 @@ def _wish(client: Client, args: argparse.Namespace) -> Object:
             if ready.isdecimal()
             else {"exec": {"command": ["sh", "-c", ready]}}
         )
-        wish["readiness"] = action | {"timeoutSeconds": 30}
+        request["readiness"] = action | {"timeoutSeconds": 30}
     try:
-        wish |= _dockerfile(client, args)
+        request |= _dockerfile(client, args)
         files = [pair for text in args.copy for pair in _files(text)]
         if len(files) > MAX_FILES:
             raise CommandError(
                 f"--copy takes at most {MAX_FILES} files. Copy an archive, and unpack it with --run."
             )
-        wish["archive"] = args.archive and _upload(client, args.archive)
-        wish["files"] = [
+        request["archive"] = args.archive and _upload(client, args.archive)
+        request["files"] = [
             {
                 "path": target,
                 "upload": _upload(client, source),
@@ -155,7 +158,7 @@ def _wish(client: Client, args: argparse.Namespace) -> Object:
         ]
     except OSError as error:
         raise CommandError(f"{error.filename}: {error.strerror}") from None
-    return {name: value for name, value in wish.items() if value}
+    return {name: value for name, value in request.items() if value}
 
 
 def _files(text: str) -> Iterator[tuple[Path, str]]:

@@ -1,6 +1,7 @@
 import argparse
 import time
 
+from cubespec.reasons import Reason
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
@@ -51,16 +52,20 @@ def _progress(sandbox: Object, node: str, move: Object | None) -> str:
             if move and (move["blocked_by"] or move["held_by_volumes"])
             else "waits for its turn"
         )
-        return f"could not be paused: {sandbox['message']}" if sandbox["reason"] == "PauseFailed" else held
+        return (
+            f"could not be paused: {sandbox['message']}" if sandbox["reason"] == Reason.PAUSE_FAILED else held
+        )
     if sandbox["state"] == "Pending":
-        return f"waits: {sandbox['message']}" if sandbox["reason"] == "Unschedulable" else "is in the queue"
+        return (
+            f"waits: {sandbox['message']}" if sandbox["reason"] == Reason.UNSCHEDULABLE else "is in the queue"
+        )
     if sandbox["owner"] and sandbox["state"] in ("Terminating", "Failed"):
         return f"is being replaced by {sandbox['owner']}"
     return f"is {sandbox['state'].lower()} on {sandbox['node']}"
 
 
 def _is_moving(sandbox: Object) -> bool:
-    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in ("Drained", "Throttled")
+    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in (Reason.DRAINED, Reason.THROTTLED)
     return about_to_start or sandbox["state"] in ON_THE_WAY
 
 

@@ -13,8 +13,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    client, wish = Client(args.project), {"count": args.count, "lifetime": args.lifetime}
-    forks = client.call("POST", sandbox_path(args.sandbox, "fork"), wish)["results"]
+    client, request = Client(args.project), {"count": args.count, "lifetime": args.lifetime}
+    forks = client.call("POST", sandbox_path(args.sandbox, "fork"), request)["results"]
     print(*(f"sandbox/{fork['name']} created" for fork in forks), sep="\n", flush=True)
     for fork in forks:
         client.carried_on(fork, args.wait_timeout)

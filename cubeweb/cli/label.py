@@ -3,7 +3,7 @@ import argparse
 from cubeweb.cli.arguments import assignments
 from cubeweb.cli.client import Client, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.kinds import read_targets
+from cubeweb.cli.kinds import KINDS, read_targets
 from cubeweb.cli.selection import add_selection, select
 
 
@@ -20,7 +20,8 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("Write, for example: cubeweb label node node-1 disk=ssd old-label-")
     kind, names = read_targets(targets)
     if not kind.has_labels or not (names or args.selector or args.all):
-        raise CommandError("Name the sandboxes, nodes, deployments or volumes to label, or give -l or --all.")
+        *others, last = (it.collection for it in KINDS if it.has_labels)
+        raise CommandError(f"Name the {', '.join(others)} or {last} to label, or give -l or --all.")
     client = Client(args.project)
     items = select(client, kind, names, args)
     for item, key in ((item, key) for item in items for key in added):

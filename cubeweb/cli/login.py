@@ -18,12 +18,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     password = getpass.getpass() if sys.stdin.isatty() else sys.stdin.read().lstrip("\ufeff").rstrip("\r\n")
-    wish = {
+    request = {
         "registry": args.registry,
         "username": args.username,
         "password": password,
         "project": args.project,
     }
-    Client().call("POST", "registry-logins/", wish)
+    Client().call("POST", "registry-logins/", request)
     print(f"login/{args.registry} saved")
     return 0

@@ -2,6 +2,7 @@ import argparse
 import sys
 from typing import Any
 
+from cubespec.reasons import Reason
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import JUST_CREATED_SECONDS, Client, path_of, sandbox_path
 from cubeweb.cli.errors import CommandError
@@ -28,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
         print_build_log(client, name, number or versions[-1]["number"], follow=args.follow)
         return 0
     sandbox = client.call("GET", sandbox_path(args.sandbox))
-    if args.follow or sandbox["reason"] != "Unschedulable":
+    if args.follow or sandbox["reason"] != Reason.UNSCHEDULABLE:
         sandbox = client.started(sandbox, None if args.follow else JUST_CREATED_SECONDS)
     path = path_of("sandboxes", sandbox["id"], "logs")
     source = "console" if args.console else "previous" if args.previous else "main"

@@ -13,11 +13,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    client, wish = (
+    client, request = (
         Client(args.project),
         {"snapshot": args.snapshot.rpartition("/")[2], "from_disk": args.from_disk},
     )
-    sandbox = client.call("POST", sandbox_path(args.sandbox, "rollback"), wish)
+    sandbox = client.call("POST", sandbox_path(args.sandbox, "rollback"), request)
     if sandbox["state"] != "Paused":
         while sandbox["state"] == "Terminating":
             sandbox = client.changed(sandbox)

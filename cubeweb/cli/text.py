@@ -1,7 +1,11 @@
 """Text for a terminal."""
 
-from collections.abc import Mapping, Sequence
-from datetime import UTC, datetime
+from collections.abc import Sequence
+
+from cubespec.kinds.columns import age as age
+from cubespec.kinds.columns import duration as duration
+from cubespec.kinds.columns import pairs as pairs
+from cubespec.kinds.columns import time_until as time_until
 
 
 def printable(text: str) -> str:
@@ -17,22 +21,3 @@ def table(rows: Sequence[Sequence[object]], indent: str = "") -> str:
     return "\n".join(
         indent + "".join(map(str.ljust, row, widths)) + row[-1].replace("\n", margin) for row in cells
     )
-
-
-def pairs(mapping: Mapping[str, object]) -> str:
-    return ",".join(f"{key}={value}" for key, value in sorted(mapping.items()))
-
-
-def duration(seconds: float) -> str:
-    for unit, length in (("d", 86400), ("h", 3600), ("m", 60)):
-        if seconds >= 2 * length:
-            return f"{int(seconds // length)}{unit}"
-    return f"{max(0, int(seconds))}s"
-
-
-def age(timestamp: str | None) -> str | None:
-    return timestamp and duration((datetime.now(UTC) - datetime.fromisoformat(timestamp)).total_seconds())
-
-
-def time_until(timestamp: str | None) -> str | None:
-    return timestamp and duration((datetime.fromisoformat(timestamp) - datetime.now(UTC)).total_seconds())

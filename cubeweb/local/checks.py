@@ -10,7 +10,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from cubenode import enclosure, programs
+from cubenode import enclosure
+from cubenode.host import programs
 from cubenode.images.debian import KEYRING
 from cubespec.quantity import format_bytes
 from cubeweb.cli.errors import CommandError

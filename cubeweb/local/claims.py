@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from cubenode import cgroups
+from cubenode.host import cgroups
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import CONTROL_SOCKET, Home
 

@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import BaseModel, Field
 
-from cubenode.control import complaint
+from cubenode.control_plane.control import complaint
 from cubespec import tls
 from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Admission, Application
 from cubeweb.cli.errors import CommandError

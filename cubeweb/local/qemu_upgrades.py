@@ -7,7 +7,7 @@ import subprocess
 from collections import Counter
 from collections.abc import Iterator
 
-from cubenode import programs
+from cubenode.host import programs
 from cubeweb.home import Home
 from cubeweb.local.checks import Finding
 

@@ -8,8 +8,9 @@ from pathlib import Path
 
 import psutil
 
-from cubenode import enclosure, layout, programs
+from cubenode import enclosure, layout
 from cubenode.config import NodeConfig
+from cubenode.host import programs
 from cubenode.images import BuiltImages
 from cubespec import logs
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private

@@ -13,8 +13,8 @@ from typing import IO
 
 import psutil
 
-from cubenode import programs
 from cubenode.backoff import RestartBackoff
+from cubenode.host import programs
 
 POLL_SECONDS = 0.1
 

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from cubenode import programs
+from cubenode.host import programs
 from cubeweb.cli import COMMANDS, main
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.text import table

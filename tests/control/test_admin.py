@@ -45,6 +45,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     Build.objects.update(login={"username": "u", "password": "gateway secret"})
     sandbox = submit(env={"X": "<script>"})
     SdkOptions.objects.create(sandbox=sandbox)
+    api.get(f"/api/v1/sandboxes/{sandbox.pk}/ports/80/")
     schedule()
     take_snapshot(CLUSTER, report(sandbox, "running"))
     save(sandbox)

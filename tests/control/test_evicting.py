@@ -5,12 +5,16 @@ from datetime import timedelta
 import pytest
 from django.utils import timezone
 
+from apps.accounts.actors import CLUSTER
 from apps.accounts.models import Project
 from apps.nodes.models import Node, Taint
+from apps.sandboxes import owners
+from apps.sandboxes.actions.requests import create_sandbox
 from apps.scheduling.actions.evictions import advance_drains, enforce_taints
 from apps.scheduling.budgets import standings
 from apps.scheduling.models import DisruptionBudget
 from apps.scheduling.view import ClusterView
+from cubespec.requests import NewSandbox
 from tests.support.fakes import change_node, fake_node, fresh, start_all, submit, vacate, where
 
 TAINT = {"key": "maintenance", "effect": "NoExecute"}
@@ -126,3 +130,16 @@ def test_a_sandbox_on_a_silent_node_is_not_healthy_for_its_budget(api, running):
     assert standings([budget])[budget.pk].budget.allowed == 1
     Node.objects.filter(name="n1").update(ready=False)
     assert standings([budget])[budget.pk].budget.allowed == 0
+
+
+@pytest.mark.parametrize(
+    ("owner", "state"), [("Deployment/web", "Terminating"), ("Patient/batch", "Pausing")]
+)
+def test_the_owners_policy_says_what_an_eviction_does(schedule, owner, state):
+    owners.register("Patient/", owners.OwnerPolicy())
+    node, (sandbox, _) = fake_node("n1"), create_sandbox(CLUSTER, NewSandbox(), owner=owner)
+    schedule()
+    start_all()
+    change_node(node, taints=[TAINT])
+    enforce_taints()
+    assert fresh(sandbox).state == state

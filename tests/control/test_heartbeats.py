@@ -8,7 +8,7 @@ import pytest
 from apps.accounts import secrets
 from apps.nodes.models import Node
 from apps.sandboxes.actions import volumes
-from apps.sandboxes.heartbeats import answer_routine
+from apps.sandboxes.for_nodes.heartbeats import answer_routine
 from apps.sandboxes.models import Volume
 from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat
 from tests.control.test_nodes import as_node

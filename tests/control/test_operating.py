@@ -8,9 +8,9 @@ from django.db import OperationalError
 from django.utils import timezone
 from prometheus_client.parser import text_string_to_metric_families
 
-from apps.accounts import actions
 from apps.accounts.models import AuditEntry
 from apps.common import rates
+from apps.kinds import rows
 from apps.nodes.models import UsageSample
 from apps.sandboxes.actions import deadlines, requests
 from apps.sandboxes.models import Event, Sandbox
@@ -69,7 +69,7 @@ def test_what_is_old_is_pruned_however_much_there_is(running, monkeypatch):
 
 
 def test_counts_are_bounded(api, monkeypatch):
-    monkeypatch.setattr(actions, "MOST_OF_A_KIND", 2)
+    monkeypatch.setattr(rows, "MOST_OF_A_KIND", 2)
     monkeypatch.setattr(requests, "LONGEST_QUEUE", 2)
     for route, body in (("volumes", {"size": "1Gi"}), ("sandboxes", {})):
         answers = [api.post(f"/api/v1/{route}/", body | {"name": name}) for name in "abc"]
@@ -88,6 +88,18 @@ def test_a_caller_who_asks_too_often_is_refused_and_no_other(server, settings, m
     assert ask("greedy", "192.0.2.1", "/e2b/sandboxes").json()["code"] == 429
     assert ask("other", "192.0.2.1").status_code == 401
     assert [ask(number, "192.0.2.2").status_code for number in range(12)][-1] == 429
+
+
+def test_a_ports_visitors_are_limited_apart_from_the_api(server, settings, monkeypatch):
+    settings.REQUESTS_A_SECOND = 0.001
+    monkeypatch.setattr(rates, "BURST_SECONDS", 2500)
+
+    def ask(host):
+        headers = {"Host": host, "X-Forwarded-For": "192.0.2.3"}
+        return httpx.get(f"http://{server}/api/v1/nodes/", headers=headers, trust_env=False).status_code
+
+    assert [ask(f"80-s{'a' * 19}.localhost") for _ in range(4)] == [401, 401, 401, 429]
+    assert ask("localhost") == 401
 
 
 def test_a_database_that_fails_is_an_answer_and_keeps_the_form(api, browser, monkeypatch):

@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
-from apps.sandboxes.actions import blobs
+from apps.sandboxes.actions import blobs, changes
 from apps.sandboxes.actions.pausing import pause_sandbox, resume_sandbox
 from apps.sandboxes.models import Blob
 from tests.control.test_nodes import as_node
@@ -178,3 +178,15 @@ def test_the_respite_grows_while_pauses_keep_failing(pausing):
         deadline = report(pause_sandbox(CLUSTER, pausing), "pause-failed", pause=number).deadline
         minutes.append(round((deadline - timezone.now()).total_seconds() / 60))
     assert minutes == [1, 2, 4, 8, 16, 32, 64, 64, 64]
+
+
+def test_a_resume_during_a_pause_says_so_and_the_events_stay_bounded(api, running):
+    fake_node("n1")
+    url = f"/api/v1/sandboxes/{(sandbox := running()).pk}"
+    api.post(f"{url}/pause/")
+    assert api.post(f"{url}/resume/").json()["reason"] == "Resuming"
+    assert (vacate(sandbox).state, fresh(sandbox).reason) == ("Pending", "Resuming")
+    for _ in range(changes.KEPT_EVENTS):
+        api.post(f"{url}/pause/")
+        api.post(f"{url}/resume/")
+    assert sandbox.events.count() == changes.KEPT_EVENTS

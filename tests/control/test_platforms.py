@@ -5,7 +5,7 @@ import pytest
 from apps.accounts.actors import CLUSTER
 from apps.sandboxes.actions.pausing import pause_sandbox, resume_sandbox
 from apps.sandboxes.actions.snapshots import take_snapshot
-from apps.sandboxes.orders import order_for
+from apps.sandboxes.for_nodes.orders import order_for
 from apps.sandboxes.stranding import states_by_qemu
 from tests.support.fakes import change_node, fake_node, fake_state, fresh, report, where
 

@@ -10,8 +10,8 @@ from django.utils import timezone
 from apps.nodes.models import Taint
 from apps.sandboxes.actions import templates
 from apps.sandboxes.actions.deadlines import enforce_deadlines
+from apps.sandboxes.for_nodes.orders import order_for
 from apps.sandboxes.models import Sandbox, Template, TemplateVersion
-from apps.sandboxes.orders import order_for
 from apps.scheduling.actions.evictions import enforce_taints
 from tests.support.fakes import (
     change_node,

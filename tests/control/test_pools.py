@@ -71,5 +71,5 @@ def test_a_pool_gives_a_project_nothing_outside_its_quota(api):
     api.put("/api/v1/templates/own/pool/", {"max": 2})
     assert member.put("/api/v1/templates/own/", own | {"description": "new"}).status_code == 200
     assert member.put("/api/v1/templates/own/", own | {"limits": {"memory": "64Gi"}}).status_code == 403
-    rehearses = {it.template.name: it.rehearses for it in pools.Wishes().of(fake_node("n1"))}
+    rehearses = {it.template.name: it.rehearses for it in pools.DesiredPools().of(fake_node("n1"))}
     assert rehearses == {"base": True, "own": False}

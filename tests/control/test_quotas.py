@@ -1,3 +1,4 @@
+import httpx
 import pytest
 from django.core.management import call_command
 
@@ -5,7 +6,8 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import Forbidden
 from apps.deployments.actions import replicas
 from apps.sandboxes.actions import pausing, snapshots
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.actions.pausing import pause_sandbox
+from apps.sandboxes.models import Sandbox, Snapshot
 from cubespec.requests import Fork
 from tests.control.conftest import caller
 from tests.support.fakes import (
@@ -121,3 +123,31 @@ def test_snapshots_count_as_disk(running):
     snapshots.take_snapshot(CLUSTER, sleeper)
     with pytest.raises(Forbidden, match="disk"):
         snapshots.take_snapshot(CLUSTER, sleeper)
+
+
+def test_the_sdks_snapshots_are_charged_and_refused_at_a_full_quota(server, api, running):
+    fake_node("n1")
+    sandbox = vacate(pause_sandbox(CLUSTER, running()))
+    set_quota(disk=sandbox.disk_limit + sandbox.saved.bytes)
+
+    def take(name):
+        headers = {"Authorization": api.defaults["HTTP_AUTHORIZATION"]}
+        url = f"http://{server}/e2b/sandboxes/{sandbox.pk}/snapshots"
+        return httpx.post(url, json={"name": name}, headers=headers, trust_env=False).status_code
+
+    assert [take(name) for name in ("first", "second", "first")] == [201, 403, 201]
+    assert [it.name for it in Snapshot.objects.all()] == ["first"]
+
+
+@pytest.mark.django_db(transaction=True)
+@pytest.mark.parametrize("is_full_at_first", [True, False])
+def test_a_fork_at_a_full_quota_changes_nothing(api, running, monkeypatch, is_full_at_first):
+    fake_node("n1")
+    sandbox = running() if is_full_at_first else vacate(pause_sandbox(CLUSTER, running()))
+    before = fresh(sandbox).version
+    if is_full_at_first:
+        set_quota(memory=sandbox.memory_request)
+    else:
+        monkeypatch.setattr(snapshots, "check_room_to_fork", lambda *_: set_quota(memory=0))
+    assert api.post(f"/api/v1/sandboxes/{sandbox.pk}/fork/", {}).json()["code"] == "quota_exceeded"
+    assert (Snapshot.objects.count(), fresh(sandbox).version) == (0, before)

@@ -1,10 +1,12 @@
 """Threads, each with a connection of its own, against real transactions."""
 
+import itertools
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from django.db import connection
+from rest_framework.test import APIClient
 
 from apps.accounts.actions import TRIES_FOR_A_USER, begin_login
 from apps.accounts.actors import CLUSTER
@@ -14,9 +16,12 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView
+from cubespec.kinds import all_kinds
 from cubespec.requests import NewSandbox
 from tests.control.conftest import settle
-from tests.support.fakes import fake_node, set_quota, submit
+from tests.support.fakes import fake_node, set_quota, submit, volume
+from tests.support.kinds import CHANGEABLE, Made
+from tests.support.manifests import send
 
 pytestmark = pytest.mark.django_db(transaction=True)
 
@@ -81,3 +86,42 @@ def test_racing_creates_fill_a_quota_exactly():
 def test_guesses_made_at_once_all_count():
     waits = [it.result() for it in at_once(30, lambda: begin_login("dev", "192.0.2.1"))]
     assert waits.count(None) <= TRIES_FOR_A_USER
+
+
+def client_like(api):
+    """A test client is not for several threads."""
+    client = APIClient(headers={"Authorization": api.defaults["HTTP_AUTHORIZATION"]})
+    client.default_format = "json"
+    return client
+
+
+@pytest.mark.parametrize("collection", [it.collection for it in all_kinds() if it.has_labels])
+def test_labels_that_are_added_at_once_are_all_kept(api, collection):
+    made, numbers = Made(api, collection), itertools.count()
+    answers = at_once(40, lambda: client_like(api).patch(made.url, {"labels": {f"n{next(numbers)}": ""}}))
+    assert [it.result().status_code for it in answers] == [200] * 40
+    assert api.get(made.url).json()["labels"].keys() >= {f"n{number}" for number in range(40)}
+
+
+def test_a_manifest_that_is_applied_meanwhile_drops_no_label(api):
+    volume("data")
+    numbers, spec = itertools.count(), {"resources": {"requests": {"storage": "1Gi"}}}
+
+    def label_or_apply():
+        if (number := next(numbers)) % 2:
+            return client_like(api).patch("/api/v1/volumes/data/", {"labels": {f"n{number}": ""}})
+        metadata = {"name": "data", "labels": {"applied": str(number)}}
+        return send(client_like(api), {"kind": "PersistentVolumeClaim", "metadata": metadata, "spec": spec})
+
+    assert {it.result().status_code for it in at_once(20, label_or_apply)} == {200}
+    assert len(api.get("/api/v1/volumes/data/").json()["labels"]) == 11
+
+
+@pytest.mark.parametrize("collection", CHANGEABLE)
+def test_of_those_who_opened_one_version_only_one_may_write(api, collection):
+    made = Made(api, collection)
+    headers, body = {"If-Match": api.get(made.url)["ETag"]}, made.sample.changes[0]
+    answers = at_once(
+        6, lambda: getattr(client_like(api), made.sample.method)(made.url, body, headers=headers)
+    )
+    assert sorted(it.result().status_code for it in answers) == [200] + [409] * 5

@@ -9,8 +9,8 @@ import yaml
 from hypothesis import given
 from hypothesis import strategies as st
 
-from apps.manifests.actions.kinds import KINDS
 from cubespec import manifests
+from cubespec.kinds import by_manifest_kind
 from cubespec.manifests import ManifestError, read_manifests
 from cubespec.manifests.kinds import stage_of
 from tests.support.fuzzing import at, fuzzing, places, replaced
@@ -75,8 +75,8 @@ def read(data):
             READERS.get(manifest.kind, bool)(manifest)
         with contextlib.suppress(ManifestError):
             if stage_of(manifest) is not None:
-                kind = KINDS[manifest.kind]
-                wishes.append(kind.draft(manifest).build(kind.model))
+                kind = by_manifest_kind()[manifest.kind]
+                wishes.append(kind.draft(manifest).build(kind.request_model))
     for wish in wishes:
         assert "\\u0000" not in wish.model_dump_json().replace("\\\\", "")
     "".join(warnings).encode()

@@ -1,5 +1,6 @@
-from cubenode import layout, restarts
-from cubenode.restarts import Carryover, Pruner
+from cubenode import layout
+from cubenode.sandboxes import restarts
+from cubenode.sandboxes.restarts import Carryover, Pruner
 
 
 def test_empty_dirs_wait_a_while_for_their_sandbox_and_logs_go_with_it(tmp_path, monkeypatch):

@@ -12,7 +12,8 @@ import sysconfig
 import tarfile
 from pathlib import Path
 
-from cubenode import images, programs
+from cubenode import images
+from cubenode.host import programs
 from cubenode.images import base, cpio
 from cubeweb.home import Home, cache_folder
 from cubeweb.local import services

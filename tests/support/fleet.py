@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from cubenode import programs
+from cubenode.host import programs
 from cubespec.tls import Identity
 from tests.support.cluster import CUBEWEB, FIRST_START_SECONDS, Cluster, clean_environment
 from tests.support.hosts import Host

@@ -7,7 +7,7 @@ import subprocess
 
 import psutil
 
-from cubenode import programs
+from cubenode.host import programs
 from tests.support.waiting import until
 
 IS_ROOT = os.geteuid() == 0

@@ -2,7 +2,7 @@
 
 import subprocess
 
-from cubenode import programs
+from cubenode.host import programs
 from tests.support.cluster import CHECKOUT
 
 SITE, SANDBOXES = "cubeweb.example.org", "sandboxes.example.net"

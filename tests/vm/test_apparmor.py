@@ -19,12 +19,13 @@ from pathlib import Path
 
 import pytest
 
-from cubenode import enclosure, layout, node, starting
+from cubenode import enclosure, layout, node
 from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
-from cubenode.image_cache import ImageCache
+from cubenode.host.image_cache import ImageCache
 from cubenode.logs import Log
 from cubenode.network import Guest, Network
+from cubenode.sandboxes import starting
 from cubenode.vm import apparmor, disks, snapshots
 from cubenode.vm.hypervisor import FIRST_VM_UID, Hypervisor
 from cubenode.vm.machine import Host, Machine

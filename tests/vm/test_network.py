@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from cubenode import programs
+from cubenode.host import programs
 from tests.support.cluster import Cluster
 from tests.support.hosts import IS_ROOT
 from tests.support.internet import MACHINE, MIRROR, MIRRORS, OTHER, PRIVATE, PUBLIC, World

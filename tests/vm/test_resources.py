@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from cubenode import cgroups
+from cubenode.host import cgroups
 from tests.support.cluster import Cluster
 from tests.support.waiting import until
 

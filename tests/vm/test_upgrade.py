@@ -43,9 +43,9 @@ def make_a_home(old, tmp_path):
     site = images.layer(images.entry("srv/index.html", b"made by the release"))
     archive = images.oci_archive(tmp_path / "site.tar", [images.busybox_layer(), site], Env=["PATH=/bin"])
     old.said("build", "site", "--archive", archive)
-    made["manifests"] = json.dumps(
-        {"kind": "List", "items": [pod("web", {"image": "site", "command": SERVE}), deployment(replicas=0)]}
-    ).encode()
+    web = pod("web", {"image": "site", "command": SERVE})
+    web["metadata"]["labels"] = {"stated": "once"}
+    made["manifests"] = json.dumps({"kind": "List", "items": [web, deployment(replicas=0)]}).encode()
     old.said("apply", "-f", "-", stdin=made["manifests"])
     made["web"] = old.reaches({"id": "web"}, "Running")
     made["link"] = old.call("GET", "sandboxes/web/ports/8000/")
@@ -72,7 +72,16 @@ def test_a_home_and_a_backup_of_the_release_come_up_whole(release, tmp_path):
         new.reaches(made["web"], "Running", agent_version=FIRST_RELEASE)
         headers = {"Host": httpx.URL(made["link"]["url"]).host, "CubeWeb-Token": made["link"]["token"]}
         assert httpx.get(new.url, headers=headers, timeout=180, trust_env=False).text == "made by the release"
+        new.said("url", "web", "--renew")
+        assert httpx.get(new.url, headers=headers, trust_env=False).status_code == 401
         assert new.said("apply", "-f", "-", stdin=made["manifests"]).count(" unchanged") == 2
+        # What the release's manifest stated is still known, so dropping it removes it.
+        unlabelled = made["manifests"].replace(b'"labels": {"stated": "once"}', b'"labels": {}')
+        new.said("apply", "-f", "-", stdin=unlabelled)
+        assert new.get(made["web"])["labels"] == {}
+        assert {it["project"] for it in new.call("GET", "audit/", action="volume.create")["results"]} == {
+            "default"
+        }
 
         # Its Westmere stays with it, also through another pause, beside guests that have today's CPU.
         counter.cluster = new

@@ -12,6 +12,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import DEFAULT_PROJECT, Role
 from apps.common.errors import Model, Refusal, parse
 from apps.console.forms.fields import Choice
+from apps.kinds.versions import Stale
 
 NESTED = "__"
 REST = "others"  # `limits__others` holds whatever of `limits` has no field of its own.
@@ -30,12 +31,12 @@ class Form(forms.Form):
             field.initial = DEFAULT_PROJECT
 
     @classmethod
-    def showing(cls, wish: Mapping[str, Any]) -> dict[str, Any]:
+    def showing(cls, request: Mapping[str, Any]) -> dict[str, Any]:
         """Initial values, from what the API would take."""
         initial = {}
         for name, field in cls.base_fields.items():
             *path, last = name.split(NESTED)
-            holder: Any = functools.reduce(lambda data, key: data.get(key) or {}, path, wish)
+            holder: Any = functools.reduce(lambda data, key: data.get(key) or {}, path, request)
             value = holder.get(last)
             if last == REST:
                 value = {
@@ -54,7 +55,7 @@ class Form(forms.Form):
                 holder.update(value if last == REST else {last: value})
         return data
 
-    def wish(self, model: type[Model], **more: Any) -> Model:
+    def as_request(self, model: type[Model], **more: Any) -> Model:
         return parse(model, self.nested(self.cleaned_data) | more)
 
     def blame(self, refusal: Refusal) -> None:
@@ -63,6 +64,15 @@ class Form(forms.Form):
         for path, problem in (refusal.fields or {"": refusal.message}).items():
             name, rest = self._field_at(path.split(".") if path else [])
             self.add_error(name, f"{rest}: {problem}" if rest else problem[:1].upper() + problem[1:])
+
+    def show_changes(self, stale: Stale) -> None:
+        self.status = stale.status
+        self.add_error(
+            None,
+            _("It was changed after you opened this form, so nothing is saved. Send it again to go ahead."),
+        )
+        for name, change in stale.fields.items():
+            self.add_error(None, f"{name}: {change}")
 
     def _field_at(self, path: list[str]) -> tuple[str | None, str]:
         for length in range(len(path), 0, -1):

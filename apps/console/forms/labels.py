@@ -24,3 +24,9 @@ def label_changes(form: Form) -> dict[str, str | None]:
     before, after = form.cleaned_data["before"] or {}, form.cleaned_data["labels"] or {}
     edited = {key: after.get(key) for key in before | after if before.get(key) != after.get(key)}
     return parse(LabelChange, {"labels": edited}).labels
+
+
+def clashes(form: Form, present: Mapping[str, str]) -> bool:
+    """Whether someone else has changed one of the very labels that were edited."""
+    before = form.cleaned_data["before"] or {}
+    return any(present.get(key) != before.get(key) for key in label_changes(form))

@@ -8,8 +8,8 @@ from django.template.loader import render_to_string
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
+from apps.console.display_names import choices
 from apps.console.forms.fields import Choice, Duration, Number, Selector, Text, Upload, Words, as_expressions
-from apps.console.words import choices
 from cubespec.labels import HOSTNAME
 
 MAX_ROWS = 256

@@ -166,18 +166,18 @@ class SandboxForm(Workload):
     }
 
     @classmethod
-    def showing(cls, wish: Any) -> dict[str, Any]:
-        return super().showing({**wish, "no_default_requests": not wish.get("default_requests", True)})
+    def showing(cls, request: Any) -> dict[str, Any]:
+        return super().showing({**request, "no_default_requests": not request.get("default_requests", True)})
 
     def nested(self, values: Any) -> dict[str, Any]:
         data = super().nested(values)
         data["default_requests"] = not data.pop("no_default_requests", False)
         return data
 
-    def would_ask_for(self, wish: NewSandbox) -> bool:
+    def would_ask_for(self, request: NewSandbox) -> bool:
         """Whether its initial values, sent as they are, make this very request."""
         try:
             values = {name: self.fields[name].clean(value) for name, value in self.initial.items()}
-            return parse(NewSandbox, self.nested(values)).stored() == wish.stored()
+            return parse(NewSandbox, self.nested(values)).stored() == request.stored()
         except (ValidationError, Invalid):
             return False

@@ -15,6 +15,7 @@ from apps.common.errors import Invalid, Refusal
 from apps.console.base import Context, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Text
+from apps.kinds.versions import version_of
 from apps.manifests.actions import apply_manifests
 from cubespec import export
 from cubespec.manifests import ManifestError
@@ -63,6 +64,8 @@ class Apply(FormView):
         )
         if self.kwargs and not (is_trial or applied.warnings):
             return self.finish(self.page_url())
+        if self.kwargs and not is_trial:
+            self.opened_version = version_of(self._find())
         return self.show(form, applied=applied)
 
     def _keep(self, form: Form, files: list[tuple[str, bytes]]) -> None:

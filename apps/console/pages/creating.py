@@ -19,7 +19,7 @@ from apps.nodes.models import Node
 from apps.sandboxes import admission
 from apps.sandboxes.actions import quotas, requests
 from apps.sandboxes.models import Sandbox, random_word
-from apps.scheduling import questions
+from apps.scheduling import what_if
 from cubespec import export
 from cubespec.requests import NewSandbox
 
@@ -30,22 +30,22 @@ SUGGESTED_LIFETIME = 3600
 class YamlForm(Form):
     manifest = Text(_("Manifest"), _("One Sandbox, or one Pod."), lines=24, required=True, strip=False)
 
-    def wish(self, model: Any, **more: Any) -> Any:
+    def as_request(self, model: Any, **more: Any) -> Any:
         files = [("YAML", self.cleaned_data["manifest"].encode())]
         steps = read_steps(files, [], project=self.actor.project().name, only_there=False)
-        if len(steps) != 1 or not isinstance(steps[0].wish, NewSandbox):
+        if len(steps) != 1 or not isinstance(steps[0].request, NewSandbox):
             raise Invalid(
                 {"": gettext("Give one Sandbox or Pod here. “Apply a manifest” takes any number of objects.")}
             )
-        return steps[0].wish
+        return steps[0].request
 
     def blame(self, refusal: Refusal) -> None:
         self.add_error("manifest", refusal.message)
 
 
-def as_yaml(wish: NewSandbox) -> str:
-    request = wish.stored()
-    named = {"name": wish.name or f"sandbox-{random_word(5)}"}  # A manifest needs one.
+def as_yaml(asked: NewSandbox) -> str:
+    request = asked.stored()
+    named = {"name": asked.name or f"sandbox-{random_word(5)}"}  # A manifest needs one.
     return export.as_yaml(export.request_as_manifest(request | named))
 
 
@@ -57,7 +57,7 @@ class Create(FormView):
     def make_form(self, data: Any = None) -> Form:
         if data is not None:
             return (YamlForm if "manifest" in data else SandboxForm)(data, actor=self.actor)
-        wish: dict[str, Any] = {
+        request: dict[str, Any] = {
             name: self.request.GET[name]
             for name in ("project", "template", "snapshot")
             if name in self.request.GET
@@ -69,26 +69,26 @@ class Create(FormView):
                 parse(NewSandbox, model.request | {"name": None, "project": model.project.name}), or_yaml=True
             )
         return SandboxForm(
-            initial=SandboxForm.showing(wish | {"lifetime": SUGGESTED_LIFETIME}), actor=self.actor
+            initial=SandboxForm.showing(request | {"lifetime": SUGGESTED_LIFETIME}), actor=self.actor
         )
 
-    def _showing(self, wish: NewSandbox, *, or_yaml: bool = False) -> Form:
+    def _showing(self, request: NewSandbox, *, or_yaml: bool = False) -> Form:
         """As fields, if those can say all of it."""
-        form = SandboxForm(initial=SandboxForm.showing(wish.stored()), actor=self.actor)
-        if form.would_ask_for(wish):
+        form = SandboxForm(initial=SandboxForm.showing(request.stored()), actor=self.actor)
+        if form.would_ask_for(request):
             return form
         if or_yaml:
-            return YamlForm(initial={"manifest": as_yaml(wish)}, actor=self.actor)
+            return YamlForm(initial={"manifest": as_yaml(request)}, actor=self.actor)
         raise Invalid({"": gettext("The form has no field for a part of this, so it stays YAML.")})
 
     def perform(self, form: Form) -> HttpResponse:
-        wish = form.wish(NewSandbox)
+        request = form.as_request(NewSandbox)
         if "switch" not in self.request.POST:
-            sandbox, _new = requests.create_sandbox(self.actor, wish)
+            sandbox, _new = requests.create_sandbox(self.actor, request)
             return self.finish(reverse("sandbox", args=[sandbox.pk]))
         if isinstance(form, YamlForm):
-            return self.show(self._showing(wish))
-        return self.show(YamlForm(initial={"manifest": as_yaml(wish)}, actor=self.actor))
+            return self.show(self._showing(request))
+        return self.show(YamlForm(initial={"manifest": as_yaml(request)}, actor=self.actor))
 
 
 class WhatIf(Create):
@@ -110,15 +110,15 @@ class Preview(Create):
         return HttpResponse(self.rendered("bare", form=form, **more))
 
     def perform(self, form: Form) -> HttpResponse:
-        wish = form.wish(NewSandbox)
-        explanation = explanations.presented(questions.if_placed(self.actor, wish))
-        sandbox, quota_problem = admission.admit(self.actor.project(wish.project), wish), ""
+        request = form.as_request(NewSandbox)
+        explanation = explanations.presented(what_if.if_placed(self.actor, request))
+        sandbox, quota_problem = admission.admit(self.actor.project(request.project), request), ""
         try:
             with transaction.atomic():
                 quotas.charge_sandbox(sandbox)
         except Refusal as refusal:
             quota_problem = refusal.message
-        room = questions.how_many_fit(self.actor, wish, MOST_COPIES) if self.counts_copies else None
+        room = what_if.how_many_fit(self.actor, request, MOST_COPIES) if self.counts_copies else None
         return self.show(
             form, explanation=explanation, sandbox=sandbox, quota_problem=quota_problem, room=room
         )
@@ -129,9 +129,7 @@ class WhatIfNode(ConsoleView):
 
     def get(self, request: HttpRequest) -> HttpResponse:
         node, is_lost = request.GET.get("node", "").strip(), request.GET.get("event") == "lost"
-        moves = (
-            (questions.if_lost if is_lost else questions.if_drained)(self.actor, node).moves if node else None
-        )
+        moves = (what_if.if_lost if is_lost else what_if.if_drained)(self.actor, node).moves if node else None
         return HttpResponse(self.rendered("bare", moves=moves))
 
 

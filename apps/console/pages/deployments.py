@@ -15,12 +15,12 @@ from apps.console.forms.fields import Choice, Duration, Number, Share, Text
 from apps.console.forms.sandbox import LIMITS, NETWORK, RULES, Workload
 from apps.console.listing import ListPage
 from apps.console.pages.apply import EditManifest
-from apps.console.pages.sandbox_actions import OpenPort
+from apps.console.pages.sandbox_actions import OpenPort, RenewLinks
 from apps.deployments.actions import requests
 from apps.deployments.models import Autoscaler, Deployment
 from apps.deployments.serializers import DeploymentSerializer
 from cubespec import export
-from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment, Undo
+from cubespec.deployments import DeploymentChange, NewDeployment, Undo
 from cubespec.labels import TEMPLATE_HASH
 
 SHOWN_REPLICAS = 50
@@ -109,7 +109,7 @@ class CreateDeployment(FormView):
     title, button, done = _("New deployment"), _("Create"), _("The deployment is rolling out.")
 
     def perform(self, form: Form) -> HttpResponse:
-        return self.finish(_url(requests.create_deployment(self.actor, form.wish(NewDeployment))))
+        return self.finish(_url(requests.create_deployment(self.actor, form.as_request(NewDeployment))))
 
 
 class DeploymentAction(FormView):
@@ -127,7 +127,7 @@ class Scale(DeploymentAction):
         return {"replicas": self.row.replicas}
 
     def perform(self, form: Form) -> None:
-        requests.change_deployment(self.actor, self.row, form.wish(DeploymentChange))
+        requests.change_deployment(self.actor, self.row, form.as_request(DeploymentChange))
 
 
 class Hold(DeploymentAction):
@@ -164,11 +164,15 @@ class RollBack(DeploymentAction):
         return self.request.GET.dict()
 
     def perform(self, form: Form) -> None:
-        requests.undo_rollout(self.actor, self.row, form.wish(Undo).revision)
+        requests.undo_rollout(self.actor, self.row, form.as_request(Undo).revision)
 
 
 class Port(OpenPort):
     model, section = Deployment, "deployments"
+
+
+class Links(DeploymentAction, RenewLinks):
+    pass
 
 
 class Edit(EditManifest):
@@ -183,10 +187,7 @@ class Edit(EditManifest):
 
 class Delete(DeploymentAction, Deletion):
     title, intro = _("Delete the deployment %(name)s?"), _("All of its replicas are deleted too.")
-
-    def perform(self, form: Form) -> HttpResponse:
-        requests.delete_deployment(self.actor, self.row)
-        return self.finish(reverse("deployments"))
+    leads_to = "deployments"
 
 
 class AutoscalerForm(Form):
@@ -203,16 +204,12 @@ class AutoscalerForm(Form):
 
 class EditAutoscaler(Editor):
     model, form_class, section, role = Autoscaler, AutoscalerForm, "deployments", Role.MEMBER
-    wish_model, save = NewAutoscaler, staticmethod(requests.save_autoscaler)
     title, new_title = _("Autoscaler %(name)s"), _("New autoscaler")
 
 
 class DeleteAutoscaler(Deletion):
     model, section, role = Autoscaler, "deployments", Role.MEMBER
     title, intro = _("Delete the autoscaler %(name)s?"), _("Its deployment keeps the replicas that it has.")
-
-    def perform(self, form: Form) -> None:
-        requests.delete_autoscaler(self.actor, self.row)
 
 
 ONE = "deployments/<str:project__name>/<str:name>/"
@@ -223,6 +220,7 @@ ACTIONS: dict[str, type[FormView]] = {
     "restart": Restart,
     "undo": RollBack,
     "port": Port,
+    "renew-links": Links,
     "edit": Edit,
     "delete": Delete,
 }

@@ -14,10 +14,10 @@ from apps.console.base import ConsoleView, Deletion, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Text
 from apps.console.listing import Slice
-from apps.sandboxes import guest
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.inside import PathQuery
-from apps.sandboxes.guest import FileEntry, RunningCommand
+from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
 
 ENTRIES_ON_A_PAGE = 200
@@ -38,7 +38,7 @@ class Inside(ConsoleView):
 
     def call(self, verb: str, operation: str, **arguments: Any) -> Any:
         enter_sandbox(self.actor, self.row, verb, **arguments)
-        return guest.ask(guest.call, self.row, operation, **arguments)
+        return guest.from_view(guest.call, self.row, operation, **arguments)
 
 
 class Folder(Inside):
@@ -49,7 +49,7 @@ class Folder(Inside):
             here = _legible(
                 guest.checked(FileEntry, self.call("list_directory", "stat", path=self.path)).path
             )
-        entries = guest.ask(guest.collect, self.row, "list_directory", FileEntry, path=self.path)
+        entries = guest.from_view(guest.collect, self.row, "list_directory", FileEntry, path=self.path)
         rows: Any = sorted(map(self._row, entries), key=lambda it: (not it["is_folder"], it["name"]))
         names = [name for name in here.split("/") if name]
         crumbs = [("/", "/"), *((name, "/" + "/".join(names[:depth])) for depth, name in enumerate(names, 1))]
@@ -99,7 +99,7 @@ class Processes(Inside):
 
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
         enter_sandbox(self.actor, self.row, "list_processes")
-        running = guest.ask(guest.collect, self.row, "list_processes", RunningCommand)
+        running = guest.from_view(guest.collect, self.row, "list_processes", RunningCommand)
         return HttpResponse(self.rendered("bare", sandbox=self.row, running=running[:ENTRIES_ON_A_PAGE]))
 
 

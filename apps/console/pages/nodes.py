@@ -5,7 +5,7 @@ from typing import Any
 from django import forms
 from django.db.models import Count, Sum
 from django.http import HttpResponse
-from django.urls import path, reverse
+from django.urls import path
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
@@ -14,14 +14,15 @@ from apps.console.base import Context, Deletion, FormView, Page
 from apps.console.forms import rows
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Pairs, Switch, Text
-from apps.console.forms.labels import LabelsForm, label_changes
+from apps.console.forms.labels import LabelsForm, clashes, label_changes
 from apps.console.tags import as_json
+from apps.kinds.writing import unchanged_since
 from apps.nodes import actions, health, joining
 from apps.nodes.models import Node
 from apps.nodes.serializers import template_keys_for, visible_snapshots
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM
-from apps.scheduling import questions
+from apps.scheduling import what_if
 from cubespec.placement import Taint
 from cubespec.requests import NodeChange
 from cubespec.resources import CPU, DISK, MEMORY, PODS, format_resources
@@ -79,6 +80,9 @@ class Relabel(NodeForm):
     def initial(self) -> Context:
         return LabelsForm.of(self.row.labels)
 
+    def expected_version(self, form: Form) -> int | None:
+        return self.opened_version if clashes(form, self.row.labels) else None
+
     def perform(self, form: Form) -> None:
         actions.change_node(self.actor, self.row, NodeChange(labels=label_changes(form)))
 
@@ -98,6 +102,7 @@ class Retaint(NodeForm):
     """Nobody is evicted whom the operator has not been shown. The taints of its health stay."""
 
     form_class, title = TaintsForm, _("Taints of %(name)s")
+    waits = True  # For the scheduler's view of the cluster.
 
     def _present(self) -> list[Taint]:
         return [Taint(**it) for it in self.row.taints.values("key", "value", "effect")]
@@ -109,8 +114,8 @@ class Retaint(NodeForm):
 
     def perform(self, form: Form) -> HttpResponse | None:
         acknowledged = form.cleaned_data.pop("acknowledged")
-        wanted = form.wish(NodeChange).taints or ()
-        evictions = questions.if_tainted(self.actor, self.row.name, wanted).evictions
+        wanted = form.as_request(NodeChange).taints or ()
+        evictions = what_if.if_tainted(self.actor, self.row.name, wanted).evictions
         if evictions and acknowledged != (
             seen := digest(repr([(it.sandbox.id, it.taint) for it in evictions]))
         ):
@@ -127,7 +132,8 @@ class Retaint(NodeForm):
         own = [
             it for it in self._present() if it.key in health.OWN_TAINTS and (it.key, it.effect) not in typed
         ]
-        actions.change_node(self.actor, self.row, form.wish(NodeChange, taints=[*wanted, *own]))
+        with unchanged_since(self.actor, self.row, self.opened_version):
+            actions.change_node(self.actor, self.row, form.as_request(NodeChange, taints=[*wanted, *own]))
         return None
 
 
@@ -147,7 +153,7 @@ class Cap(NodeForm):
         actions.change_node(
             self.actor,
             self.row,
-            form.wish(NodeChange, allocatable_cap=form.cleaned_data["allocatable_cap"] or {}),
+            form.as_request(NodeChange, allocatable_cap=form.cleaned_data["allocatable_cap"] or {}),
         )
 
 
@@ -175,7 +181,7 @@ class Drain(NodeForm):
     intro = _("It is cordoned, and its sandboxes move as their disruption budgets allow.")
 
     def context(self) -> dict[str, Any]:
-        return {"moves": questions.if_drained(self.actor, self.row.name).moves}
+        return {"moves": what_if.if_drained(self.actor, self.row.name).moves}
 
     def perform(self, form: Form) -> None:
         actions.drain_node(self.actor, self.row, force=form.cleaned_data["force"])
@@ -195,7 +201,7 @@ class Add(FormView):
         return self.show(
             None,
             "console/node_join.html",
-            invitation=joining.invite(self.actor, form.wish(joining.NewJoinToken)),
+            invitation=joining.invite(self.actor, form.as_request(joining.NewJoinToken)),
         )
 
 
@@ -213,10 +219,7 @@ class Revoke(NodeForm):
 class Forget(NodeForm, Deletion):
     title = _("Delete the node %(name)s?")
     intro = _("Its labels, taints and credentials are forgotten.")
-
-    def perform(self, form: Form) -> HttpResponse:
-        actions.delete_node(self.actor, self.row)
-        return self.finish(reverse("map"))
+    leads_to = "map"
 
 
 urls = [

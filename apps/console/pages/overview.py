@@ -15,13 +15,14 @@ from django.utils.translation import ngettext
 from apps.accounts.models import Project
 from apps.console import bars
 from apps.console.base import Context, Page
+from apps.console.display_names import LIVING_STATES
 from apps.console.pages.queue import QUEUE_ORDER
 from apps.console.tags import tone, word
-from apps.console.words import LIVING_STATES
 from apps.deployments.models import Deployment
 from apps.nodes.models import Node
 from apps.sandboxes.models import Event, Sandbox, TemplateVersion
 from apps.sandboxes.states import HOLDING_ROOM, State
+from cubespec.reasons import Reason
 from cubespec.resources import CPU, DISK, MEMORY, PODS
 
 LATEST_STARTS = 100
@@ -134,7 +135,7 @@ class Overview(Page):
                 reverse("node", args=[node.name]),
             )
         sandboxes, since = self.visible(Sandbox), timezone.now() - RECENT
-        if stuck := sandboxes.filter(state=State.PENDING, reason="Unschedulable").count():
+        if stuck := sandboxes.filter(state=State.PENDING, reason=Reason.UNSCHEDULABLE).count():
             text = ngettext(
                 "%(count)d sandbox fits on no node.", "%(count)d sandboxes fit on no node.", stuck
             )

@@ -6,20 +6,16 @@ from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
-from apps.console import bars, words
+from apps.console import bars, display_names
 from apps.console.base import Context, Deletion, Editor
 from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import Choice, Number, Pairs, Selector, Share, Switch, Text, Words
 from apps.console.listing import ListPage
-from apps.sandboxes.actions import priority_classes
 from apps.sandboxes.models import PriorityClass
 from apps.scheduling import engine
-from apps.scheduling.actions import policies
 from apps.scheduling.budgets import standings
 from apps.scheduling.engine.scores import SCORES
 from apps.scheduling.models import DisruptionBudget, Profile
-from apps.scheduling.requests import NewBudget, NewProfile
-from cubespec.requests import NewPriorityClass
 
 DEFAULT_WEIGHTS = {name: weight for name, (_score, weight) in SCORES.items()}
 
@@ -79,13 +75,12 @@ class ProfileForm(Form):
 
 for _name, _weight in DEFAULT_WEIGHTS.items():
     ProfileForm.declared_fields[f"spec__scores__{_name}"] = Number(
-        _name, words.SCORES[_name], initial=_weight
+        _name, display_names.SCORES[_name], initial=_weight
     )
 
 
 class EditProfile(Editor):
     model, form_class, section, for_operators = Profile, ProfileForm, "profiles", True
-    wish_model, save = NewProfile, staticmethod(policies.save_profile)
     title, new_title = _("Profile %(name)s"), _("New profile")
     intro = _("Each score gives a node up to 100 points, times its weight. A weight of 0 turns it off.")
 
@@ -96,9 +91,6 @@ class DeleteProfile(Deletion):
         _("Delete the profile %(name)s?"),
         _("Sandboxes that name it will wait for an outside scheduler."),
     )
-
-    def perform(self, form: Form) -> None:
-        policies.delete_profile(self.actor, self.row)
 
 
 class PriorityClasses(ListPage):
@@ -122,16 +114,12 @@ class PriorityClassForm(Form):
 
 class EditPriorityClass(Editor):
     model, form_class, section, for_operators = PriorityClass, PriorityClassForm, "priority-classes", True
-    wish_model, save = NewPriorityClass, staticmethod(priority_classes.save_priority_class)
     title, new_title = _("Priority class %(name)s"), _("New priority class")
 
 
 class DeletePriorityClass(Deletion):
     model, section, for_operators = PriorityClass, "priority-classes", True
     title, intro = _("Delete the priority class %(name)s?"), _("Sandboxes that exist keep their priority.")
-
-    def perform(self, form: Form) -> None:
-        priority_classes.delete_priority_class(self.actor, self.row)
 
 
 class Budgets(ListPage):
@@ -156,7 +144,6 @@ class BudgetForm(Form):
 
 class EditBudget(Editor):
     model, form_class, section, role = DisruptionBudget, BudgetForm, "budgets", Role.MEMBER
-    wish_model, save = NewBudget, staticmethod(policies.save_budget)
     title, new_title = _("Disruption budget %(name)s"), _("New disruption budget")
 
 
@@ -166,9 +153,6 @@ class DeleteBudget(Deletion):
         _("Delete the disruption budget %(name)s?"),
         _("Drains and preemption no longer spare its sandboxes."),
     )
-
-    def perform(self, form: Form) -> None:
-        policies.delete_budget(self.actor, self.row)
 
 
 urls = [

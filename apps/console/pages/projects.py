@@ -1,6 +1,7 @@
 """Projects, with their members, quotas and registry logins."""
 
 from collections import Counter
+from functools import cached_property
 from typing import Any
 
 from django import forms
@@ -12,10 +13,11 @@ from django.utils.translation import gettext_lazy as _
 from apps.accounts import actions
 from apps.accounts.models import Membership, Project, Role
 from apps.console.base import Context, Deletion, FormView, Page
+from apps.console.display_names import choices
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Number, Password, Quantity, Switch, Text
 from apps.console.listing import ListPage
-from apps.console.words import choices
+from apps.kinds import writing
 from apps.sandboxes.actions import quotas, templates
 from apps.sandboxes.models import PriorityClass, Quota, RegistryLogin
 from cubespec.quotas import BOUNDS, NewQuota
@@ -118,7 +120,7 @@ class CreateProject(FormView):
     )
 
     def perform(self, form: Form) -> HttpResponse:
-        actions.save_project(self.actor, project := Project(**form.cleaned_data))
+        project = writing.create(self.actor, Project, form.cleaned_data)
         return self.finish(reverse("project", args=[project.name]))
 
 
@@ -132,10 +134,7 @@ class DeleteProject(ProjectAction, Deletion):
         _("Delete the project %(name)s?"),
         _("Its tokens, memberships, budgets and registry logins go with it."),
     )
-
-    def perform(self, form: Form) -> HttpResponse:
-        actions.delete_project(self.actor, self.row)
-        return self.finish(reverse("projects"))
+    leads_to = "projects"
 
 
 class SetQuota(ProjectAction):
@@ -145,12 +144,16 @@ class SetQuota(ProjectAction):
         _("Blank is no bound. What the project has beyond a lowered bound stays."),
     )
 
+    @cached_property
+    def edited(self) -> Quota | None:
+        return quotas.quota_of(self.row)
+
     def initial(self) -> Context:
-        wish = quotas.as_wish(Quota.objects.filter(project=self.row).first()).model_dump(mode="json")
-        return QuotaForm.showing(wish | {"every_class": wish["priority_classes"] is None})
+        request = quotas.as_request(self.edited).model_dump(mode="json")
+        return QuotaForm.showing(request | {"every_class": request["priority_classes"] is None})
 
     def perform(self, form: Form) -> None:
-        quotas.set_quota(self.actor, self.row, form.wish(NewQuota))
+        quotas.set_quota(self.actor, self.row, form.as_request(NewQuota))
 
 
 class RoleForm(Form):
@@ -189,19 +192,15 @@ class ChangeRole(MemberAction):
         return {"role": self.row.role}
 
     def perform(self, form: Form) -> None:
-        self.row.role = form.cleaned_data["role"]
-        actions.save_membership(self.actor, self.row)
+        writing.update(self.actor, Membership, self.row.pk, form.cleaned_data)
 
 
 class RemoveMember(MemberAction, Deletion):
     title, intro = (
         _("Remove %(name)s from %(project)s?"),
-        _("Their tokens for it stop working. Their sandboxes stay."),
+        _("Their tokens for it are revoked, and their links end. Their sandboxes stay."),
     )
     button, done = _("Remove"), _("Removed %(name)s.")
-
-    def perform(self, form: Form) -> None:
-        actions.delete_membership(self.actor, self.row)
 
 
 class LoginForm(Form):
@@ -214,15 +213,12 @@ class AddLogin(ProjectAction):
     form_class, role, title = LoginForm, Role.MEMBER, _("Registry login for %(name)s")
 
     def perform(self, form: Form) -> None:
-        templates.save_registry_login(self.actor, form.wish(NewRegistryLogin, project=self.row.name))
+        templates.save_registry_login(self.actor, form.as_request(NewRegistryLogin, project=self.row.name))
 
 
 class DeleteLogin(Deletion):
     model, section, role = RegistryLogin, "projects", Role.MEMBER
     title, intro = _("Delete the login for %(name)s?"), _("Its private images can no longer be pulled.")
-
-    def perform(self, form: Form) -> None:
-        templates.delete_registry_login(self.actor, self.row)
 
 
 urls = [

@@ -3,6 +3,7 @@
 from typing import Any
 
 from asgiref.sync import async_to_sync
+from django.db import transaction
 from django.http import HttpResponse
 from django.urls import path, reverse
 from django.utils.translation import gettext_lazy as _
@@ -12,16 +13,19 @@ from apps.common.errors import parse
 from apps.console.base import Context, Deletion, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Number, Switch, Text
-from apps.console.forms.labels import LabelsForm, label_changes
+from apps.console.forms.labels import LabelsForm, clashes, label_changes
 from apps.console.forms.sandbox import NetworkForm
 from apps.ports.actions import open_port
-from apps.sandboxes import forking, guest
+from apps.ports.grants import renew_links
+from apps.sandboxes import forking
 from apps.sandboxes.actions import pausing, requests, snapshots
+from apps.sandboxes.for_guests import guest
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.scheduling.actions.binding import bind_from_outside
 from apps.scheduling.requests import Binding
 from apps.scheduling.view import shared_view
-from cubespec import requests as wishes
+from cubespec.requests import Extension, LabelChange, NewSandbox, NewSnapshot
+from cubespec.requests import Fork as ForkRequest
 
 
 class SandboxAction(FormView):
@@ -60,7 +64,7 @@ class Extend(SandboxAction):
     form_class, title = LifetimeForm, _("Lifetime of %(name)s")
 
     def perform(self, form: Form) -> None:
-        requests.extend_sandbox(self.actor, self.row, parse(wishes.Extension, form.cleaned_data).lifetime)
+        requests.extend_sandbox(self.actor, self.row, parse(Extension, form.cleaned_data).lifetime)
 
 
 class ForkForm(Form):
@@ -76,9 +80,10 @@ class Fork(SandboxAction):
         _("The copies of %(name)s are in the queue."),
     )
     intro = _("Each copy carries on from this moment, with its memory and disk.")
+    waits = True
 
     def perform(self, form: Form) -> HttpResponse:
-        first, *more = async_to_sync(forking.fork)(self.actor, self.row, form.wish(wishes.Fork))
+        first, *more = async_to_sync(forking.fork)(self.actor, self.row, form.as_request(ForkRequest))
         return self.finish(reverse("sandboxes") if more else reverse("sandbox", args=[first.pk]))
 
 
@@ -94,9 +99,10 @@ class TakeSnapshot(SandboxAction):
         _("The snapshot is saved."),
     )
     intro = _("It stands still for a moment, while its memory and disk are saved.")
+    waits = True
 
     def perform(self, form: Form) -> None:
-        async_to_sync(forking.saved_snapshot)(self.actor, self.row, form.wish(wishes.NewSnapshot).name)
+        async_to_sync(forking.saved_snapshot)(self.actor, self.row, form.as_request(NewSnapshot).name)
 
 
 class RollbackForm(Form):
@@ -131,8 +137,11 @@ class Relabel(SandboxAction):
     def initial(self) -> Context:
         return LabelsForm.of(self.row.labels)
 
+    def expected_version(self, form: Form) -> int | None:
+        return self.opened_version if clashes(form, self.row.labels) else None
+
     def perform(self, form: Form) -> None:
-        requests.label_sandbox(self.actor, self.row, wishes.LabelChange(labels=label_changes(form)))
+        requests.label_sandbox(self.actor, self.row, LabelChange(labels=label_changes(form)))
 
 
 class Network(SandboxAction):
@@ -142,8 +151,8 @@ class Network(SandboxAction):
         return NetworkForm.showing({"network": self.row.network})
 
     def perform(self, form: Form) -> None:
-        sandbox = requests.change_network(self.actor, self.row, form.wish(wishes.NewSandbox).network)
-        guest.ask(guest.until_network_changed, sandbox)
+        sandbox = requests.change_network(self.actor, self.row, form.as_request(NewSandbox).network)
+        transaction.on_commit(lambda: guest.from_view(guest.until_network_changed, sandbox))
 
 
 class PortForm(Form):
@@ -164,6 +173,19 @@ class SandboxPort(SandboxAction, OpenPort):
     pass
 
 
+class RenewLinks(FormView):
+    role, is_destructive = Role.MEMBER, True
+    title, button, done = _("Renew the links of %(name)s?"), _("Renew"), _("The old links no longer work.")
+    intro = _("Every port link, signed URL and SDK session that anyone has for it ends.")
+
+    def perform(self, form: Form) -> None:
+        renew_links(self.actor, self.row)
+
+
+class SandboxLinks(SandboxAction, RenewLinks):
+    pass
+
+
 class BindForm(Form):
     node = Text(_("Node"), required=True)
 
@@ -174,9 +196,10 @@ class Bind(SandboxAction):
         _("In place of its outside scheduler. It must pass the same filters as any other."),
         True,
     )
+    waits = True
 
     def perform(self, form: Form) -> None:
-        bind_from_outside(self.actor, shared_view, self.row, form.wish(Binding).node)
+        bind_from_outside(self.actor, shared_view, self.row, form.as_request(Binding).node)
 
 
 class DeleteForm(Form):
@@ -206,6 +229,7 @@ ACTIONS: dict[str, type[SandboxAction]] = {
     "labels": Relabel,
     "network": Network,
     "port": SandboxPort,
+    "renew-links": SandboxLinks,
     "bind": Bind,
     "delete": Delete,
 }

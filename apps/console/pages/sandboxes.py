@@ -13,9 +13,9 @@ from django_stubs_ext import StrOrPromise
 from apps.accounts.actors import Actor
 from apps.common.errors import Refusal
 from apps.console.base import Context, FormView
+from apps.console.display_names import LIVING_STATES
 from apps.console.forms.base import Form
 from apps.console.listing import ListPage
-from apps.console.words import LIVING_STATES
 from apps.sandboxes.actions import pausing, requests
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State

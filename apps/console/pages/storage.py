@@ -9,11 +9,8 @@ from apps.console.base import Context, Deletion, Editor
 from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import Pairs, Text
 from apps.console.listing import ListPage
-from apps.sandboxes.actions import snapshots, volumes
 from apps.sandboxes.models import Sandbox, Snapshot, Volume
 from apps.sandboxes.states import State
-from cubespec.quantity import format_bytes
-from cubespec.requests import NewVolume
 
 
 class Volumes(ListPage):
@@ -36,19 +33,12 @@ class VolumeForm(Form):
 
 class EditVolume(Editor):
     model, form_class, section, role = Volume, VolumeForm, "volumes", Role.MEMBER
-    wish_model, save = NewVolume, staticmethod(volumes.save_volume)
     title, new_title = _("Volume %(name)s"), _("New volume")
-
-    def initial(self) -> Context:
-        return super().initial() | ({"size": format_bytes(self.row.size)} if self.kwargs else {})
 
 
 class DeleteVolume(Deletion):
     model, section, role = Volume, "volumes", Role.MEMBER
     title, intro = _("Delete the volume %(name)s?"), _("Every file on it is erased.")
-
-    def perform(self, form: Form) -> None:
-        volumes.delete_volume(self.actor, self.row)
 
 
 class Snapshots(ListPage):
@@ -62,9 +52,6 @@ class Snapshots(ListPage):
 class DeleteSnapshot(Deletion):
     model, section, role = Snapshot, "snapshots", Role.MEMBER
     title, intro = _("Delete the snapshot %(name)s?"), _("Sandboxes that were made from it are not affected.")
-
-    def perform(self, form: Form) -> None:
-        snapshots.delete_snapshot(self.actor, self.row)
 
 
 urls = [

@@ -7,8 +7,9 @@ from django.http import HttpResponse
 from django.urls import path, reverse
 from django.utils.translation import gettext_lazy as _
 
-from apps.accounts.models import Project, Role
+from apps.accounts.models import Role
 from apps.console.base import Context, Deletion, FormView
+from apps.console.display_names import choices
 from apps.console.forms import rows
 from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import (
@@ -27,7 +28,7 @@ from apps.console.forms.fields import (
 from apps.console.forms.sandbox import LIMITS, REQUESTS, Sized
 from apps.console.listing import ListPage
 from apps.console.pages.apply import EditManifest
-from apps.console.words import choices
+from apps.kinds import writing
 from apps.nodes.models import Node
 from apps.sandboxes.actions import pools, templates
 from apps.sandboxes.models import Template, TemplateVersion
@@ -140,8 +141,9 @@ class CreateTemplate(FormView):
     title, button, done = _("New template"), _("Build"), _("The build has begun.")
 
     def perform(self, form: Form) -> HttpResponse:
-        template = Template(**templates.settings_of(self.actor, form.wish(NewTemplate)))
-        templates.save_template(self.actor, template)
+        template = writing.create(
+            self.actor, Template, templates.settings_of(self.actor, form.as_request(NewTemplate))
+        )
         return self.finish(reverse("template", args=[template.pk]))
 
 
@@ -173,7 +175,7 @@ class Pool(TemplateAction):
         return {"min": self.row.pool_min, "max": self.row.pool_max}
 
     def perform(self, form: Form) -> None:
-        pools.set_pool(self.actor, self.row, form.wish(PoolBounds))
+        pools.set_pool(self.actor, self.row, form.as_request(PoolBounds))
 
 
 class Edit(EditManifest):
@@ -190,10 +192,7 @@ class Edit(EditManifest):
 
 class Delete(TemplateAction, Deletion):
     title, intro = _("Delete the template %(name)s?"), _("All of its versions go with it.")
-
-    def perform(self, form: Form) -> HttpResponse:
-        templates.delete_template(self.actor, self.row)
-        return self.finish(reverse("templates"))
+    leads_to = "templates"
 
 
 class DeleteVersion(Deletion):
@@ -203,14 +202,6 @@ class DeleteVersion(Deletion):
         _("One that is being built is called off instead."),
         _("Done."),
     )
-
-    @property
-    def project(self) -> Project | None:
-        version: TemplateVersion = self.row
-        return version.template.project
-
-    def perform(self, form: Form) -> None:
-        templates.delete_version(self.actor, self.row)
 
 
 urls = [

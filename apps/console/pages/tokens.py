@@ -11,10 +11,10 @@ from apps.accounts import actions
 from apps.accounts.models import Scope, Token
 from apps.common.errors import Invalid
 from apps.console.base import Context, Deletion, FormView
+from apps.console.display_names import choices
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Text
 from apps.console.listing import ListPage
-from apps.console.words import choices
 from cubespec.environment import client_variables, export_lines
 from cubespec.requests import MAX_SECONDS
 
@@ -68,15 +68,9 @@ class Revoke(Deletion):
     model, section = Token, "tokens"
     title, intro = (
         _("Revoke the token %(name)s?"),
-        _(
-            "Its requests and sockets are cut off at once. "
-            "A sandbox's own SDK and port tokens work until that is deleted."
-        ),
+        _("Its requests are cut off at once, and the SDK sessions and links that it fetched end."),
     )
     button, done = _("Revoke"), _("Revoked %(name)s.")
-
-    def perform(self, form: Form) -> None:
-        actions.revoke_token(self.actor, self.row)
 
 
 urls = [

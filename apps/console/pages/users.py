@@ -64,9 +64,6 @@ class DeleteUser(Deletion):
         _("Their tokens and memberships go too. Their sandboxes stay."),
     )
 
-    def perform(self, form: Form) -> None:
-        actions.delete_user(self.actor, self.row)
-
 
 class PasswordForm(Form):
     present = Password(_("Present password"), purpose="current-password", required=True)

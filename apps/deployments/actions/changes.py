@@ -13,7 +13,7 @@ KEPT_EVENTS = 100
 
 
 def wake(**_: Any) -> None:
-    hints.send_on_commit(SWEEP_TASK)
+    hints.send_unless_queued(SWEEP_TASK)
 
 
 def locked(deployment: Deployment) -> Deployment:

@@ -17,10 +17,12 @@ from apps.nodes.models import Node
 from apps.sandboxes.actions import changes as sandbox_changes
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox, random_word
+from apps.sandboxes.models.sandbox import BEING_DELETED
 from apps.sandboxes.states import State
 from cubespec.deployments import is_pod_template
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
+from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 
 BATCH = 100
@@ -66,7 +68,7 @@ def _look_at(deployment: Deployment, tally: list[int]) -> None:
 def remove_orphans(project_id: int, owner: str) -> None:
     """Remove a batch of a deleted deployment's replicas. Each batch wakes the sweep for the next."""
     staying = Sandbox.objects.filter(project=project_id, owner=owner).exclude(
-        Q(state=State.DELETED) | Q(state=State.TERMINATING, state_after_teardown=State.DELETED)
+        Q(state=State.DELETED) | BEING_DELETED
     )
     if ids := list(staying.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
@@ -74,7 +76,7 @@ def remove_orphans(project_id: int, owner: str) -> None:
                 project=project_id, name=owner.removeprefix(OWNER_PREFIX)
             ).exists():
                 _lock_with_nodes(ids)
-                _remove(ids, "OwnerDeleted", f"{owner} was deleted.")
+                _remove(ids, Reason.OWNER_DELETED, f"{owner} was deleted.")
 
 
 def take_stock(deployment: Deployment) -> None:
@@ -97,7 +99,9 @@ def reconcile(deployment: Deployment) -> None:
     removed = _retire(deployment, step.remove[:BATCH])
     # An evicted one counts against disruption budgets until another has taken its place.
     spent = ended if len(added) == step.add else [it for it in ended if _is_faulty(it, revision)]
-    for sandbox in _remove([it.pk for it in spent[:BATCH]], "Replaced", f"{deployment.owner} replaced it."):
+    for sandbox in _remove(
+        [it.pk for it in spent[:BATCH]], Reason.REPLACED, f"{deployment.owner} replaced it."
+    ):
         removed.append(sandbox)
         cause = next(it for it in spent if it.pk == sandbox.pk)
         changes.note(
@@ -122,7 +126,7 @@ def _load(deployment: Deployment) -> list[Sandbox]:
 
 
 def _is_faulty(sandbox: Sandbox, revision: Revision) -> bool:
-    return sandbox.reason == "StartFailed" and status.is_updated(sandbox, revision)
+    return sandbox.reason == Reason.START_FAILED and status.is_updated(sandbox, revision)
 
 
 def _release_strangers(deployment: Deployment, sandboxes: list[Sandbox]) -> list[Sandbox]:
@@ -136,7 +140,7 @@ def _release_strangers(deployment: Deployment, sandboxes: list[Sandbox]) -> list
     strangers = {it.pk for it in unselected if it.labels.get(TEMPLATE_HASH) in selected}
     for sandbox in sandbox_changes.lock(pk__in=strangers):
         sandbox_changes.write([sandbox], [{"owner": ""}])
-        sandbox_changes.note(sandbox, "Released", f"{deployment.owner} no longer selects it.")
+        sandbox_changes.note(sandbox, Reason.RELEASED, f"{deployment.owner} no longer selects it.")
         changes.note(deployment, "Released", f"{sandbox.name} is no longer selected, and goes on by itself.")
     return [it for it in sandboxes if it.pk not in strangers]
 
@@ -172,9 +176,9 @@ def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox
     try:
         for _ in range(count):
             name = f"{deployment.name[:45].rstrip('.-')}-{revision.hash}-{random_word(6)}"
-            wish = parse(NewSandbox, fields | {"name": name})
+            request = parse(NewSandbox, fields | {"name": name})
             added.append(
-                create_sandbox(CLUSTER, wish, owner=deployment.owner, is_pod=is_pod_template(wish))[0]
+                create_sandbox(CLUSTER, request, owner=deployment.owner, is_pod=is_pod_template(request))[0]
             )
     except Refusal as refusal:
         _back_off(deployment, f"A replica was refused: {refusal.message}")
@@ -186,8 +190,10 @@ def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox
 
 def _retire(deployment: Deployment, replicas: Sequence[rollout.Replica]) -> list[Sandbox]:
     surplus, outdated = ([it.id for it in replicas if it.updated == wanted] for wanted in (True, False))
-    removed = _remove(surplus, "ScaledDown", f"{deployment.owner} needs fewer replicas.")
-    removed += _remove(outdated, "Outdated", f"{deployment.owner} rolls out revision {deployment.revision}.")
+    removed = _remove(surplus, Reason.SCALED_DOWN, f"{deployment.owner} needs fewer replicas.")
+    removed += _remove(
+        outdated, Reason.OUTDATED, f"{deployment.owner} rolls out revision {deployment.revision}."
+    )
     if removed:
         changes.note(deployment, "ScaledDown", f"Removed {_named(removed)}.")
     return removed

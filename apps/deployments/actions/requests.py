@@ -1,6 +1,5 @@
 """What people ask of deployments and autoscalers."""
 
-import contextlib
 import hashlib
 import json
 from typing import Any
@@ -8,108 +7,93 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Invalid, parse
 from apps.deployments.actions import changes, replicas
-from apps.deployments.models import Autoscaler, Deployment
+from apps.deployments.models import Deployment
+from apps.kinds import writing
+from apps.kinds.rows import store
+from apps.kinds.writing import changing, merged_labels
 from apps.sandboxes import admission
-from apps.sandboxes.models import Template, Volume
-from cubespec.deployments import DeploymentChange, NewAutoscaler, NewDeployment, is_pod_template
+from cubespec.deployments import DeploymentChange, NewDeployment, is_pod_template
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
-from cubespec.requests import NewSandbox, merge_labels
+from cubespec.requests import NewSandbox
 
 KEPT_REVISIONS = 10
 RESTARTED_AT = "kubectl.kubernetes.io/restartedAt"
 
+save_autoscaler = writing.save
+delete_autoscaler = delete_deployment = writing.delete
 
-def settings_of(wish: NewDeployment, known: Deployment | None) -> dict[str, Any]:
-    """The columns that a wish sets. What it leaves open stays as it is."""
-    fields = wish.model_dump(mode="json", exclude={"name", "project", "selector", "sandbox"})
+
+def settings_of(request: NewDeployment, known: Deployment | None) -> dict[str, Any]:
+    """The columns that a request sets. What it leaves open stays as it is."""
+    fields = request.model_dump(mode="json", exclude={"name", "project", "selector", "sandbox"})
     for name, default in (("replicas", 1), ("paused", False)):
         if fields[name] is None:
             fields[name] = getattr(known, name) if known else default
-    selector = wish.selector or LabelSelector(match_labels=wish.sandbox.labels)
+    selector = request.selector or LabelSelector(match_labels=request.sandbox.labels)
     fields["selector"] = selector.model_dump(mode="json", exclude_defaults=True)
-    sandbox = wish.sandbox
+    sandbox = request.sandbox
     if known and (restarted := known.sandbox.get("annotations", {}).get(RESTARTED_AT)):
         sandbox = sandbox.model_copy(update={"annotations": {RESTARTED_AT: restarted} | sandbox.annotations})
     return fields | {"sandbox": sandbox.stored()}
 
 
 @transaction.atomic
-def create_deployment(actor: Actor, wish: NewDeployment) -> Deployment:
-    project = actor.project(wish.project)
+def create_deployment(actor: Actor, request: NewDeployment) -> Deployment:
+    project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
-    _admit(project, wish.sandbox)
-    store(actor, deployment := Deployment(project=project, name=wish.name, **settings_of(wish, None)))
+    _admit(project, request.sandbox)
+    store(actor, deployment := Deployment(project=project, name=request.name, **settings_of(request, None)))
     return _carry_out(actor, deployment, {"due_at": timezone.now()})
 
 
-@transaction.atomic
-def replace_deployment(actor: Actor, deployment: Deployment, wish: NewDeployment) -> Deployment:
-    actor.require(deployment.project, Role.MEMBER)
-    fields = settings_of(wish, deployment := changes.locked(deployment))
-    if fields["sandbox"] != deployment.sandbox:
-        _admit(deployment.project, wish.sandbox)
-    audit(actor, "change", deployment)
-    return _carry_out(actor, deployment, fields)
+def replace_deployment(actor: Actor, deployment: Deployment, request: NewDeployment) -> Deployment:
+    with changing(actor, deployment) as deployment:
+        fields = settings_of(request, deployment)
+        if fields["sandbox"] != deployment.sandbox:
+            _admit(deployment.project, request.sandbox)
+        return _carry_out(actor, deployment, fields)
 
 
-@transaction.atomic
 def change_deployment(actor: Actor, deployment: Deployment, change: DeploymentChange) -> Deployment:
-    actor.require(deployment.project, Role.MEMBER)
-    deployment = changes.locked(deployment)
     fields = change.model_dump(exclude_none=True, exclude_defaults=True)
-    audit(actor, "change", deployment, **fields)
-    try:
-        fields["labels"] = merge_labels(deployment.labels, change.labels)
-    except ValueError as error:
-        raise Invalid({"labels": str(error)}) from None
-    return _carry_out(actor, deployment, fields)
+    with changing(actor, deployment, details=fields) as deployment:
+        labels = merged_labels(deployment.labels, change.labels)
+        return _carry_out(actor, deployment, fields | {"labels": labels})
 
 
-@transaction.atomic
 def restart_deployment(actor: Actor, deployment: Deployment) -> Deployment:
     """Roll out what it has, anew."""
-    deployment = _unpaused(actor, deployment, "restart")
-    annotations = deployment.sandbox.get("annotations", {}) | {RESTARTED_AT: timezone.now().isoformat()}
-    return _carry_out(actor, deployment, {"sandbox": deployment.sandbox | {"annotations": annotations}})
+    with changing(actor, deployment, "restart") as deployment:
+        _refuse_if_paused(deployment)
+        annotations = deployment.sandbox.get("annotations", {}) | {RESTARTED_AT: timezone.now().isoformat()}
+        return _carry_out(actor, deployment, {"sandbox": deployment.sandbox | {"annotations": annotations}})
 
 
-@transaction.atomic
 def undo_rollout(actor: Actor, deployment: Deployment, number: int | None) -> Deployment:
     """Roll out an earlier revision, by default the one before."""
-    deployment = _unpaused(actor, deployment, "undo")
-    kept = deployment.revisions.all()
-    among = kept.filter(number=number) if number else kept.filter(number__lt=deployment.revision)
-    if not (revision := among.last()):
-        numbers = ", ".join(str(it.number) for it in kept)
-        raise Invalid(
-            {"revision": f"{deployment} has no {'such' if number else 'earlier'} one, only {numbers}"}
-        )
-    _admit(deployment.project, sandbox := parse(NewSandbox, revision.sandbox))
-    if not LabelSelector.model_validate(deployment.selector).matches(sandbox.labels):
-        raise Invalid({"revision": f"the selector no longer selects the labels of {revision}"})
-    return _carry_out(actor, deployment, {"sandbox": revision.sandbox})
+    with changing(actor, deployment, "undo") as deployment:
+        _refuse_if_paused(deployment)
+        kept = deployment.revisions.all()
+        among = kept.filter(number=number) if number else kept.filter(number__lt=deployment.revision)
+        if not (revision := among.last()):
+            numbers = ", ".join(str(it.number) for it in kept)
+            raise Invalid(
+                {"revision": f"{deployment} has no {'such' if number else 'earlier'} one, only {numbers}"}
+            )
+        _admit(deployment.project, sandbox := parse(NewSandbox, revision.sandbox))
+        if not LabelSelector.model_validate(deployment.selector).matches(sandbox.labels):
+            raise Invalid({"revision": f"the selector no longer selects the labels of {revision}"})
+        return _carry_out(actor, deployment, {"sandbox": revision.sandbox})
 
 
-@transaction.atomic
-def delete_deployment(actor: Actor, deployment: Deployment) -> None:
-    actor.require(deployment.project, Role.MEMBER)
-    deployment = changes.locked(deployment)
-    discard(actor, deployment)
-    replicas.remove_orphans(deployment.project_id, deployment.owner)
-
-
-def _unpaused(actor: Actor, deployment: Deployment, verb: str) -> Deployment:
-    actor.require(deployment.project, Role.MEMBER)
-    if (deployment := changes.locked(deployment)).paused:
+def _refuse_if_paused(deployment: Deployment) -> None:
+    if deployment.paused:
         raise Conflict(f"The rollout of {deployment} is paused. Resume it first.", code="paused")
-    audit(actor, verb, deployment)
-    return deployment
 
 
 def _admit(project: Project, sandbox: NewSandbox) -> None:
@@ -120,7 +104,7 @@ def _admit(project: Project, sandbox: NewSandbox) -> None:
 
 
 def _carry_out(actor: Actor, deployment: Deployment, fields: dict[str, Any]) -> Deployment:
-    """The status is brought up to date here, so that the answer never shows that of an earlier wish."""
+    """The status is brought up to date here, so that the answer never shows that of an earlier request."""
     if any(getattr(deployment, name) != value for name, value in fields.items() if name != "labels"):
         fields |= {"stalls_at": None, "retry_at": None, "failures": 0, "failure": ""}
     changes.write(deployment, **fields)
@@ -145,42 +129,3 @@ def _adopt_revision(actor: Actor, deployment: Deployment) -> None:
     changes.note(
         deployment, "RollingOut", f"{actor.name} began revision {number} ({TEMPLATE_HASH}={digest})."
     )
-
-
-def users_of_volume(volume: Volume, **_: Any) -> list[str]:
-    return [
-        it.owner
-        for it in Deployment.objects.filter(project=volume.project)
-        if any(mount.get("volume") == volume.name for mount in it.sandbox.get("mounts", ()))
-    ]
-
-
-def users_of_template(template: Template, **_: Any) -> list[str]:
-    def uses(deployment: Deployment) -> bool:
-        with contextlib.suppress(Invalid):
-            replica = parse(NewSandbox, deployment.sandbox)
-            return admission.version_for(deployment.project, replica).template == template
-        return False
-
-    return [
-        it.owner
-        for it in (template.project.deployments if template.project else Deployment.objects).all()
-        if uses(it)
-    ]
-
-
-@transaction.atomic
-def save_autoscaler(actor: Actor, autoscaler: Autoscaler) -> None:
-    actor.require(autoscaler.project, Role.MEMBER)
-    parse(
-        NewAutoscaler, {it: getattr(autoscaler, it) for it in NewAutoscaler.model_fields if it != "project"}
-    )
-    autoscaler.due_at = timezone.now()
-    store(actor, autoscaler)
-    changes.wake()
-
-
-@transaction.atomic
-def delete_autoscaler(actor: Actor, autoscaler: Autoscaler) -> None:
-    actor.require(autoscaler.project, Role.MEMBER)
-    discard(actor, autoscaler)

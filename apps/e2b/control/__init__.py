@@ -8,6 +8,7 @@ from starlette.routing import Route, Router
 
 from apps.accounts.actions import use_token
 from apps.accounts.actors import Actor
+from apps.accounts.revocation import cut_if_revoked
 from apps.accounts.secrets import from_header
 from apps.common.database import in_database
 from apps.common.errors import Refusal
@@ -75,7 +76,8 @@ def _authenticated(handler: Handler) -> Callable[[Request], Awaitable[Response]]
         secret = request.headers.get("x-api-key") or from_header(request.headers.get("authorization", ""))
         if not (secret and (token := await in_database(use_token, secret))):
             raise Refusal("The API key is missing, unknown, expired or revoked.", status=401)
-        return await handler(request, Actor(token.user, token))
+        cut_if_revoked(actor := Actor(token.user, token), None)
+        return await handler(request, actor)
 
     return endpoint
 

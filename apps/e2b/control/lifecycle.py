@@ -13,15 +13,16 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.database import in_database
 from apps.common.errors import Conflict, Missing, Refusal, Unavailable
-from apps.e2b import actions, describing, wishes
+from apps.e2b import actions, describing, sdk_requests
 from apps.e2b.wire import ComeBackLater, NotOffered, Timeout, Wire, patience, read_body
 from apps.ports.http import until_caller_leaves
-from apps.sandboxes import guest, reaching
 from apps.sandboxes.actions import pausing, requests
+from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.forking import PATIENCE_SECONDS
 from apps.sandboxes.lookup import wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 from cubespec.requests import MAX_SECONDS
 from cubespec.streams import StreamError
 
@@ -43,7 +44,7 @@ class CheckedPause(Pause):
 
 
 class Connect(Pause):
-    timeout: Timeout = wishes.DEFAULT_TIMEOUT
+    timeout: Timeout = sdk_requests.DEFAULT_TIMEOUT
     auto_pause: bool = False
     cpu_count: int | None = None
     memory_mb: int | None = Field(default=None, alias="memoryMB")
@@ -75,7 +76,7 @@ async def started(sandbox: Sandbox) -> None:
     if now["started_at"]:
         return
     why = " ".join(filter(None, [now["message"], now["suggestion"] and f"Suggestion: {now['suggestion']}"]))
-    if now["reason"] == "BuildingTemplate":
+    if now["reason"] == Reason.BUILDING_TEMPLATE:
         raise ComeBackLater(f"{now['message']} That goes on, and takes a few minutes once. Try again.")
     if now["state"] == State.STARTING:
         raise ComeBackLater(f"Node {now['node']} is still preparing the template. That goes on. Try again.")
@@ -85,20 +86,24 @@ async def started(sandbox: Sandbox) -> None:
     raise Refusal(f"The sandbox did not start. {why}", status=500)
 
 
+def handed_over(request: Request, actor: Actor, sandbox: Sandbox) -> Awaitable[describing.Json]:
+    return in_database(describing.with_tokens, actor, sandbox, request.headers["host"])
+
+
 async def abandon(actor: Actor, sandbox: Sandbox) -> None:
     await in_database(requests.abandon_create, actor, sandbox, "Its caller never got it.")
 
 
 async def create(request: Request, actor: Actor) -> Response:
-    wish, key = await read_body(wishes.Create, request), request.headers.get("idempotency-key", "")
-    sandbox = await in_database(actions.create, actor, wish, key)
+    asked, key = await read_body(sdk_requests.Create, request), request.headers.get("idempotency-key", "")
+    sandbox = await in_database(actions.create, actor, asked, key)
     try:
         await while_caller_stays(request, started(sandbox))
     except BaseException:
         if not (key and sandbox.started_at):  # An earlier try may have handed that one over.
             await abandon(actor, sandbox)
         raise
-    return JSONResponse(describing.with_tokens(sandbox, request.headers["host"]), 201)
+    return JSONResponse(await handed_over(request, actor, sandbox), 201)
 
 
 async def kill(request: Request, actor: Actor) -> Response:
@@ -129,42 +134,42 @@ async def _require_healthy_guest(actor: Actor, sandbox: Sandbox) -> None:
 
 async def pause(request: Request, actor: Actor) -> Response:
     """The SDK takes any 409 for "paused already", so nothing else may answer with that."""
-    wish, sandbox = await read_body(CheckedPause, request), await named_in(request, actor)
-    if wish.require_healthy_guest and sandbox.state == State.RUNNING:
+    asked, sandbox = await read_body(CheckedPause, request), await named_in(request, actor)
+    if asked.require_healthy_guest and sandbox.state == State.RUNNING:
         await _require_healthy_guest(actor, sandbox)
     try:
-        now = await _until_saved(await in_database(actions.pause, actor, sandbox, memory=wish.memory))
+        now = await _until_saved(await in_database(actions.pause, actor, sandbox, memory=asked.memory))
     except Conflict as conflict:
         raise conflict if conflict.code == actions.ALREADY_PAUSED else Refusal(conflict.message) from None
-    if now["reason"] == "PauseFailed" or now["state"] == State.PAUSING:
+    if now["reason"] == Reason.PAUSE_FAILED or now["state"] == State.PAUSING:
         raise Refusal(f"The sandbox could not be paused. {now['message']}", status=500)
     return Response(status_code=204)
 
 
 async def connect(request: Request, actor: Actor) -> Response:
-    wish, sandbox = await read_body(Connect, request), await named_in(request, actor)
-    if wish.cpu_count or wish.memory_mb:
+    asked, sandbox = await read_body(Connect, request), await named_in(request, actor)
+    if asked.cpu_count or asked.memory_mb:
         raise NotOffered("a new size at a resume")
-    if wish.auto_pause:
+    if asked.auto_pause:
         raise NotOffered("autoPause at a resume", "Ask for it at the create.")
     if sandbox.state == State.PAUSING:
         await _until_saved(sandbox)
-    resumed = await in_database(actions.connect, actor, sandbox, wish.timeout, memory=wish.memory)
+    resumed = await in_database(actions.connect, actor, sandbox, asked.timeout, memory=asked.memory)
     try:
-        await reaching.reach(sandbox.pk, patience())
-    except reaching.Gone as gone:
+        await availability.reach(sandbox.pk, patience())
+    except availability.Gone as gone:
         raise Missing(gone.message) from None
-    except reaching.Displaced:
+    except availability.Displaced:
         if resumed:  # Or it would start later, for nobody.
             with contextlib.suppress(Refusal):
                 await in_database(actions.pause, actor, sandbox, memory=True)
         raise
     is_new = resumed or request.url.path.endswith("/resume")
-    return JSONResponse(describing.with_tokens(sandbox, request.headers["host"]), 201 if is_new else 200)
+    return JSONResponse(await handed_over(request, actor, sandbox), 201 if is_new else 200)
 
 
 async def change_network(request: Request, actor: Actor) -> Response:
-    change = await read_body(wishes.NetworkChange, request)
+    change = await read_body(sdk_requests.NetworkChange, request)
     await guest.until_network_changed(
         await in_database(actions.change_network, actor, await named_in(request, actor), change)
     )

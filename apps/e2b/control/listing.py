@@ -14,15 +14,15 @@ from starlette.responses import JSONResponse, Response
 from apps.accounts.actors import Actor
 from apps.common.database import in_database
 from apps.common.errors import Invalid
-from apps.e2b import describing, wishes
+from apps.e2b import describing, sdk_requests
 from apps.e2b.control.lifecycle import named_in
 from apps.e2b.control.snapshots import described
 from apps.e2b.describing import Json
 from apps.e2b.wire import Wire, read_query
-from apps.sandboxes import guest
-from apps.sandboxes.guest import Period, Sample
+from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.guest import Period, Sample
 from apps.sandboxes.models import Sandbox, Snapshot
-from apps.sandboxes.models.sandbox import VOLUME_ACCESS
+from apps.sandboxes.owners import VOLUME_ACCESS
 from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import Text
 
@@ -113,7 +113,7 @@ async def snapshots(request: Request, actor: Actor) -> Response:
     query, project = read_query(SnapshotQuery, request), await in_database(actor.project)
     rows = project.snapshots.filter(state=Snapshot.State.READY, expires_at=None)
     rows = rows.filter(source=query.sandbox_id) if query.sandbox_id else rows
-    rows = rows.filter(name=wishes.snapshot_name(query.name)) if query.name else rows
+    rows = rows.filter(name=sdk_requests.snapshot_name(query.name)) if query.name else rows
     return await in_database(one_page, rows, query, bool, described)
 
 

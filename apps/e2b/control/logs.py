@@ -15,7 +15,7 @@ from apps.common.database import in_database
 from apps.common.errors import Missing
 from apps.e2b.describing import Json
 from apps.e2b.wire import Wire, read_query
-from apps.sandboxes import guest, reaching
+from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.models import Event, Sandbox
 from apps.sandboxes.states import State
 from cubespec.streams import StreamError
@@ -82,7 +82,7 @@ class Journalled(BaseModel):
 
 def _events(actor: Actor, sandbox_id: str) -> tuple[Sandbox, list[Entry], bool]:
     """Also of one that has ended. The flag says whether the actor may see its commands."""
-    sandbox = reaching.load(sandbox_id) if sandbox_id.isalnum() else None
+    sandbox = availability.load(sandbox_id) if sandbox_id.isalnum() else None
     if not sandbox or not actor.projects().filter(pk=sandbox.project_id).exists():
         raise Missing(f"Sandbox {sandbox_id[:100]} was not found.")
     events = [

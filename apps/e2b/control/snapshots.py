@@ -10,8 +10,8 @@ from starlette.responses import JSONResponse, Response
 from apps.accounts.actors import Actor
 from apps.common.database import in_database
 from apps.common.errors import Conflict, Missing, Refusal, parse
-from apps.e2b import actions, describing, wishes
-from apps.e2b.control.lifecycle import Pause, abandon, named_in, started, while_caller_stays
+from apps.e2b import actions, describing, sdk_requests
+from apps.e2b.control.lifecycle import Pause, abandon, handed_over, named_in, started, while_caller_stays
 from apps.e2b.wire import Timeout, Wire, read_body
 from apps.sandboxes import forking, sources
 from apps.sandboxes.actions import snapshots, templates
@@ -20,12 +20,12 @@ from cubespec.racing import together
 from cubespec.requests import MAX_FORKS, Fork, NewSnapshot
 
 
-class ForkWish(Wire):
-    timeout: Timeout = wishes.DEFAULT_TIMEOUT
+class ForkRequest(Wire):
+    timeout: Timeout = sdk_requests.DEFAULT_TIMEOUT
     count: Annotated[int, Field(ge=1, le=MAX_FORKS)] = 1
 
 
-class SnapshotWish(Pause):
+class SnapshotRequest(Pause):
     name: str | None = None
 
 
@@ -35,20 +35,21 @@ def described(snapshot: Snapshot) -> describing.Json:
 
 async def take(request: Request, actor: Actor) -> Response:
     """It replaces one of the same name."""
-    wish, sandbox = await read_body(SnapshotWish, request), await named_in(request, actor)
-    name = parse(NewSnapshot, {"name": wish.name and wishes.snapshot_name(wish.name)}).name
+    asked, sandbox = await read_body(SnapshotRequest, request), await named_in(request, actor)
+    name = parse(NewSnapshot, {"name": asked.name and sdk_requests.snapshot_name(asked.name)}).name
     if await in_database(sources.usable_templates(sandbox.project).filter(name=name).exists):
         raise Conflict(f"There is a template named {name}.")
-    snapshot = await forking.saved_snapshot(actor, sandbox, None, passing=True)
-    await in_database(
-        snapshots.keep_snapshot, actor, snapshot, name or snapshot.name, from_disk=not wish.memory
-    )
+    await in_database(snapshots.check_room_to_keep, actor, sandbox, name)
+    async with forking.passing_snapshot(actor, sandbox) as snapshot:
+        await in_database(
+            snapshots.keep_snapshot, actor, snapshot, name or snapshot.name, from_disk=not asked.memory
+        )
     return JSONResponse(described(snapshot), 201)
 
 
 def _delete(actor: Actor, name: str) -> None:
     project = actor.project()
-    if snapshot := project.snapshots.filter(name=name).first():
+    if snapshot := project.snapshots.filter(name=name, expires_at=None).first():
         snapshots.delete_snapshot(actor, snapshot)
     elif template := project.templates.filter(name=name.lower()).first():
         templates.delete_template(actor, template)
@@ -57,14 +58,16 @@ def _delete(actor: Actor, name: str) -> None:
 
 
 async def delete(request: Request, actor: Actor) -> Response:
-    await in_database(_delete, actor, wishes.snapshot_name(request.path_params["name"]).replace("\0", ""))
+    await in_database(
+        _delete, actor, sdk_requests.snapshot_name(request.path_params["name"]).replace("\0", "")
+    )
     return Response(status_code=204)
 
 
 async def fork(request: Request, actor: Actor) -> Response:
     """Each fork starts, or fails, by itself."""
-    wish, parent = await read_body(ForkWish, request), await named_in(request, actor)
-    forks = await forking.fork(actor, parent, Fork(count=wish.count, lifetime=max(wish.timeout, 0.001)))
+    asked, parent = await read_body(ForkRequest, request), await named_in(request, actor)
+    forks = await forking.fork(actor, parent, Fork(count=asked.count, lifetime=max(asked.timeout, 0.001)))
 
     async def outcome(sandbox: Sandbox) -> describing.Json:
         try:
@@ -72,7 +75,7 @@ async def fork(request: Request, actor: Actor) -> Response:
         except Refusal as refusal:
             await abandon(actor, sandbox)
             return {"error": {"code": refusal.status, "message": refusal.message}}
-        return {"sandbox": describing.with_tokens(sandbox, request.headers["host"])}
+        return {"sandbox": await handed_over(request, actor, sandbox)}
 
     try:
         await in_database(actions.inherit_options, parent, forks)

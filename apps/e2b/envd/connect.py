@@ -76,8 +76,8 @@ def unary(model: type[Model], handler: Callable[[Call, Model], Awaitable[Json]])
     async def method(call: Call) -> Response:
         _require_json(call.request)
         try:
-            wish = parse(model, read_json(await read_bytes(call.request, MAX_MESSAGE) or b"{}"))
-            status, answer = 200, await handler(call, wish)
+            request = parse(model, read_json(await read_bytes(call.request, MAX_MESSAGE) or b"{}"))
+            status, answer = 200, await handler(call, request)
         except (Refusal, StreamError) as error:
             status, answer = _error(error)
         return Response(as_text(answer), status, media_type="application/json")

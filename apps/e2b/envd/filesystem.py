@@ -12,8 +12,8 @@ from apps.e2b.describing import Json
 from apps.e2b.envd import connect
 from apps.e2b.envd.call import Call
 from apps.e2b.wire import Wire
-from apps.sandboxes import guest, reaching
-from apps.sandboxes.guest import FileEntry, RawText
+from apps.sandboxes.for_guests import availability, guest
+from apps.sandboxes.for_guests.guest import FileEntry, RawText
 from cubespec.requests import Text
 
 METADATA = "e2b."  # Under `user.`, as extended attributes.
@@ -90,50 +90,62 @@ def _change(change: Change) -> Json:
     }
 
 
-async def describe(call: Call, wish: AtPath) -> Json:
-    return {"entry": _info(guest.checked(FileEntry, await call.ask("stat", path=wish.path, follow=False)))}
+async def describe(call: Call, request: AtPath) -> Json:
+    return {
+        "entry": _info(
+            guest.checked(FileEntry, await call.answer_to("stat", path=request.path, follow=False))
+        )
+    }
 
 
-async def make_directory(call: Call, wish: AtPath) -> Json:
-    if (answer := await call.ask("make_directory", path=wish.path)).get("existed"):
-        raise Conflict(f"The folder {wish.path} already exists.")
+async def make_directory(call: Call, request: AtPath) -> Json:
+    if (answer := await call.answer_to("make_directory", path=request.path)).get("existed"):
+        raise Conflict(f"The folder {request.path} already exists.")
     return {"entry": _info(guest.checked(FileEntry, answer))}
 
 
-async def move(call: Call, wish: Move) -> Json:
-    answer = await call.ask("move", audited={"path": wish.source}, path=wish.source, to=wish.destination)
+async def move(call: Call, request: Move) -> Json:
+    answer = await call.answer_to(
+        "move", audited={"path": request.source}, path=request.source, to=request.destination
+    )
     return {"entry": _info(guest.checked(FileEntry, answer))}
 
 
-async def remove(call: Call, wish: AtPath) -> Json:
-    await call.ask("remove", audited={"path": wish.path}, path=wish.path)
+async def remove(call: Call, request: AtPath) -> Json:
+    await call.answer_to("remove", audited={"path": request.path}, path=request.path)
     return {}
 
 
-async def list_directory(call: Call, wish: ListDir) -> Json:
-    entries = await call.collect("list_directory", FileEntry, path=wish.path, depth=min(wish.depth or 1, 200))
+async def list_directory(call: Call, request: ListDir) -> Json:
+    entries = await call.collect(
+        "list_directory", FileEntry, path=request.path, depth=min(request.depth or 1, 200)
+    )
     return {"entries": list(map(_info, entries))}
 
 
-async def watch(call: Call, wish: Watch) -> AsyncGenerator[Json]:
-    stream, _ = await call.begin("watch", **wish.for_agent())
+async def watch(call: Call, request: Watch) -> AsyncGenerator[Json]:
+    stream, _ = await call.start_when_running("watch", **request.for_agent())
     yield {"start": {}}
-    async for _, event in reaching.follow(
-        call.sandbox_id, stream, "watch", user=call.user, **wish.for_agent()
+    async for _, event in availability.follow(
+        call.sandbox_id, stream, "watch", user=call.user, **request.for_agent()
     ):
         yield {"filesystem": _change(guest.checked(Change, event))}
 
 
-async def create_watcher(call: Call, wish: Watch) -> Json:
-    return {"watcherId": str((await call.ask("create_watcher", **wish.for_agent())).get("watcher"))[:100]}
+async def create_watcher(call: Call, request: Watch) -> Json:
+    return {
+        "watcherId": str((await call.answer_to("create_watcher", **request.for_agent())).get("watcher"))[:100]
+    }
 
 
-async def poll_watcher(call: Call, wish: OfWatcher) -> Json:
-    return {"events": list(map(_change, await call.collect("poll_watcher", Change, watcher=wish.watcher_id)))}
+async def poll_watcher(call: Call, request: OfWatcher) -> Json:
+    return {
+        "events": list(map(_change, await call.collect("poll_watcher", Change, watcher=request.watcher_id)))
+    }
 
 
-async def remove_watcher(call: Call, wish: OfWatcher) -> Json:
-    await call.ask("remove_watcher", watcher=wish.watcher_id)
+async def remove_watcher(call: Call, request: OfWatcher) -> Json:
+    await call.answer_to("remove_watcher", watcher=request.watcher_id)
     return {}
 
 

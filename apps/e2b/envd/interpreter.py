@@ -5,6 +5,8 @@ import secrets
 
 from starlette.types import Send
 
+from apps.accounts.audit import audit_use
+from apps.common.database import in_database
 from apps.common.rest import read_json
 from apps.e2b.envd.call import Call
 from apps.e2b.envd.connect import MAX_MESSAGE
@@ -12,7 +14,7 @@ from apps.e2b.wire import read_bytes
 from apps.ports import headers
 from apps.ports.access import INTERPRETER_PORT
 from apps.ports.http import Exchange, until_caller_leaves
-from apps.sandboxes import guest, reaching
+from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.models import Sandbox
 from cubespec.environment import supplied_variables
 from cubespec.racing import race
@@ -24,19 +26,20 @@ async def forward(call: Call, target: bytes, send: Send) -> None:
     given = await read_bytes(request, MAX_MESSAGE)
     fields = [pair for pair in headers.inwards(request) if pair[0] != b"content-length"]
 
-    async def ask(sandbox: Sandbox) -> tuple[Exchange, Stream]:
+    async def send_call(sandbox: Sandbox) -> tuple[Exchange, Stream]:
         body = given
         if target == b"/execute" and isinstance(cell := read_json(given), dict):
+            await in_database(audit_use, call.actor, "run_code", sandbox)
             env = supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name) | sandbox.env
             body = json.dumps(cell | {"sandbox_env": env}).encode()  # Its server is older than it.
         exchange = Exchange(request.method, target, [*fields, (b"content-length", b"%d" % len(body))])
-        stream, _ = await guest.begin(sandbox, "ask", port=INTERPRETER_PORT, tag=tag)
+        stream, _ = await guest.start_operation(sandbox, "ask", port=INTERPRETER_PORT, tag=tag)
         await stream.send_bytes(Kind.INPUT, exchange.head + exchange.encode(body) + exchange.encode(None))
         await stream.send_event("end_input")
         await stream.receive_event("asked")
         return exchange, stream
 
-    exchange, stream = await call.once_there(ask)
-    answer = reaching.follow(call.sandbox_id, stream, "follow_answer", tag=tag)
+    exchange, stream = await call.once_there(send_call)
+    answer = availability.follow(call.sandbox_id, stream, "follow_answer", tag=tag)
     received = (data async for kind, data in answer if kind is Kind.OUTPUT and data)
     await race(exchange.relay_answer(received, send), until_caller_leaves(request))

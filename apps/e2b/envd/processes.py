@@ -12,7 +12,7 @@ from apps.e2b.describing import Json
 from apps.e2b.envd import connect
 from apps.e2b.envd.call import Call
 from apps.e2b.wire import Wire
-from apps.sandboxes import guest, reaching
+from apps.sandboxes.for_guests import availability, guest
 from cubespec.requests import Env, Text
 from cubespec.streams import Event, Kind, Stream
 
@@ -115,7 +115,7 @@ def _end(event: Event) -> Json:
 async def _events(call: Call, stream: Stream, first: Event) -> AsyncGenerator[Json]:
     started = guest.checked(Started, first)
     yield {"event": {"start": {"pid": started.pid}}}
-    async for kind, payload in reaching.follow(call.sandbox_id, stream, "follow_job", pid=started.pid):
+    async for kind, payload in availability.follow(call.sandbox_id, stream, "follow_job", pid=started.pid):
         if kind is Kind.EVENT:
             yield {"event": {"end": _end(payload)}}
         else:
@@ -123,26 +123,28 @@ async def _events(call: Call, stream: Stream, first: Event) -> AsyncGenerator[Js
             yield {"event": {"data": {name: base64.b64encode(payload).decode()}}}
 
 
-async def start(call: Call, wish: Start) -> AsyncGenerator[Json]:
-    config = wish.process
-    begun = await call.begin(
+async def start(call: Call, request: Start) -> AsyncGenerator[Json]:
+    config = request.process
+    begun = await call.start_when_running(
         "start_job",
         audited={"program": config.cmd[:200]},
         command=[config.cmd, *config.args],
         or_program=SHELLS.get(config.cmd),
         env=config.envs,
         workdir=config.cwd,
-        tty=wish.pty and wish.pty.size.model_dump(),
-        tag=wish.tag,
-        stdin=wish.stdin,
+        tty=request.pty and request.pty.size.model_dump(),
+        tag=request.tag,
+        stdin=request.stdin,
         timeout=call.timeout,
     )
     async for event in _events(call, *begun):
         yield event
 
 
-async def reconnect(call: Call, wish: About) -> AsyncGenerator[Json]:
-    async for event in _events(call, *await call.begin("follow_job", **wish.process.model_dump())):
+async def reconnect(call: Call, request: About) -> AsyncGenerator[Json]:
+    async for event in _events(
+        call, *await call.start_when_running("follow_job", **request.process.model_dump())
+    ):
         yield event
 
 
@@ -159,16 +161,20 @@ async def list_jobs(call: Call, _: Wire) -> Json:
     }
 
 
-async def update(call: Call, wish: Update) -> Json:
-    await call.ask("control_job", **wish.process.model_dump(), tty=wish.pty and wish.pty.size.model_dump())
+async def update(call: Call, request: Update) -> Json:
+    await call.answer_to(
+        "control_job", **request.process.model_dump(), tty=request.pty and request.pty.size.model_dump()
+    )
     return {}
 
 
-async def send_signal(call: Call, wish: Signal) -> Json:
+async def send_signal(call: Call, request: Signal) -> Json:
     number = (
-        wish.signal if isinstance(wish.signal, int) else signal.Signals[wish.signal.removeprefix("SIGNAL_")]
+        request.signal
+        if isinstance(request.signal, int)
+        else signal.Signals[request.signal.removeprefix("SIGNAL_")]
     )
-    await call.ask("control_job", **wish.process.model_dump(), signal=number)
+    await call.answer_to("control_job", **request.process.model_dump(), signal=number)
     return {}
 
 
@@ -177,7 +183,9 @@ async def _feed(call: Call, about: About, *pieces: bytes, close: bool = False) -
         for piece in pieces:
             yield piece
 
-    await guest.feed((await call.begin("feed_job", **about.process.model_dump(), close=close))[0], chunks())
+    await guest.feed(
+        (await call.start_when_running("feed_job", **about.process.model_dump(), close=close))[0], chunks()
+    )
     return {}
 
 

@@ -19,10 +19,8 @@ from apps.e2b.envd.call import Call
 from apps.e2b.envd.connect import as_text
 from apps.e2b.envd.filesystem import METADATA, AtPath, metadata_of
 from apps.e2b.wire import read_query
-from apps.ports import access
-from apps.sandboxes import guest
-from apps.sandboxes.models import Sandbox
-from apps.sandboxes.states import FINISHED, State
+from apps.ports import grants
+from apps.sandboxes.for_guests import guest
 
 METADATA_HEADER = "x-metadata-"
 
@@ -40,18 +38,17 @@ class Signed(BaseModel):
     signature_expiration: int | None = None
 
 
-def _signer(url: Signed, operation: str) -> str | None:
+def _signed(request: Request, url: Signed) -> Call | None:
     """A signed URL does not name its sandbox, so each one's token is tried."""
     ending = "" if url.signature_expiration is None else f":{url.signature_expiration}"
     given = url.signature.replace(" ", "+").encode(errors="replace")
-    living = (
-        Sandbox.objects.exclude(state__in=(*FINISHED, State.DELETED)).order_by().values_list("pk", flat=True)
-    )
-    for sandbox_id in living:
-        text = f"{url.path}:{operation}:{url.username}:{access.token_for(sandbox_id, ACCESS)}{ending}"
+    operation = "write" if request.method == "POST" else "read"
+    for sandbox_id, token in grants.tokens_of_sandboxes(ACCESS):
+        text = f"{url.path}:{operation}:{url.username}:{token}{ending}"
         digest = hashlib.sha256(text.encode(errors="replace")).digest()
         if hmac.compare_digest(b"v1_" + base64.b64encode(digest).rstrip(b"="), given):
-            return sandbox_id
+            actor = grants.admit(token, sandbox_id, ACCESS)
+            return Call(request, sandbox_id, actor) if actor else None
     return None
 
 
@@ -59,11 +56,10 @@ async def signed_call(request: Request) -> Call:
     if "signature" not in request.query_params:
         raise Refusal("missing signature query parameter", status=401)
     url = read_query(Signed, request)
-    if not (sandbox_id := await in_database(_signer, url, "write" if request.method == "POST" else "read")):
+    if not (call := await in_database(_signed, request, url)):
         raise Refusal("invalid signature", status=401)
     if url.signature_expiration is not None and url.signature_expiration < time.time():
         raise Refusal("signature is already expired", status=401)
-    call = Call(request, sandbox_id)
     call.user = url.username or None  # Only what is signed counts.
     return call
 
@@ -77,7 +73,9 @@ def _path_in(request: Request) -> str:
 
 async def download(call: Call) -> Response:
     request, path = call.request, _path_in(call.request)
-    begun = await call.begin("read_file", audited={"path": path}, path=path, part=downloads.part_of(request))
+    begun = await call.start_when_running(
+        "read_file", audited={"path": path}, path=path, part=downloads.part_of(request)
+    )
     return downloads.answer(request, path, *begun)
 
 
@@ -110,6 +108,8 @@ async def _write(call: Call, path: str, chunks: AsyncIterator[bytes]) -> Json:
         for name, value in call.request.headers.items()
         if name.startswith(METADATA_HEADER)
     }
-    stream, _ = await call.begin("write_file", audited={"path": path}, path=path, attributes=attributes)
+    stream, _ = await call.start_when_running(
+        "write_file", audited={"path": path}, path=path, attributes=attributes
+    )
     entry = guest.checked(guest.FileEntry, await guest.feed(stream, chunks))
     return {"name": entry.name, "path": entry.path, "type": "file", "metadata": metadata_of(entry)}

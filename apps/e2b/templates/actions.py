@@ -1,20 +1,22 @@
 """The SDK's writes to templates."""
 
 from datetime import timedelta
+from typing import Any
 from uuid import UUID
 
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
-from apps.accounts.models import Project, Role
+from apps.accounts.audit import audit
+from apps.accounts.models import Role
 from apps.common import live
 from apps.common.errors import Conflict, Invalid, Missing, parse
 from apps.e2b.models import PendingBuild
-from apps.e2b.templates import names, wishes
+from apps.e2b.templates import names, sdk_requests
+from apps.kinds import writing
 from apps.sandboxes import sources
-from apps.sandboxes.actions import templates
+from apps.sandboxes.actions import quotas, templates
 from apps.sandboxes.models import Template, TemplateVersion
 from cubespec.templates import DEFAULT_TAG, NewTemplate
 
@@ -24,13 +26,15 @@ MAX_TAGS = 1000
 
 
 @transaction.atomic
-def reserve(actor: Actor, wish: wishes.NewBuild) -> PendingBuild:
+def reserve(actor: Actor, request: sdk_requests.NewBuild) -> PendingBuild:
     actor.require(project := actor.project(), Role.MEMBER)
-    if wish.team_id not in ("", project.name):
+    if request.team_id not in ("", project.name):
         raise Invalid({"teamID": f"this key is for the project {project}"})
-    name, tag = names.split(wish.name or wish.alias)
+    name, tag = names.split(request.name or request.alias)
     parse(NewTemplate, {"name": name})
-    tags = parse(wishes.NewBuild, {"tags": list(dict.fromkeys([*filter(None, [tag]), *wish.tags]))}).tags
+    tags = parse(
+        sdk_requests.NewBuild, {"tags": list(dict.fromkeys([*filter(None, [tag]), *request.tags]))}
+    ).tags
     templates.check_name(Template(project=project, name=name))
     if project.snapshots.filter(name=name).exists():
         raise Conflict(f"There is a snapshot named {name}.")
@@ -40,29 +44,35 @@ def reserve(actor: Actor, wish: wishes.NewBuild) -> PendingBuild:
         raise Conflict(
             f"Project {project} has {MAX_PENDING} builds that were never started.", code="too_many"
         )
-    return pending.create(project=project, name=name, tags=tags or [DEFAULT_TAG], limits=wish.limits)
+    return pending.create(project=project, name=name, tags=tags or [DEFAULT_TAG], limits=request.limits)
 
 
 @transaction.atomic
-def start(actor: Actor, uid: UUID, wish: wishes.Steps) -> None:
+def start(actor: Actor, uid: UUID, request: sdk_requests.Steps) -> None:
     """A second call, which is the SDK's retry, changes nothing."""
     actor.require(project := actor.project(), Role.MEMBER)
-    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk))  # Many may make one template.
+    quotas.lock_project(project)  # Many may make one template.
     if not (pending := PendingBuild.objects.filter(project=project, pk=uid).first()):
         if TemplateVersion.objects.filter(template__project=project, uid=uid).exists():
             return
         raise Missing(f"The build {uid} does not exist.")
-    template = project.templates.filter(name=pending.name).first() or Template(
-        project=project, name=pending.name, requests=sources.base_template().requests
-    )
-    template.recipe, template.limits = wish.as_recipe(project), template.limits | pending.limits
-    template.requests = {
-        name: min(it, template.limits.get(name, it)) for name, it in template.requests.items()
-    }
-    templates.store_template(actor, template)
+    recipe = request.as_recipe(project)
+
+    def settings(known: Template) -> dict[str, Any]:
+        limits = known.limits | pending.limits
+        requests = {name: min(it, limits.get(name, it)) for name, it in known.requests.items()}
+        return {"recipe": recipe, "limits": limits, "requests": requests}
+
+    if known := project.templates.filter(name=pending.name).first():
+        template = writing.update(actor, Template, known.pk, settings, builds=False)
+    else:
+        values = settings(Template(requests=sources.base_template().requests))
+        template = writing.create(
+            actor, Template, {"project": project, "name": pending.name, **values}, builds=False
+        )
     fields = {"uid": uid, "tags": templates.stamped(pending.tags), "limits": pending.limits}
-    login = wish.from_image_registry.as_ours() if wish.from_image_registry else {}
-    templates.add_version(actor, template, fields, uses_cache=not wish.force, login=login)
+    login = request.from_image_registry.as_ours() if request.from_image_registry else {}
+    templates.add_version(actor, template, fields, uses_cache=not request.force, login=login)
     pending.delete()
 
 

@@ -15,7 +15,7 @@ from apps.common.database import in_database
 from apps.common.errors import Forbidden, Missing, parse
 from apps.e2b.describing import Json
 from apps.e2b.models import PendingBuild
-from apps.e2b.templates import actions, describing, names, wishes
+from apps.e2b.templates import actions, describing, names, sdk_requests
 from apps.e2b.wire import Wire, read_body, read_query
 from apps.sandboxes import sources
 from apps.sandboxes.actions import uploads
@@ -34,7 +34,7 @@ class BuildPath(Wire):
 
 class FilesPath(Wire):
     name: str
-    hash: wishes.FilesHash
+    hash: sdk_requests.FilesHash
 
 
 class LogQuery(Wire):
@@ -44,7 +44,7 @@ class LogQuery(Wire):
 
 
 async def reserve(request: Request, actor: Actor) -> Response:
-    pending = await in_database(actions.reserve, actor, await read_body(wishes.NewBuild, request))
+    pending = await in_database(actions.reserve, actor, await read_body(sdk_requests.NewBuild, request))
     ids = {"templateID": pending.name, "buildID": str(pending.uid), "tags": pending.tags}
     return JSONResponse(ids | {"public": False, "names": [pending.name], "aliases": [pending.name]}, 202)
 
@@ -85,7 +85,7 @@ async def receive_files(request: Request) -> Response:
 
 async def start(request: Request, actor: Actor) -> Response:
     uid = parse(BuildPath, request.path_params).build
-    await in_database(actions.start, actor, uid, await read_body(wishes.Steps, request))
+    await in_database(actions.start, actor, uid, await read_body(sdk_requests.Steps, request))
     return Response(status_code=202)
 
 

@@ -111,14 +111,14 @@ async def tags(request: Request, actor: Actor) -> Response:
 
 
 async def assign_tags(request: Request, actor: Actor) -> Response:
-    wish = await read_body(Tagging, request)
-    version = await in_database(actions.assign_tags, actor, wish.target, wish.tags)
-    return JSONResponse({"tags": wish.tags, "buildID": str(version.uid)}, 201)
+    asked = await read_body(Tagging, request)
+    version = await in_database(actions.assign_tags, actor, asked.target, asked.tags)
+    return JSONResponse({"tags": asked.tags, "buildID": str(version.uid)}, 201)
 
 
 async def remove_tags(request: Request, actor: Actor) -> Response:
-    wish = await read_body(Untagging, request)
-    await in_database(actions.remove_tags, actor, wish.name, wish.tags)
+    asked = await read_body(Untagging, request)
+    await in_database(actions.remove_tags, actor, asked.name, asked.tags)
     return Response(status_code=204)
 
 

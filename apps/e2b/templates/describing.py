@@ -8,7 +8,7 @@ from apps.accounts.models import Project
 from apps.e2b.describing import Json
 from apps.e2b.wire import ENVD_VERSION
 from apps.sandboxes.models import Template, TemplateVersion
-from apps.sandboxes.models.sandbox import BUILDER
+from apps.sandboxes.owners import BUILDER
 from cubespec.resources import CPU, DISK, MEMORY
 
 STATUSES = {"Building": "building", "Ready": "ready", "Failed": "error"}

@@ -17,6 +17,7 @@ from apps.e2b.wire import Wire, patience, read_body
 from apps.sandboxes.actions import volumes
 from apps.sandboxes.lookup import wait_until
 from apps.sandboxes.models import Sandbox, Volume
+from apps.sandboxes.models.sandbox import BEING_DELETED
 from apps.sandboxes.states import State
 from cubespec.placement.base import Name
 
@@ -60,7 +61,7 @@ async def info(request: Request, actor: Actor) -> Response:
 def _users_being_deleted(actor: Actor, volume: Volume) -> list[Sandbox]:
     assert volume.project
     actor.require(volume.project, Role.MEMBER)
-    return list(volume.sandboxes.filter(state=State.TERMINATING, state_after_teardown=State.DELETED))
+    return list(volume.sandboxes.filter(BEING_DELETED))
 
 
 async def delete(request: Request, actor: Actor) -> Response:

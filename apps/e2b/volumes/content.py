@@ -11,8 +11,10 @@ from pydantic import AfterValidator, BaseModel, Field
 from starlette.requests import Request
 from starlette.responses import Response
 
-from apps.accounts.actions import audit_use
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit_use
+from apps.accounts.models import Role
+from apps.accounts.revocation import cut_if_revoked
 from apps.accounts.secrets import from_header
 from apps.common.cleanup import when_request_ends
 from apps.common.database import in_database
@@ -23,9 +25,9 @@ from apps.e2b.envd.connect import as_text
 from apps.e2b.envd.filesystem import LAST_SECOND, Path
 from apps.e2b.volumes import catalog, tokens
 from apps.e2b.wire import NotOffered, Wire, patience, read_body, read_query
-from apps.sandboxes import guest, reaching
 from apps.sandboxes.actions import volume_access
-from apps.sandboxes.guest import Amount, FileType, RawText
+from apps.sandboxes.for_guests import availability, guest
+from apps.sandboxes.for_guests.guest import Amount, FileType, RawText
 from apps.sandboxes.models import Sandbox, Volume
 from cubespec.streams import Event, Stream
 from cubespec.version import FIRST_RELEASE
@@ -104,22 +106,24 @@ class Call:
             return await work(sandbox)
 
         try:
-            return await reaching.once_there(found.pk, patience(), checked_work, may_resume=False)
-        except (reaching.Displaced, reaching.Gone, reaching.Paused) as error:
+            return await availability.once_there(found.pk, patience(), checked_work, may_resume=False)
+        except (availability.Displaced, availability.Gone, availability.Paused) as error:
             raise Unavailable(
                 f"The files of volume {self._volume} need a small sandbox on its node. {error.message}"
             ) from None
 
-    async def begin(
+    async def start_on_volume(
         self, operation: str, path: str, audited: str = "", **arguments: Any
     ) -> tuple[Stream, Event]:
         def work(sandbox: Sandbox) -> Awaitable[tuple[Stream, Event]]:
-            return guest.begin(sandbox, operation, top=volume_access.MOUNT_PATH, path=path, **arguments)
+            return guest.start_operation(
+                sandbox, operation, top=volume_access.MOUNT_PATH, path=path, **arguments
+            )
 
         return await self.once_there(work, path, audited)
 
-    async def ask(self, operation: str, path: str, audited: str = "", **arguments: Any) -> Event:
-        stream, answer = await self.begin(operation, path, audited, **arguments)
+    async def answer_to(self, operation: str, path: str, audited: str = "", **arguments: Any) -> Event:
+        stream, answer = await self.start_on_volume(operation, path, audited, **arguments)
         stream.close()
         return answer
 
@@ -138,14 +142,14 @@ def _entry(event: Event, status: int = 200) -> Response:
 async def read(call: Call) -> Response:
     path, part = read_query(AtPath, call.request).path, downloads.part_of(call.request)
     return downloads.answer(
-        call.request, path, *await call.begin("read_in_volume", path, "read_file", part=part)
+        call.request, path, *await call.start_on_volume("read_in_volume", path, "read_file", part=part)
     )
 
 
 async def write(call: Call) -> Response:
     """The SDK promises to overwrite, so only an explicit `force=false` does not."""
     new = read_query(NewEntry, call.request)
-    stream, _ = await call.begin(
+    stream, _ = await call.start_on_volume(
         "write_in_volume", new.path, "write_file", replaces=new.force is not False, **new.for_agent()
     )
     return _entry(await guest.feed(stream, call.request.stream()), 201)
@@ -154,7 +158,9 @@ async def write(call: Call) -> Response:
 async def make_directory(call: Call) -> Response:
     new = read_query(NewEntry, call.request)
     arguments = new.for_agent() | {"parents": bool(new.force)}
-    return _entry(await call.ask("make_directory_in_volume", new.path, "make_directory", **arguments), 201)
+    return _entry(
+        await call.answer_to("make_directory_in_volume", new.path, "make_directory", **arguments), 201
+    )
 
 
 async def list_directory(call: Call) -> Response:
@@ -168,16 +174,16 @@ async def list_directory(call: Call) -> Response:
 
 
 async def describe(call: Call) -> Response:
-    return _entry(await call.ask("stat_in_volume", read_query(AtPath, call.request).path))
+    return _entry(await call.answer_to("stat_in_volume", read_query(AtPath, call.request).path))
 
 
 async def change(call: Call) -> Response:
     path, access = read_query(AtPath, call.request).path, await read_body(Access, call.request)
-    return _entry(await call.ask("change_in_volume", path, "change_file", **access.for_agent()))
+    return _entry(await call.answer_to("change_in_volume", path, "change_file", **access.for_agent()))
 
 
 async def remove(call: Call) -> Response:
-    await call.ask("remove_in_volume", read_query(AtPath, call.request).path, "remove_file")
+    await call.answer_to("remove_in_volume", read_query(AtPath, call.request).path, "remove_file")
     return Response(status_code=204)
 
 
@@ -195,7 +201,9 @@ METHODS = {
 
 def _authenticated(request: Request, volume_id: str) -> Call:
     actor = tokens.holder_of(from_header(request.headers.get("authorization", "")) or "", volume_id)
-    return Call(request, actor, catalog.find(actor, volume_id))
+    volume = catalog.find(actor, volume_id)
+    cut_if_revoked(actor, volume.project, Role.VIEWER if request.method in ("GET", "HEAD") else Role.MEMBER)
+    return Call(request, actor, volume)
 
 
 async def serve(request: Request, path: str) -> Response:

@@ -8,6 +8,8 @@ from pydantic import BaseModel, Field
 from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.common.errors import Conflict, Refusal
+from apps.manifests.actions import cluster as _registers_nodes  # noqa: F401
+from apps.manifests.actions.kinds import apply_request
 from apps.manifests.actions.merging import Result
 from apps.manifests.actions.reading import Problems, Step, read_steps
 from apps.manifests.actions.workloads import existing_sandbox
@@ -49,13 +51,13 @@ def _carry_out(actor: Actor, steps: list[Step]) -> dict[int, AppliedObject]:
     firsts: dict[tuple[object, ...], Step] = {}
     # A priority class gives up being the default before another becomes it.
     turns = sorted(
-        enumerate(steps), key=lambda it: (it[1].stage, getattr(it[1].wish, "global_default", False))
+        enumerate(steps), key=lambda it: (it[1].stage, getattr(it[1].request, "global_default", False))
     )
     for position, step in turns:
-        name, project = step.wish.name, getattr(step.wish, "project", None)
-        first = firsts.setdefault((step.kind.model, project if step.kind.in_project else None, name), step)
+        name, project = step.request.name, getattr(step.request, "project", None)
+        first = firsts.setdefault((step.kind, project if step.kind.in_project else None, name), step)
         if first is not step:
-            if first.wish != step.wish:
+            if first.request != step.request:
                 place = f"{first.manifest.root.file}:{first.manifest.root.line}"
                 problems.add(step.draft.blame("name", f"{name} is already defined otherwise, at {place}"))
             continue
@@ -73,15 +75,15 @@ def _carry_out(actor: Actor, steps: list[Step]) -> dict[int, AppliedObject]:
 
 def _apply(actor: Actor, step: Step) -> Result | None:
     if step.kind.in_project:
-        actor.require(actor.project(step.wish.project), Role.MEMBER)
-    is_replica = isinstance(step.wish, NewSandbox) and step.manifest.controller
-    if is_replica and not existing_sandbox(actor, step.wish):
+        actor.require(actor.project(step.request.project), Role.MEMBER)
+    is_replica = isinstance(step.request, NewSandbox) and step.manifest.controller
+    if is_replica and not existing_sandbox(actor, step.request):
         step.manifest.metadata["ownerReferences"].warn(
-            f"{step.wish.name} is skipped: its owner makes replicas"
+            f"{step.request.name} is skipped: its owner makes replicas"
         )
         return None
     try:
         with transaction.atomic():
-            return step.kind.apply(actor, step.wish)
+            return apply_request(step.request, actor, step.manifest.kind)
     except IntegrityError:
         raise Conflict("It was changed by someone else meanwhile. Try again.") from None

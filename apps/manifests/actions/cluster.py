@@ -1,54 +1,23 @@
-"""Applies the objects that the whole cluster shares."""
+"""Applies nodes."""
 
-from functools import partial
-
-from apps.accounts.actions import save_project
 from apps.accounts.actors import Actor
-from apps.accounts.models import Project
 from apps.common.errors import parse
-from apps.manifests.actions.merging import Merge, Result, converge, differs
+from apps.kinds import writing
+from apps.manifests.actions.kinds import apply_request
+from apps.manifests.actions.merging import Merge, Result, differs
 from apps.nodes import health
 from apps.nodes.actions import change_node, declare_node
 from apps.nodes.models import Node
-from apps.sandboxes.actions import priority_classes, templates
-from apps.sandboxes.models import PriorityClass, Template
-from apps.scheduling.actions.policies import save_profile
-from apps.scheduling.models import Profile
-from apps.scheduling.requests import NewProfile
 from cubespec.placement import Taint
-from cubespec.requests import NamedNodeChange, NewPriorityClass, NewProject, NodeChange
+from cubespec.requests import NamedNodeChange, NodeChange
 from cubespec.resources import format_resources
-from cubespec.templates import NewTemplate
 
 
-def apply_project(actor: Actor, wish: NewProject) -> Result:
-    known = actor.projects().filter(name=wish.name).first()
-    return converge(known, Project(), wish.model_dump(), partial(save_project, actor))
-
-
-def apply_priority_class(actor: Actor, wish: NewPriorityClass) -> Result:
-    known = PriorityClass.objects.filter(name=wish.name).first()
-    return converge(
-        known, PriorityClass(), wish.model_dump(), partial(priority_classes.save_priority_class, actor)
-    )
-
-
-def apply_profile(actor: Actor, wish: NewProfile) -> Result:
-    known = Profile.objects.filter(name=wish.name).first()
-    return converge(known, Profile(), wish.model_dump(mode="json"), partial(save_profile, actor))
-
-
-def apply_template(actor: Actor, wish: NewTemplate) -> Result:
-    fields = templates.settings_of(actor, wish)
-    templates.require_control(actor, fields["project"])
-    known = Template.objects.filter(project=fields["project"], name=wish.name).first()
-    return converge(known, Template(), fields, partial(templates.save_template, actor))
-
-
-def apply_node(actor: Actor, wish: NamedNodeChange) -> Result:
+@apply_request.register
+def apply_node(request: NamedNodeChange, actor: Actor, _: str) -> Result:
     """The taints that report a node's health are the cluster's to set, whatever the manifest says."""
-    new = not Node.objects.filter(name=wish.name).exists()
-    merge = Merge(node := declare_node(actor, wish.name), wish)
+    new = not Node.objects.filter(name=request.name).exists()
+    merge = Merge(node := writing.lock(declare_node(actor, request.name)), request)
     present = {Taint(**it) for it in node.taints.values("key", "value", "effect")}
     stated = [
         it.model_copy(update={"time_added": None})

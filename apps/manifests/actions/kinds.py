@@ -1,41 +1,33 @@
-"""For each kind of manifest: how it is read, what it asks for, and who carries that out."""
+"""Applies one object. A kind that needs more than the usual way registers its own, by its request's type."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from functools import singledispatch
 from typing import Any
 
-from pydantic import BaseModel
-
 from apps.accounts.actors import Actor
-from apps.manifests.actions import cluster, workloads
-from apps.manifests.actions.merging import Result
-from apps.scheduling.requests import NewBudget, NewProfile
-from cubespec import requests
-from cubespec.deployments import NewAutoscaler, NewDeployment
-from cubespec.manifests import Manifest, drafts
-from cubespec.templates import NewTemplate
+from apps.kinds import writing
+from apps.kinds.binding import binding_for
+from apps.manifests.actions.merging import Merge, Result, differs
+from cubespec.kinds import by_manifest_kind
 
 
-@dataclass(frozen=True)
-class Kind:
-    draft: Callable[[Manifest], drafts.Draft]
-    model: type[BaseModel]
-    apply: Callable[[Actor, Any], Result]
-    in_project: bool = False
-
-
-KINDS = {
-    "Namespace": Kind(drafts.draft_project, requests.NewProject, cluster.apply_project),
-    "PriorityClass": Kind(
-        drafts.draft_priority_class, requests.NewPriorityClass, cluster.apply_priority_class
-    ),
-    "SchedulerProfile": Kind(drafts.draft_profile, NewProfile, cluster.apply_profile),
-    "Template": Kind(drafts.draft_template, NewTemplate, cluster.apply_template, True),
-    "Node": Kind(drafts.draft_node, requests.NamedNodeChange, cluster.apply_node),
-    "PersistentVolumeClaim": Kind(drafts.draft_volume, requests.NewVolume, workloads.apply_volume, True),
-    "PodDisruptionBudget": Kind(drafts.draft_budget, NewBudget, workloads.apply_budget, True),
-    "Pod": Kind(drafts.draft_pod, requests.NewSandbox, workloads.apply_pod, True),
-    "Sandbox": Kind(drafts.draft_sandbox, requests.NewSandbox, workloads.apply_sandbox, True),
-    "Deployment": Kind(drafts.draft_deployment, NewDeployment, workloads.apply_deployment, True),
-    "HorizontalPodAutoscaler": Kind(drafts.draft_autoscaler, NewAutoscaler, workloads.apply_autoscaler, True),
-}
+@singledispatch
+def apply_request(request: Any, actor: Actor, manifest_kind: str) -> Result:
+    kind = by_manifest_kind()[manifest_kind]
+    binding = binding_for(kind)
+    values = binding.requested(actor, request)
+    identity = {name: values[name] for name in ("name", "project") if name in values}
+    if not (known := binding.visible(actor).filter(**identity).first()):
+        made = writing.create(actor, binding.model, values)
+        if kind.has_labels:
+            Merge(made, request)
+        return Result.CREATED
+    if kind.in_project:
+        binding.require(actor, known)
+    known = writing.lock(known)
+    if kind.has_labels:
+        merge = Merge(known, request)
+        values |= {name: merge.mapping(name) for name in values.keys() & {"labels", "annotations"}}
+    if not differs(known, values):
+        return Result.UNCHANGED
+    writing.update(actor, binding.model, known.pk, values)
+    return Result.CONFIGURED

@@ -1,4 +1,4 @@
-"""From files to checked wishes. It needs no database, so it holds no lock however long it takes."""
+"""From files to checked requests. It needs no database, so it holds no lock however long it takes."""
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from apps.common.errors import Refusal
-from apps.manifests.actions.kinds import KINDS, Kind
+from cubespec.kinds import by_manifest_kind
+from cubespec.kinds.base import Kind
 from cubespec.manifests import Manifest, ManifestError, read_manifests
 from cubespec.manifests.drafts import Draft
 from cubespec.manifests.kinds import stage_of
@@ -21,7 +22,7 @@ class Step:
     stage: int
     kind: Kind
     draft: Draft
-    wish: Any
+    request: Any
 
 
 class Problems:
@@ -76,7 +77,7 @@ def read_steps(
 
 
 def _step(manifest: Manifest, stage: int, project: str, only_there: bool) -> Step:
-    kind, namespace = KINDS[manifest.kind], manifest.metadata["namespace"]
+    kind, namespace = by_manifest_kind()[manifest.kind], manifest.metadata["namespace"]
     draft = kind.draft(manifest)
     if kind.in_project and namespace.text():
         if only_there and manifest.namespace != project:
@@ -84,4 +85,4 @@ def _step(manifest: Manifest, stage: int, project: str, only_there: bool) -> Ste
         draft.put("project", namespace, manifest.namespace)
     elif kind.in_project:
         draft.put("project", namespace, project)
-    return Step(manifest, stage, kind, draft, draft.build(kind.model))
+    return Step(manifest, stage, kind, draft, draft.build(kind.request_model))

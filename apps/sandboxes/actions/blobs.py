@@ -89,7 +89,7 @@ def store(digest: str, file: File[Any]) -> None:
 
 
 def doubt(blobs: QuerySet[Blob]) -> None:
-    """Whoever asks for one next has it read again. A pause that has been told it is whole goes on."""
+    """Have these files checked again at their next use. A pause that already relies on one goes on."""
     blobs.exclude(verified_at=None).update(verified_at=timezone.now() - TRUSTED_FOR)
 
 

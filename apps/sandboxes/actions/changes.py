@@ -20,6 +20,7 @@ from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from apps.sandboxes.status import status_of, statuses
 
 KEPT_EVENTS = 100
+MOST_EVENTS_A_CHANGE = 4
 NOT_DELETED = ~Q(state=State.DELETED)
 TIME_IN_STATE = {
     State.STARTING: timedelta(minutes=10),
@@ -148,7 +149,7 @@ def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) 
 
 def note_all(notes: Iterable[tuple[Sandbox, str, str, str]]) -> None:
     """Each is a sandbox, a type of event, a reason and a message."""
-    now = timezone.now()
+    now, notes = timezone.now(), list(notes)
     rows = [
         {
             "sandbox_id": it.pk,
@@ -161,6 +162,11 @@ def note_all(notes: Iterable[tuple[Sandbox, str, str, str]]) -> None:
         for it, kind, reason, message in notes
     ]
     bulk.insert(Event, rows)
+    for sandbox, *_ in notes:
+        if (
+            sandbox.version >= KEPT_EVENTS // MOST_EVENTS_A_CHANGE
+        ):  # Most never have enough to need the query.
+            forget_old_events(sandbox)
 
 
 def forget_old_events(sandbox: Sandbox) -> None:
@@ -186,7 +192,5 @@ def remove(sandbox: Sandbox, reason: str, message: str, *, graceful: bool = Fals
     if sandbox.state not in HOLDING_ROOM:
         note(sandbox, reason, message)
         move(sandbox, State.DELETED, reason, message)
-    elif (sandbox.state, sandbox.state_after_teardown) != (State.TERMINATING, State.DELETED) or (
-        sandbox.graceful and not graceful
-    ):
+    elif not sandbox.is_being_deleted or (sandbox.graceful and not graceful):
         tear_down(sandbox, State.DELETED, reason, message, graceful=graceful)

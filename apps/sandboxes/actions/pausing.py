@@ -8,21 +8,23 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.accounts.models import Role
 from apps.common.errors import Conflict
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Blob, Eviction, Expiry, Sandbox, Snapshot
+from apps.sandboxes.saved import Saved
 from apps.sandboxes.signals import schedule_changed
-from apps.sandboxes.states import State
+from apps.sandboxes.states import PauseFor, State
 from cubespec.messages import SavedState
 from cubespec.quantity import format_bytes
+from cubespec.reasons import Reason
 
 # After a failed pause a sandbox is nobody's victim for this long, so a preemptor looks elsewhere.
 # It doubles with each failure in a row.
-RESPITE = timedelta(seconds=60)
+EVICTION_BACKOFF = timedelta(seconds=60)
 MOST_DOUBLINGS = 7
 LEAST_NEW_LIFETIME = 300  # In seconds, for one that was paused at the end of its own.
 
@@ -31,18 +33,19 @@ LEAST_NEW_LIFETIME = 300  # In seconds, for one that was paused at the end of it
 def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, message = changes.locked(sandbox), f"Paused by {actor.name}."
-    if sandbox.owner:
+    if not sandbox.policy.may_be_paused:
         raise Conflict(f"Sandbox {sandbox.name} is a replica of {sandbox.owner}. Scale that instead.")
     if sandbox.state == State.RUNNING:
-        begin_pause(sandbox, State.PAUSED, "Paused", message)
+        begin_pause(sandbox, PauseFor.KEEPING, Reason.PAUSED, message)
     elif sandbox.state == State.PAUSING:
         changes.write(
-            [sandbox], [{"state_after_teardown": State.PAUSED, "reason": "Paused", "message": message}]
+            [sandbox],
+            [{"state_after_teardown": PauseFor.KEEPING, "reason": Reason.PAUSED, "message": message}],
         )
         note_occupancy_changed([sandbox.node_id] if sandbox.node_id else [])
     elif sandbox.state == State.PENDING and sandbox.saved_state:
-        changes.note(sandbox, "Paused", message)
-        shelve(sandbox, "Paused", message)
+        changes.note(sandbox, Reason.PAUSED, message)
+        keep_paused(sandbox, Reason.PAUSED, message)
     elif sandbox.state != State.PAUSED:
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
     audit(actor, "pause", sandbox)
@@ -57,9 +60,9 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
     """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, message = changes.locked(sandbox), f"Resume asked for by {actor.name}."
-    if sandbox.state in (State.PAUSED, State.PENDING) and sandbox.saved_state:
-        if from_disk != sandbox.saved_state.get("from_disk", False):
-            changes.write([sandbox], [{"saved_state": sandbox.saved_state | {"from_disk": from_disk}}])
+    if sandbox.state in (State.PAUSED, State.PENDING) and (saved := sandbox.saved):
+        if from_disk != saved.from_disk:
+            changes.write([sandbox], [{"saved_state": saved.stored(from_disk=from_disk)}])
             schedule_changed.send(Sandbox)
     elif from_disk:
         raise Conflict(
@@ -67,13 +70,15 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
         )
     if sandbox.state == State.PAUSED:
         quotas.charge_sandbox(sandbox)
-        changes.note(sandbox, "Resuming", message)
+        changes.note(sandbox, Reason.RESUMING, message)
         changes.move(
-            sandbox, State.PENDING, "Resuming", message, node=None, expires_at=None, start_failures=0
+            sandbox, State.PENDING, Reason.RESUMING, message, node=None, expires_at=None, start_failures=0
         )
     elif sandbox.state == State.PAUSING:
-        if not sandbox.is_being_snapshotted:
-            changes.write([sandbox], [{"state_after_teardown": State.PENDING}])
+        if sandbox.pausing_for is PauseFor.KEEPING:
+            changes.note(sandbox, Reason.RESUMING, message)
+            fields = {"state_after_teardown": PauseFor.QUEUE, "reason": Reason.RESUMING, "message": message}
+            changes.write([sandbox], [fields])
     elif sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING, State.RESTARTING):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so there is nothing to resume.")
     audit(actor, "resume", sandbox)
@@ -88,7 +93,7 @@ def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool 
             message += f" Its emptyDir is lost unless it returns to {sandbox.node} within 15 minutes."
         changes.tear_down(sandbox, State.PENDING, reason, message)
     else:
-        begin_pause(sandbox, State.PENDING, reason, message, or_terminate=or_terminate)
+        begin_pause(sandbox, PauseFor.QUEUE, reason, message, or_terminate=or_terminate)
 
 
 def evict(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
@@ -100,15 +105,14 @@ def evict(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = F
 
 
 def begin_pause(
-    sandbox: Sandbox, then: State, reason: str, message: str, *, or_terminate: bool = False
+    sandbox: Sandbox, purpose: PauseFor, reason: str, message: str, *, or_terminate: bool = False
 ) -> None:
-    changes.note(sandbox, reason, message, warning=reason == "Preempted")
+    changes.note(sandbox, reason, message, warning=reason == Reason.PREEMPTED)
     fields = {
-        "state_after_teardown": then,
+        "state_after_teardown": purpose,
         "pauses": sandbox.pauses + 1,
         "terminate_unless_paused": or_terminate,
     }
-    changes.forget_old_events(sandbox)
     changes.move(sandbox, State.PAUSING, reason, message, **fields)
 
 
@@ -125,20 +129,17 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
         give_up_pause(sandbox, "The store lacks a part of its state.")
         return
     size = sum(blob.size for blob in blobs if blob.pk in state.own_digests)
-    saved = {
-        "state": state.model_dump(mode="json"),
-        "platform": str(state.platform or sandbox.node.platform),
-        "node": sandbox.node.name,
-        "bytes": size,
-    }
+    saved = Saved(
+        state.model_dump(mode="json"), str(state.platform or sandbox.node.platform), sandbox.node.name, size
+    )
     for snapshot in sandbox.snapshots.select_for_update().filter(state=Snapshot.State.SAVING):
         fill_snapshot(snapshot, saved, blobs)
-    changes.note(sandbox, "Saved", f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
+    changes.note(sandbox, Reason.SAVED, f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
     if sandbox.is_being_snapshotted:
-        changes.move(sandbox, State.RUNNING, "", "", pause_failures=0)
+        changes.move(sandbox, State.RUNNING, Reason.NONE, "", pause_failures=0)
         return
     sandbox.blobs.set(blobs)
-    fields = {"saved_state": saved | {"generation": sandbox.generation}, "pause_failures": 0}
+    fields: dict[str, Any] = {"saved_state": saved.stored(generation=sandbox.generation), "pause_failures": 0}
     fields |= changes.lifetime_left(sandbox)
     if sandbox.on_expiry == Expiry.PAUSE and fields.get("lifetime") == 0:
         fields["lifetime"] = max(sandbox.request.get("lifetime", 0), LEAST_NEW_LIFETIME)
@@ -146,21 +147,23 @@ def record_saved(sandbox: Sandbox, state: SavedState) -> None:
     changes.nudge(sandbox)
 
 
-def fill_snapshot(snapshot: Snapshot, saved_state: dict[str, Any], blobs: Iterable[Blob]) -> None:
-    snapshot.saved_state = {name: saved_state[name] for name in ("state", "platform", "node", "bytes")}
+def fill_snapshot(snapshot: Snapshot, saved: Saved, blobs: Iterable[Blob]) -> None:
+    snapshot.saved_state = saved.stored(generation=None, from_disk=False)
     snapshot.state = Snapshot.State.READY
     snapshot.save()
     snapshot.blobs.set(blobs)
 
 
 def give_up_pause(sandbox: Sandbox, why: str) -> None:
-    changes.note(sandbox, "PauseFailed", why, warning=True)
+    changes.note(sandbox, Reason.PAUSE_FAILED, why, warning=True)
     if sandbox.terminate_unless_paused:
         changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True, graceful=True)
     else:
         failures = min(sandbox.pause_failures + 1, MOST_DOUBLINGS)
-        deadline = timezone.now() + RESPITE * 2 ** (failures - 1)
-        changes.move(sandbox, State.RUNNING, "PauseFailed", why, deadline=deadline, pause_failures=failures)
+        deadline = timezone.now() + EVICTION_BACKOFF * 2 ** (failures - 1)
+        changes.move(
+            sandbox, State.RUNNING, Reason.PAUSE_FAILED, why, deadline=deadline, pause_failures=failures
+        )
 
 
 def retention_of(sandbox: Sandbox) -> timedelta:
@@ -170,7 +173,7 @@ def retention_of(sandbox: Sandbox) -> timedelta:
 
 @transaction.atomic
 def set_retention(actor: Actor, sandbox: Sandbox, seconds: float) -> None:
-    """For one that is paused, it counts from now."""
+    """Set how long it is kept when paused. If it is paused already, that time counts from now."""
     actor.require(sandbox.project, Role.MEMBER)
     changes.write([sandbox := changes.locked(sandbox)], [{"paused_retention": seconds}])
     if sandbox.state == State.PAUSED:
@@ -178,7 +181,7 @@ def set_retention(actor: Actor, sandbox: Sandbox, seconds: float) -> None:
     audit(actor, "set_retention", sandbox, seconds=seconds)
 
 
-def shelve(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
+def keep_paused(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
     expires_at = None if kept_for_ever else timezone.now() + retention_of(sandbox)
     changes.move(sandbox, State.PAUSED, reason, message, address="", expires_at=expires_at, avoided_nodes=[])
 
@@ -188,4 +191,4 @@ def pause_for_shutdown(sandbox: Sandbox) -> None:
         if current := changes.lock_one(
             pk=sandbox.pk, state__in=(State.STARTING, State.RUNNING, State.RESTARTING)
         ):
-            displace(current, "ClusterStopped", "The cluster was stopped.")
+            displace(current, Reason.CLUSTER_STOPPED, "The cluster was stopped.")

@@ -5,20 +5,21 @@ from dataclasses import dataclass
 
 from django.utils import timezone
 
-from apps.common import tallies
+from apps.common import metrics
 from apps.nodes.models import Node
 from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, pausing, volumes
 from apps.sandboxes.models import Event, PriorityClass, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 
-WAITING_EVENTS = {
-    "Unschedulable": Event.Type.WARNING,
-    "Preempting": Event.Type.NORMAL,
-    "Throttled": Event.Type.NORMAL,
-    "OutsideScheduler": Event.Type.NORMAL,
-    "BuildingTemplate": Event.Type.NORMAL,
-    "BuildFailed": Event.Type.WARNING,
+WAITING_EVENTS: dict[str, str] = {
+    Reason.UNSCHEDULABLE: Event.Type.WARNING,
+    Reason.PREEMPTING: Event.Type.NORMAL,
+    Reason.THROTTLED: Event.Type.NORMAL,
+    Reason.OUTSIDE_SCHEDULER: Event.Type.NORMAL,
+    Reason.BUILDING_TEMPLATE: Event.Type.NORMAL,
+    Reason.BUILD_FAILED: Event.Type.WARNING,
     sources.PULL_FAILED: Event.Type.WARNING,
 }
 
@@ -44,7 +45,7 @@ class Wait:
         if version.reason:  # It stays while a pull is tried again.
             return cls(version.reason, f"Template {version} could not be built. {version.message}")
         return cls(
-            "BuildingTemplate",
+            Reason.BUILDING_TEMPLATE,
             f"Template {version} is being built.",
             f"cubeweb logs template/{version.template} -f",
         )
@@ -57,7 +58,7 @@ def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
             "node": node,
             "placed_at": now,
             "generation": sandbox.generation + 1,
-            "reason": "Scheduled",
+            "reason": Reason.SCHEDULED,
             "message": "",
         }
         for sandbox, node in bindings
@@ -65,7 +66,7 @@ def bind(bindings: Sequence[tuple[Sandbox, Node]], by: str = "") -> None:
     changes.move_all([sandbox for sandbox, _ in bindings], State.STARTING, fields)
     volumes.bind_volumes(bindings)
     changes.note_all(
-        (sandbox, Event.Type.NORMAL, "Scheduled", f"Placed on {node} by {by or sandbox.scheduler_name}.")
+        (sandbox, Event.Type.NORMAL, Reason.SCHEDULED, f"Placed on {node} by {by or sandbox.scheduler_name}.")
         for sandbox, node in bindings
     )
 
@@ -87,12 +88,12 @@ def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
         message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
-        pausing.evict(victim, "Preempted", message, or_terminate=ruthless)
-    tallies.count("preemptions", len(victims))
+        pausing.evict(victim, Reason.PREEMPTED, message, or_terminate=ruthless)
+    metrics.count("preemptions", len(victims))
     own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
     others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
     if victims:
-        changes.note(preemptor, "Evicted", f"Made room on {node} by evicting {', '.join(own + others)}.")
+        changes.note(preemptor, Reason.EVICTED, f"Made room on {node} by evicting {', '.join(own + others)}.")
 
 
 def end_nominations(sandboxes: Sequence[Sandbox]) -> None:

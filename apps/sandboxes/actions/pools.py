@@ -1,9 +1,7 @@
 """Warm pools: how many spare clones of a template each node is to keep."""
 
-from django.db import transaction
-
-from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
+from apps.kinds.writing import changing
 from apps.nodes.models import Node
 from apps.sandboxes.actions import templates
 from apps.sandboxes.models import Template, TemplateVersion
@@ -14,18 +12,18 @@ from cubespec.templates import DEFAULT_TAG, PoolBounds
 LEAST_MEMORY_REQUEST = 64 << 20  # About what a spare takes, also where its template requests nothing.
 
 
-@transaction.atomic
-def set_pool(actor: Actor, template: Template, bounds: PoolBounds) -> None:
+def set_pool(actor: Actor, template: Template, bounds: PoolBounds) -> Template:
     """Spares are charged to no quota, so this is for operators."""
     actor.require_operator()
-    template.pool_min, template.pool_max = bounds.min, bounds.max
-    Template.objects.filter(pk=template.pk).update(pool_min=bounds.min, pool_max=bounds.max)
-    audit(actor, "pool", template, **bounds.model_dump())
-    if bounds.min:
-        templates.first_version(actor, template)
+    with changing(actor, template, "pool", bounds.model_dump()) as template:
+        template.pool_min, template.pool_max = bounds.min, bounds.max
+        template.save(update_fields=["pool_min", "pool_max"])
+        if bounds.min:
+            templates.first_version(actor, template)
+    return template
 
 
-class Wishes:
+class DesiredPools:
     """All pools, read once for any number of nodes."""
 
     def __init__(self) -> None:

@@ -7,6 +7,7 @@ from apps.sandboxes.actions import changes, pausing
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.messages import Heartbeat
+from cubespec.reasons import Reason
 from cubespec.resources import DISK, MEMORY, format_amount
 
 NAMES = {MEMORY: "memory", DISK: "disk"}
@@ -39,4 +40,4 @@ def relieve_pressure(node: Node, heartbeat: Heartbeat) -> None:
             for it in (used[victim.pk], victim.requests.get(resource, 0))
         )
         message = f"Node {node} was low on {NAMES[resource]}. It used {usage}, and requested {request}."
-        pausing.evict(victim, "NodePressure", message, or_terminate=True)
+        pausing.evict(victim, Reason.NODE_PRESSURE, message, or_terminate=True)

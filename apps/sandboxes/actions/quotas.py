@@ -9,10 +9,11 @@ from django.db.models import BigIntegerField, Count, Func, OuterRef, Q, QuerySet
 from django.db.models.fields.json import KT
 from django.db.models.functions import Cast
 
-from apps.accounts.actions import discard, store
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project
-from apps.common.errors import Forbidden, parse
+from apps.common.errors import Forbidden
+from apps.kinds import writing
+from apps.kinds.versions import with_version
 from apps.sandboxes.models import (
     Blob,
     CachedStep,
@@ -24,7 +25,6 @@ from apps.sandboxes.models import (
     Upload,
     Volume,
 )
-from apps.sandboxes.models.sandbox import BUILDER
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.quotas import BOUNDS, NewQuota
 from cubespec.resources import format_amount
@@ -39,30 +39,28 @@ WHILE_AWAKE = {
 }
 
 
+save_quota, delete_quota = writing.save, writing.delete
+
+
 @transaction.atomic
-def save_quota(actor: Actor, quota: Quota) -> None:
+def set_quota(actor: Actor, project: Project, request: NewQuota) -> Quota:
     """What the project has beyond a lowered bound stays."""
     actor.require_operator()
-    parse(NewQuota, {"priority_classes": quota.priority_classes})
-    store(actor, quota, **as_wish(quota).model_dump(mode="json", exclude_none=True))
+    lock_project(project)
+    if known := Quota.objects.filter(project=project).first():
+        return writing.update(actor, Quota, known.pk, request.model_dump())
+    return writing.create(actor, Quota, {"project": project, **request.model_dump()})
 
 
-@transaction.atomic
-def set_quota(actor: Actor, project: Project, wish: NewQuota) -> None:
-    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk))
-    known = Quota.objects.filter(project=project).values_list("pk", flat=True).first()
-    quota = Quota(pk=known, project=project, **wish.model_dump())
-    quota._state.adding = known is None
-    save_quota(actor, quota)
+def lock_project(project: Project) -> None:
+    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk).values_list("pk"))
 
 
-@transaction.atomic
-def delete_quota(actor: Actor, quota: Quota) -> None:
-    actor.require_operator()
-    discard(actor, quota)
+def quota_of(project: Project) -> Quota | None:
+    return with_version(Quota.objects.filter(project=project)).first()
 
 
-def as_wish(quota: Quota | None) -> NewQuota:
+def as_request(quota: Quota | None) -> NewQuota:
     return NewQuota.model_construct(**{name: getattr(quota, name, None) for name in NewQuota.model_fields})
 
 
@@ -81,7 +79,10 @@ def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
         usage[project]["disk"] += size
     saved = Sum(Cast(KT("saved_state__bytes"), BigIntegerField()), default=0)
     for project, size in (
-        Snapshot.objects.filter(project__in=ids).order_by().values_list("project").annotate(size=saved)
+        Snapshot.objects.filter(project__in=ids, expires_at=None)
+        .order_by()
+        .values_list("project")
+        .annotate(size=saved)
     ):
         usage[project]["disk"] += size
     files = _counted(OuterRef(OuterRef("pk"))).values(
@@ -116,26 +117,34 @@ def uncounted(project: Project, blobs: QuerySet[Blob]) -> list[tuple[str, int]]:
 
 
 def charge_files(project: Project | None, sizes: Mapping[str, int]) -> None:
-    """For uploads and layers, by their digests. The store may not have them yet."""
+    """Refuse uploads or layers that would exceed the disk quota. `sizes` is by digest."""
     if project and sizes and Quota.objects.select_for_update().filter(project=project).exclude(disk=None):
         stored = Blob.objects.filter(pk__in=list(sizes))
         free = {blob.pk for blob in stored} - dict(uncounted(project, stored)).keys()
         charge(project, {"disk": sum(size for digest, size in sizes.items() if digest not in free)})
 
 
+def charge_copies(sandbox: Sandbox, count: int) -> None:
+    """Refuse if the quota has no room for so many new sandboxes of the same size."""
+    charge(sandbox.project, {name: amount * count for name, amount in _needs(sandbox, is_new=True).items()})
+
+
+def _needs(sandbox: Sandbox, *, is_new: bool) -> dict[str, int]:
+    awake = {name: getattr(sandbox, column) for name, column in WHILE_AWAKE.items()}
+    return awake | ({"disk": sandbox.disk_limit, "sandboxes": 1} if is_new else {})
+
+
 def charge_sandbox(sandbox: Sandbox) -> None:
-    """Before a new, paused or ended one is queued. A build's is let in, since others may wait for it."""
-    if sandbox.owner.startswith(BUILDER):
+    """Refuse to queue a new, paused or ended sandbox for which the quota has no room."""
+    if not sandbox.policy.counts_against_quota:
         return
-    more = {name: getattr(sandbox, column) for name, column in WHILE_AWAKE.items()}
-    if sandbox.state != State.PAUSED:
-        more |= {"disk": sandbox.disk_limit, "sandboxes": 1}
-    if (quota := charge(sandbox.project, more)) and sandbox.state != State.PAUSED:
+    is_new = sandbox.state != State.PAUSED
+    if (quota := charge(sandbox.project, _needs(sandbox, is_new=is_new))) and is_new:
         check_priority_class(quota, sandbox.priority_class)
 
 
 def hold(project: Project) -> None:
-    """For whoever locks volumes or files before charging: the quota comes first, against deadlocks."""
+    """Lock the quota now. Locking it after volumes or files could deadlock."""
     charge(project, {})
 
 

@@ -12,6 +12,7 @@ from apps.sandboxes.actions import blobs, changes, pausing, restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
+from cubespec.reasons import Reason
 
 START_ATTEMPTS = 3
 LONGEST_BACKOFF_SECONDS = 60
@@ -36,16 +37,16 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         if sandbox.state == State.PAUSING and report.pause == sandbox.pauses and not sandbox.is_saved:
             _pause_ended(sandbox, report)
     elif sandbox.is_saved or (sandbox.state == State.TERMINATING and not _ended_first(sandbox, report)):
-        changes.note(sandbox, "Stopped", f"Its VM on {node} is gone.")
+        changes.note(sandbox, Reason.STOPPED, f"Its VM on {node} is gone.")
         _move_on(sandbox, report.exit_code)
     elif sandbox.state == State.STARTING and _may_be_tried_again(sandbox, report):
         _not_started(sandbox, node, report)
     else:
         succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
-        reason = report.reason or "VMStopped"
+        reason = report.reason or Reason.VM_STOPPED
         if not restarts.is_wanted(sandbox, succeeded=succeeded):
             _finish(sandbox, succeeded, reason, report.message, report.exit_code)
-        elif sandbox.state == State.TERMINATING or reason == "NodeShutdown":
+        elif sandbox.state == State.TERMINATING or reason == Reason.NODE_SHUTDOWN:
             _start_over_elsewhere(sandbox, reason, report.message)
         else:
             restarts.begin(sandbox, reason, report.message, report.exit_code)
@@ -57,14 +58,14 @@ def give_up_on_node(sandbox: Sandbox) -> None:
     if sandbox.state not in HOLDING_ROOM:
         return
     if sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved:
-        if restarts.is_wanted(sandbox, succeeded=False) and not sandbox.owner:
-            _start_over_elsewhere(sandbox, "NodeLost", message)
+        if restarts.is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss:
+            _start_over_elsewhere(sandbox, Reason.NODE_LOST, message)
         else:
-            _finish(sandbox, False, "NodeLost", message)
+            _finish(sandbox, False, Reason.NODE_LOST, message)
         return
-    changes.note(sandbox, "NodeLost", message, warning=True)
+    changes.note(sandbox, Reason.NODE_LOST, message, warning=True)
     if sandbox.state in (State.STARTING, State.RESTARTING):
-        requeue(sandbox, "NodeLost", message)
+        requeue(sandbox, Reason.NODE_LOST, message)
     else:
         _move_on(sandbox)
 
@@ -79,10 +80,9 @@ def _start_over_elsewhere(sandbox: Sandbox, reason: str, message: str) -> None:
 def _readiness_changed(sandbox: Sandbox, report: Report) -> None:
     changes.write([sandbox], [{"ready_at": timezone.now() if report.ready else None}])
     if report.ready:
-        changes.note(sandbox, "Ready", "It passed its probe.")
+        changes.note(sandbox, Reason.READY, "It passed its probe.")
     else:
-        changes.note(sandbox, "NotReady", report.message, warning=True)
-    changes.forget_old_events(sandbox)
+        changes.note(sandbox, Reason.NOT_READY, report.message, warning=True)
 
 
 def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
@@ -92,8 +92,8 @@ def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
 
 
 def _ended_first(sandbox: Sandbox, report: Report) -> bool:
-    """Work that is done is not queued again."""
-    requeued = sandbox.state_after_teardown == State.PENDING and sandbox.reason != "RolledBack"
+    """Whether its command ended before an eviction did, in which case it must not be queued again."""
+    requeued = sandbox.state_after_teardown == State.PENDING and sandbox.reason != Reason.ROLLED_BACK
     return report.outcome is Outcome.EXITED and requeued
 
 
@@ -110,9 +110,9 @@ def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:
 
 def _started(sandbox: Sandbox, report: Report) -> None:
     now = timezone.now()
-    how = "BootedFromDisk" if sandbox.saved_state.get("from_disk") else "Resumed"
+    how = Reason.BOOTED_FROM_DISK if sandbox.saved and sandbox.saved.from_disk else Reason.RESUMED
     message = f"Running on {sandbox.node}{', from its warm pool' if report.is_from_pool else ''}."
-    changes.note(sandbox, how if sandbox.saved_state else "Started", message)
+    changes.note(sandbox, how if sandbox.saved_state else Reason.STARTED, message)
     if sandbox.volume_names:
         sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
@@ -121,7 +121,7 @@ def _started(sandbox: Sandbox, report: Report) -> None:
         "exit_code": None,
         "agent_version": report.agent_version,
     }
-    changes.move(sandbox, State.RUNNING, "", "", start_failures=0, avoided_nodes=[], **fields)
+    changes.move(sandbox, State.RUNNING, Reason.NONE, "", start_failures=0, avoided_nodes=[], **fields)
 
 
 def _finish(
@@ -134,14 +134,14 @@ def _finish(
 
 
 def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
-    """To where it was headed once off its node."""
+    """Give a sandbox that has left its node the state that its teardown was for."""
     reason, message, then = sandbox.reason, sandbox.message, State(sandbox.state_after_teardown)
     if then == State.PENDING:
-        requeue(sandbox, reason, message, avoid=reason == "StartOverdue")
+        requeue(sandbox, reason, message, avoid=reason == Reason.START_OVERDUE)
     elif then == State.RESTARTING:
         restarts.begin_at_once(sandbox)
     elif then == State.PAUSED:
-        pausing.shelve(sandbox, reason, message)
+        pausing.keep_paused(sandbox, reason, message)
     else:
         changes.move(sandbox, then, reason, message, exit_code=exit_code)
 
@@ -149,11 +149,11 @@ def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
 def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
     if failed := report.outcome is not Outcome.REFUSED:
         blobs.doubt(sandbox.blobs.all())  # One may be damaged, which the next pause can then mend.
-    reason, message = "StartFailed" if failed else "Refused", f"On {node}: {report.message}"
+    reason, message = Reason.START_FAILED if failed else Reason.REFUSED, f"On {node}: {report.message}"
     if failed and sandbox.start_failures + 1 >= START_ATTEMPTS:
         if sandbox.saved_state:
-            changes.note(sandbox, "ResumeFailed", message, warning=True)
-            pausing.shelve(sandbox, "ResumeFailed", message, kept_for_ever=True)
+            changes.note(sandbox, Reason.RESUME_FAILED, message, warning=True)
+            pausing.keep_paused(sandbox, Reason.RESUME_FAILED, message, kept_for_ever=True)
         else:
             _finish(sandbox, False, reason, message)
     else:
@@ -164,7 +164,7 @@ def _not_started(sandbox: Sandbox, node: Node, report: Report) -> None:
 def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, **fields: Any) -> None:
     """Put a locked sandbox back in its old place in the queue, and keep it off its node for a while."""
     assert sandbox.node
-    tries = sandbox.generation - sandbox.saved_state.get("generation", 0)
+    tries = sandbox.generation - ((sandbox.saved and sandbox.saved.generation) or 0)
     backoff = timedelta(seconds=min(2 ** min(tries, 10), LONGEST_BACKOFF_SECONDS))
     avoided = [*sandbox.avoided_nodes, sandbox.node.name][-MAX_AVOIDED_NODES:] if avoid else []
     deadline = timezone.now() + backoff if avoid else None
@@ -179,4 +179,3 @@ def requeue(sandbox: Sandbox, reason: str, message: str, *, avoid: bool = True, 
         deadline=deadline,
         **fields,
     )
-    changes.forget_old_events(sandbox)

@@ -7,10 +7,12 @@ from datetime import timedelta
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit, audit_use
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit, audit_use
 from apps.accounts.models import Project, Role
+from apps.accounts.revocation import cut_if_revoked
 from apps.common.errors import Conflict, Forbidden, Invalid
+from apps.kinds.writing import changing, merged_labels
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes, quotas, templates, volumes
@@ -18,7 +20,8 @@ from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.network import NetworkPolicy
-from cubespec.requests import LabelChange, NewSandbox, merge_labels
+from cubespec.reasons import Reason
+from cubespec.requests import LabelChange, NewSandbox
 
 MAX_IDEMPOTENCY_KEY = 255
 LONGEST_QUEUE = 50_000
@@ -48,8 +51,9 @@ def create_sandbox(
         )
     sandbox = admission.admit(project, request, version, is_pod=is_pod)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
-    if owner:  # A replica that is evicted is replaced, so it has nothing to resume.
-        sandbox.owner, sandbox.on_eviction = owner, Eviction.TERMINATE
+    sandbox.owner = owner
+    if sandbox.policy.ends_at_eviction:
+        sandbox.on_eviction = Eviction.TERMINATE
     source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
@@ -60,7 +64,7 @@ def create_sandbox(
                 _await_build(actor, sandbox, request)
             sandbox.save(force_insert=True)
             _hold_what_it_needs(sandbox, request)
-            changes.note(sandbox, "Created", f"Created by {owner or actor.name} from {source}.")
+            changes.note(sandbox, Reason.CREATED, f"Created by {owner or actor.name} from {source}.")
             audit(actor, "create", sandbox, template=sandbox.template.name)
             schedule_changed.send(Sandbox)  # First, since the caller waits for what follows from it.
             changes.announce([sandbox])
@@ -143,57 +147,48 @@ def extend_sandbox(actor: Actor, sandbox: Sandbox, seconds: float | None) -> San
         expires_at = now + timedelta(seconds=seconds)
         lifetime = (expires_at - sandbox.started_at).total_seconds()
     changes.write([sandbox], [{"lifetime": lifetime, "expires_at": expires_at}])
-    sandbox.events.filter(reason="Extended").delete()  # Clients that keep one alive would fill its history.
+    sandbox.events.filter(
+        reason=Reason.EXTENDED
+    ).delete()  # Clients that keep one alive would fill its history.
     left = "no end" if seconds is None else f"{seconds:g} s left"
-    changes.note(sandbox, "Extended", f"{actor.name} set its lifetime to {left}.")
+    changes.note(sandbox, Reason.EXTENDED, f"{actor.name} set its lifetime to {left}.")
     audit(actor, "extend", sandbox, lifetime=seconds)
     return sandbox
 
 
-@transaction.atomic
 def label_sandbox(actor: Actor, sandbox: Sandbox, change: LabelChange) -> Sandbox:
-    actor.require(sandbox.project, Role.MEMBER)
-    sandbox = changes.locked(sandbox)
-    try:
-        labels = merge_labels(sandbox.labels, change.labels)
-    except ValueError as error:
-        raise Invalid({"labels": str(error)}) from None
-    changes.write([sandbox], [{"labels": labels}])
-    if sandbox.node_id and sandbox.state in HOLDING_ROOM:
-        note_occupancy_changed([sandbox.node_id])
-    schedule_changed.send(Sandbox)
-    audit(actor, "label", sandbox, labels=change.labels)
+    with changing(actor, sandbox, "label", {"labels": change.labels}) as sandbox:
+        changes.write([sandbox], [{"labels": merged_labels(sandbox.labels, change.labels)}])
+        if sandbox.node_id and sandbox.state in HOLDING_ROOM:
+            note_occupancy_changed([sandbox.node_id])
+        schedule_changed.send(Sandbox)
     return sandbox
 
 
-@transaction.atomic
 def annotate_sandbox(actor: Actor, sandbox: Sandbox, annotations: dict[str, str]) -> Sandbox:
     """Replace its annotations with validated ones."""
-    actor.require(sandbox.project, Role.MEMBER)
-    changes.write([sandbox := changes.locked(sandbox)], [{"annotations": annotations}])
-    audit(actor, "annotate", sandbox)
+    with changing(actor, sandbox, "annotate") as sandbox:
+        changes.write([sandbox], [{"annotations": annotations}])
     return sandbox
 
 
-@transaction.atomic
 def change_network(actor: Actor, sandbox: Sandbox, policy: NetworkPolicy) -> Sandbox:
     """Replace its policy. `guest.until_network_changed` waits for its node to enforce it."""
-    actor.require(sandbox.project, Role.MEMBER)
-    sandbox, network = changes.locked(sandbox), policy.model_dump(mode="json", exclude_defaults=True)
-    changes.write([sandbox], [{"network": network, "network_changes": sandbox.network_changes + 1}])
-    if sandbox.state in HOLDING_ROOM:
-        changes.nudge(sandbox)
-    audit(actor, "change_network", sandbox, **network)
+    network = policy.model_dump(mode="json", exclude_defaults=True)
+    with changing(actor, sandbox, "change_network", network) as sandbox:
+        changes.write([sandbox], [{"network": network, "network_changes": sandbox.network_changes + 1}])
+        if sandbox.state in HOLDING_ROOM:
+            changes.nudge(sandbox)
     return sandbox
 
 
 @transaction.atomic
 def abandon_create(actor: Actor, sandbox: Sandbox, why: str) -> None:
-    """For a caller that never got it. A retry under the same key makes a new one."""
+    """Delete a sandbox whose caller left before it started. A retry under the same key makes a new one."""
     actor.require(sandbox.project, Role.MEMBER)
     Sandbox.objects.filter(pk=sandbox.pk).update(idempotency_key="")
     if current := changes.lock_one(changes.NOT_DELETED, pk=sandbox.pk):
-        changes.remove(current, "Abandoned", why)
+        changes.remove(current, Reason.ABANDONED, why)
 
 
 @transaction.atomic
@@ -206,16 +201,20 @@ def delete_sandbox(
     """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox = changes.locked(sandbox)
+    version = sandbox.version
     if grace_period and (sandbox.state != State.TERMINATING or grace_period < sandbox.grace_period):
         changes.write([sandbox], [{"grace_period": grace_period}])
         if sandbox.state == State.TERMINATING:
             changes.nudge(sandbox)
     graceful = not force and (sandbox.is_pod if grace_period is None else grace_period > 0)
-    changes.remove(sandbox, "Deleted", f"Deleted by {actor.name}.", graceful=graceful)
+    changes.remove(sandbox, Reason.DELETED, f"Deleted by {actor.name}.", graceful=graceful)
     if force and sandbox.state == State.TERMINATING and sandbox.node and not sandbox.node.ready:
-        changes.note(sandbox, "Forced", f"Node {sandbox.node} has not confirmed the teardown.", warning=True)
+        changes.note(
+            sandbox, Reason.FORCED, f"Node {sandbox.node} has not confirmed the teardown.", warning=True
+        )
         changes.move(sandbox, State.DELETED, sandbox.reason, sandbox.message)
-    audit(actor, "delete", sandbox, force=force)
+    if sandbox.version != version:  # Asking again while it goes is no second delete.
+        audit(actor, "delete", sandbox, force=force)
     return sandbox
 
 
@@ -225,4 +224,5 @@ def enter_sandbox(actor: Actor, sandbox: Sandbox, verb: str, **details: object) 
     if sandbox.state != State.RUNNING:
         why = f" {sandbox.message}" if sandbox.message else ""
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.{why}", code="not_running")
+    cut_if_revoked(actor, sandbox.project, Role.MEMBER)
     audit_use(actor, verb, sandbox, **details)

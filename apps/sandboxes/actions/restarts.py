@@ -9,6 +9,7 @@ from apps.sandboxes.actions import changes
 from apps.sandboxes.models import RestartPolicy, Sandbox
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 
 BACKOFF_SECONDS = (0, 10, 20, 40, 80, 160, 300)
@@ -22,9 +23,9 @@ def is_wanted(sandbox: Sandbox, *, succeeded: bool) -> bool:
 
 
 def may_start_elsewhere(sandbox: Sandbox) -> bool:
-    """Once its node is given up. A replica is replaced by another sandbox instead."""
+    """Whether it starts on another node if its own is lost."""
     is_tied = sandbox.volume_names or sandbox.placement.get("node_name")
-    return is_wanted(sandbox, succeeded=False) and not (sandbox.owner or is_tied)
+    return is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss and not is_tied
 
 
 def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) -> None:
@@ -34,11 +35,10 @@ def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) ->
     earlier = 0 if steady else min(sandbox.quick_exits, len(BACKOFF_SECONDS) - 1)
     seconds = BACKOFF_SECONDS[earlier]
     changes.note(sandbox, reason, message, warning=exit_code != 0)
-    changes.forget_old_events(sandbox)
     changes.move(
         sandbox,
         State.RESTARTING,
-        "CrashLoopBackOff" if seconds else reason,
+        Reason.CRASH_LOOP_BACK_OFF if seconds else reason,
         f"{message} It starts again {f'after {seconds} s' if seconds else 'at once'}.",
         exit_code=exit_code,
         address="",
@@ -50,7 +50,7 @@ def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) ->
 
 def start_again(sandbox: Sandbox) -> None:
     fields = {"generation": sandbox.generation + 1, "restarts": sandbox.restarts + 1}
-    changes.move(sandbox, State.STARTING, "Restarted", "", **fields)
+    changes.move(sandbox, State.STARTING, Reason.RESTARTED, "", **fields)
 
 
 def change_image(sandbox: Sandbox) -> None:
@@ -67,15 +67,15 @@ def change_image(sandbox: Sandbox) -> None:
     changes.write([sandbox], [fields])
     message = f"Its image is now {version}."
     if sandbox.state == State.RUNNING:
-        changes.tear_down(sandbox, State.RESTARTING, "ImageChanged", message, graceful=True)
+        changes.tear_down(sandbox, State.RESTARTING, Reason.IMAGE_CHANGED, message, graceful=True)
         return
-    changes.note(sandbox, "ImageChanged", message)
+    changes.note(sandbox, Reason.IMAGE_CHANGED, message)
     if sandbox.state == State.RESTARTING:
         start_again(sandbox)
     schedule_changed.send(Sandbox)
 
 
 def begin_at_once(sandbox: Sandbox) -> None:
-    """After a teardown that was for a restart."""
+    """Restart it with no back-off, after a teardown that was meant as a restart."""
     fields = {"address": "", "deadline": timezone.now(), **changes.lifetime_left(sandbox)}
     changes.move(sandbox, State.RESTARTING, sandbox.reason, sandbox.message, **fields)

@@ -5,21 +5,26 @@ from datetime import timedelta
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit, check_count, discard
 from apps.accounts.actors import Actor
-from apps.accounts.models import Role
+from apps.accounts.audit import audit
+from apps.accounts.models import Project, Role
 from apps.common.errors import Conflict, Missing
+from apps.kinds import writing
+from apps.kinds.rows import check_count, discard
 from apps.sandboxes import admission
 from apps.sandboxes.actions import changes, pausing, quotas, requests
 from apps.sandboxes.models import Sandbox, Snapshot, random_word
 from apps.sandboxes.signals import schedule_changed
-from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
+from apps.sandboxes.states import FINISHED, HOLDING_ROOM, PauseFor, State
+from cubespec.reasons import Reason
 from cubespec.requests import Fork, NewSandbox
 from cubespec.resources import format_resources
 
 PASSING_FOR = timedelta(minutes=15)
 # A fork gets these from its snapshot, or cannot share them with its parent.
 NOT_COPIED = {"name", "template", "image", "from_disk", "command", "args", "limits", "mounts", "host_ports"}
+
+delete_snapshot = writing.delete  # Sandboxes that were made from it keep what they need.
 
 
 @transaction.atomic
@@ -35,9 +40,8 @@ def take_snapshot(
     if not sandbox.saved_state and sandbox.state not in (State.RUNNING, State.PAUSING):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
     name = name or f"{sandbox.name[:40].rstrip('.-')}-{random_word(8)}"
-    if not passing:  # Its size is not known yet, so the last one may overshoot.
-        quotas.charge(sandbox.project, {"disk": sandbox.saved_state.get("bytes") or 1})
-        check_count(Snapshot(project=sandbox.project))
+    if not passing:
+        _charge(sandbox.project, sandbox.saved.bytes if sandbox.saved else 0)
     try:
         snapshot = Snapshot.objects.create(
             project=sandbox.project,
@@ -53,31 +57,56 @@ def take_snapshot(
             f"Project {sandbox.project} already has a snapshot named {name}.", code="name_in_use"
         ) from None
     message = f"{actor.name} asked for {'a fork' if passing else f'the snapshot {name}'}."
-    if sandbox.saved_state:
-        pausing.fill_snapshot(snapshot, sandbox.saved_state, sandbox.blobs.all())
+    if sandbox.saved:
+        pausing.fill_snapshot(snapshot, sandbox.saved, sandbox.blobs.all())
     elif sandbox.state == State.RUNNING:
-        pausing.begin_pause(sandbox, State.RUNNING, "Snapshotting", message)
-    audit(actor, "create", snapshot, sandbox=sandbox.pk)
+        pausing.begin_pause(sandbox, PauseFor.SNAPSHOT, Reason.SNAPSHOTTING, message)
+    if not passing:
+        audit(actor, "create", snapshot, sandbox=sandbox.pk)
     return snapshot
+
+
+def _charge(project: Project, size: int) -> None:
+    """A running sandbox's size is not known before it is saved, so the last snapshot may overshoot."""
+    quotas.charge(project, {"disk": size or 1})
+    check_count(Snapshot(project=project))
+
+
+@transaction.atomic
+def check_room_to_keep(actor: Actor, sandbox: Sandbox, name: str | None) -> None:
+    """Before a passing snapshot is taken that is to be kept. One that it will replace makes room."""
+    actor.require(sandbox.project, Role.MEMBER)
+    quotas.hold(sandbox.project)
+    sandbox.project.snapshots.filter(name=name).delete()
+    _charge(sandbox.project, sandbox.saved.bytes if sandbox.saved else 0)
+    transaction.set_rollback(True)
+
+
+@transaction.atomic
+def check_room_to_fork(actor: Actor, parent: Sandbox, fork: Fork) -> None:
+    """So that the parent is not stopped and saved for forks that would be refused."""
+    actor.require(parent.project, Role.MEMBER)
+    quotas.charge_copies(parent, fork.count)
+
+
+def drop_passing(snapshot: Snapshot) -> None:
+    Snapshot.objects.filter(pk=snapshot.pk).exclude(expires_at=None).delete()
 
 
 @transaction.atomic
 def keep_snapshot(actor: Actor, snapshot: Snapshot, name: str, *, from_disk: bool) -> None:
     """Give a passing one a name, in place of any that has it. With `from_disk`, its sandboxes boot anew."""
     actor.require(snapshot.project, Role.MEMBER)
+    quotas.hold(snapshot.project)
+    if not Snapshot.objects.select_for_update().filter(pk=snapshot.pk).first():
+        raise Missing(f"The snapshot {snapshot} has been deleted.")
     for replaced in snapshot.project.snapshots.filter(name=name).exclude(pk=snapshot.pk):
         discard(actor, replaced)
+    _charge(snapshot.project, 0)  # Others may have used up the room since it was checked.
     snapshot.name, snapshot.expires_at = name, None
-    snapshot.saved_state |= {"from_disk": True} if from_disk else {}
+    snapshot.saved_state = snapshot.state_to_start(from_disk=from_disk)
     snapshot.save()
-    audit(actor, "keep", snapshot)
-
-
-@transaction.atomic
-def delete_snapshot(actor: Actor, snapshot: Snapshot) -> None:
-    """Sandboxes that were made from it keep what they need."""
-    actor.require(snapshot.project, Role.MEMBER)
-    discard(actor, snapshot)
+    audit(actor, "create", snapshot, sandbox=snapshot.source_id)
 
 
 def prune_snapshots() -> None:
@@ -90,7 +119,7 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = Fa
     actor.require(sandbox.project, Role.MEMBER)
     sandbox = changes.locked(sandbox)
     snapshot = admission.ready_snapshot(sandbox.project, name)
-    if sandbox.state == State.TERMINATING and sandbox.state_after_teardown == State.DELETED:
+    if sandbox.is_being_deleted:
         raise Missing(f"Sandbox {sandbox.name} is being deleted.")
     if difference := _difference(sandbox, snapshot):
         raise Conflict(
@@ -112,12 +141,14 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = Fa
         ],
     )
     if sandbox.state in HOLDING_ROOM:
-        changes.tear_down(sandbox, State.PENDING, "RolledBack", message)
+        changes.tear_down(sandbox, State.PENDING, Reason.ROLLED_BACK, message)
     else:
-        changes.note(sandbox, "RolledBack", message)
+        changes.note(sandbox, Reason.ROLLED_BACK, message)
         if sandbox.state in FINISHED:
             quotas.charge_sandbox(sandbox)
-            changes.move(sandbox, State.PENDING, "RolledBack", message, node=None, state_after_teardown="")
+            changes.move(
+                sandbox, State.PENDING, Reason.ROLLED_BACK, message, node=None, state_after_teardown=""
+            )
         schedule_changed.send(Sandbox)
     audit(actor, "rollback", sandbox, snapshot=name)
     return sandbox
@@ -136,15 +167,16 @@ def _difference(sandbox: Sandbox, snapshot: Snapshot) -> str:
 @transaction.atomic
 def make_forks(actor: Actor, parent: Sandbox, snapshot: Snapshot, fork: Fork) -> list[Sandbox]:
     """All of them or none, from a passing snapshot of their parent, which is then deleted."""
-    wish = {name: value for name, value in parent.request.items() if name not in NOT_COPIED}
-    wish |= {"snapshot": snapshot.name, "project": parent.project.name, "annotations": parent.annotations}
-    wish |= {"network": parent.network, "requests": format_resources(parent.requests)}
-    wish |= {"lifetime": fork.lifetime} if fork.lifetime else {}
-    wish["labels"] = {} if parent.owner else parent.labels  # A replica's would count it into budgets.
+    request = {name: value for name, value in parent.request.items() if name not in NOT_COPIED}
+    request |= {"snapshot": snapshot.name, "project": parent.project.name, "annotations": parent.annotations}
+    request |= {"network": parent.network, "requests": format_resources(parent.requests)}
+    request |= {"lifetime": fork.lifetime} if fork.lifetime else {}
+    request["labels"] = {} if parent.owner else parent.labels  # A replica's would count it into budgets.
     forks = []
     for _ in range(fork.count):
         name = f"{parent.name[:40].rstrip('.-')}-{random_word(8)}"
-        forks.append(requests.create_sandbox(actor, NewSandbox.model_validate(wish | {"name": name}))[0])
+        forks.append(requests.create_sandbox(actor, NewSandbox.model_validate(request | {"name": name}))[0])
     changes.write(forks, [{"qos": parent.qos}] * len(forks))  # It depends on the limits that were stated.
     snapshot.delete()
+    audit(actor, "fork", parent, count=fork.count)
     return forks

@@ -7,23 +7,28 @@ from django.conf import settings
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit, discard, store
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.accounts.models import Project, Role
 from apps.common import live
 from apps.common.errors import Conflict, Forbidden, Invalid, parse
+from apps.kinds import writing
+from apps.kinds.rows import discard
 from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Blob, Build, RegistryLogin, Template, TemplateVersion
-from apps.sandboxes.signals import build_wanted, schedule_changed, template_users
+from apps.sandboxes.signals import build_wanted, schedule_changed
 from apps.sandboxes.states import State
 from cubespec.messages import TEMPLATE_FORMAT
+from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 from cubespec.signals import parse_signal
 from cubespec.templates import BASE, BUILT_IN, DEFAULT_TAG, DOCKER, NewRegistryLogin, NewTemplate, Recipe
 
 CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "stop_signal", "start", "build_settings")
 BUILT_IN_CONFIG = {"user": "user"}
+
+delete_template = delete_version = delete_registry_login = writing.delete
 
 
 def require_control(actor: Actor, project: Project | None) -> None:
@@ -39,27 +44,25 @@ def _hold(actor: Actor, template: Template) -> None:
         quotas.hold(template.project)
 
 
-def settings_of(actor: Actor, wish: NewTemplate) -> dict[str, Any]:
-    """The columns that a wish sets."""
-    project = None if wish.shared else actor.project(wish.project)
+def settings_of(actor: Actor, request: NewTemplate) -> dict[str, Any]:
+    """The columns that a request sets."""
+    project = None if request.shared else actor.project(request.project)
     parent = (
-        sources.find_version(project, wish.parent, "parent").template
-        if wish.parent
+        sources.find_version(project, request.parent, "parent").template
+        if request.parent
         else sources.base_template()
     )
-    return wish.model_dump(include={"name", "description", "accelerator"}) | {
+    return request.model_dump(include={"name", "description", "accelerator"}) | {
         "project": project,
-        "requests": parent.requests if wish.requests is None else wish.requests,
-        "limits": parent.limits | wish.limits,
-        "recipe": wish.stored_recipe(),
+        "requests": parent.requests if request.requests is None else request.requests,
+        "limits": parent.limits | request.limits,
+        "recipe": request.stored_recipe(),
     }
 
 
-@transaction.atomic
 def save_template(actor: Actor, template: Template, *, uses_cache: bool = True) -> None:
     """A recipe that is new or changed is built."""
-    if store_template(actor, template):
-        add_version(actor, template, uses_cache=uses_cache)
+    writing.save(actor, template, uses_cache=uses_cache)
 
 
 def check_name(template: Template) -> None:
@@ -68,10 +71,14 @@ def check_name(template: Template) -> None:
         raise Invalid({"name": f"{template} is the name of a built-in template"})
 
 
-def store_template(actor: Actor, template: Template) -> bool:
-    """Returns whether its recipe is new or changed."""
-    _hold(actor, template)
-    recipe = parse(Recipe, template.recipe or {})
+def check_template(actor: Actor, template: Template, before: Template | None) -> None:
+    """Puts its recipe in the stored form."""
+    if not before or before.name != template.name:
+        parse(NewTemplate, {"name": template.name})
+    try:
+        recipe = parse(Recipe, template.recipe)
+    except Invalid as refusal:
+        raise Invalid({f"recipe.{name}".rstrip("."): it for name, it in refusal.fields.items()}) from None
     template.recipe = recipe.stored_recipe()
     check_name(template)
     if template.is_built_in and (recipe.image or recipe.archive or recipe.parent or recipe.dockerfile):
@@ -81,14 +88,9 @@ def store_template(actor: Actor, template: Template) -> bool:
     admission.resolve_resources(
         NewSandbox.model_construct(requests=template.requests, limits=template.limits), template
     )
-    stored = Template.objects.select_for_update().filter(pk=template.pk).first()
-    is_resized = stored and (stored.requests, stored.limits) != (template.requests, template.limits)
-    if stored and stored.pool_max and is_resized and not actor.is_operator:
+    is_resized = before and (before.requests, before.limits) != (template.requests, template.limits)
+    if template.pool_max and is_resized and not actor.is_operator:
         raise Forbidden(f"Template {template} has a warm pool, so only an operator may change its size.")
-    for name in ("last_number", "pool_min", "pool_max") if stored else ():
-        setattr(template, name, getattr(stored, name))
-    store(actor, template)
-    return not stored or stored.recipe != template.recipe
 
 
 @transaction.atomic
@@ -217,14 +219,14 @@ def set_contents(version: TemplateVersion, image: str, config: Mapping[str, Any]
 
 
 def _keep_only(version: TemplateVersion, digests: Iterable[str]) -> None:
-    """Beside its recipe's uploads. What only its build needed no longer counts against the quota."""
+    """Keep only these files and the recipe's uploads, so that the rest no longer counts against the quota."""
     recipe = Build.objects.filter(version=version).values_list("recipe", flat=True).first()
     kept = {*digests, *Recipe.model_validate(recipe or version.template.recipe).uploads}
     version.blobs.remove(*version.blobs.exclude(pk__in=kept))
 
 
 def drop_if_unchanged(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> bool:
-    """After a lookup that found what the template has already. Those who waited get that."""
+    """Delete a new version that is the same as the current one, and give its sandboxes the current one."""
     template = Template.objects.select_for_update().get(pk=version.template_id)
     same, found = template.current, TemplateVersion(image=image, **config)
     if not (same and same.is_ready and (same.images, config_of(same)) == (found.images, config_of(found))):
@@ -242,7 +244,7 @@ def drop_if_unchanged(version: TemplateVersion, image: str, config: Mapping[str,
 
 
 def finish_version(version: TemplateVersion, image: str, config: Mapping[str, Any]) -> None:
-    """Those who wait for its template get it, unless they asked for another by its number or image."""
+    """Mark it ready. Sandboxes that wait for its template get it, unless they named another version."""
     set_contents(
         version, image, {**config, "state": TemplateVersion.State.READY, "reason": "", "message": ""}
     )
@@ -271,34 +273,20 @@ def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
         if sandbox.awaits_template:
             changes.write([sandbox], [{}])  # The scheduler then words its reason anew.
         else:
-            changes.remove(sandbox, "Deleted", "Its build failed.")
+            changes.remove(sandbox, Reason.DELETED, "Its build failed.")
     for sandbox in changes.lock(changes.NOT_DELETED, next_version=version):
         changes.note(sandbox, reason, f"It keeps its image, as {version} failed. {message}", warning=True)
         changes.forget_old_events(sandbox)
     schedule_changed.send(Template)
 
 
-@transaction.atomic
-def delete_template(actor: Actor, template: Template) -> None:
-    require_control(actor, template.project)
-    if template.is_built_in:
-        raise Conflict(f"The template {template} is built in.")
-    if users := [
-        name for _, names in template_users.send(Template, template=template) for name in names or ()
-    ]:
-        raise Conflict(f"{template} is in use by {', '.join(users[:10])}.", code="in_use")
-    discard(actor, template)
-
-
-@transaction.atomic
-def delete_version(actor: Actor, version: TemplateVersion) -> None:
-    """One that is being built is called off."""
-    require_control(actor, version.template.project)
+def remove_version(actor: Actor, version: TemplateVersion) -> None:
+    """Delete a locked version, or call its build off if that has not ended."""
     if Build.objects.filter(version=version, version__state=TemplateVersion.State.BUILDING).update(
         is_claimed=False, due_at=None, finished_at=timezone.now(), login={}
     ):
         audit(actor, "call_off", version)
-        fail_version(version, "BuildFailed", f"{actor.name} called it off.")
+        fail_version(version, Reason.BUILD_FAILED, f"{actor.name} called it off.")
         return
     if version.template.is_built_in and version.is_ready and version == version.template.current:
         raise Conflict(f"{version} is the current version of a built-in template.")
@@ -306,19 +294,13 @@ def delete_version(actor: Actor, version: TemplateVersion) -> None:
 
 
 @transaction.atomic
-def save_registry_login(actor: Actor, wish: NewRegistryLogin) -> RegistryLogin:
-    actor.require(project := actor.project(wish.project), Role.MEMBER)
-    secret = wish.model_dump(include={"username", "password"})
+def save_registry_login(actor: Actor, request: NewRegistryLogin) -> RegistryLogin:
+    actor.require(project := actor.project(request.project), Role.MEMBER)
+    secret = request.model_dump(include={"username", "password"})
     login, _ = RegistryLogin.objects.update_or_create(
-        project=project, registry=wish.registry, defaults=secret
+        project=project, registry=request.registry, defaults=secret
     )
-    audit(actor, "save", login, username=wish.username)
+    audit(actor, "save", login, username=request.username)
     failed = Build.objects.filter(version__template__project=project, version__reason=sources.PULL_FAILED)
     Build.objects.filter(pk__in=list(failed.values_list("pk", flat=True))).update(due_at=timezone.now())
     return login
-
-
-@transaction.atomic
-def delete_registry_login(actor: Actor, login: RegistryLogin) -> None:
-    actor.require(login.project, Role.MEMBER)
-    discard(actor, login)

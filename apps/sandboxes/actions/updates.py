@@ -5,15 +5,17 @@ from typing import Any
 from django.db import transaction
 from django.utils import timezone
 
-from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.accounts.models import Role
+from apps.kinds.versions import tracked
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission
 from apps.sandboxes.actions import changes, requests, restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
+from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 
 IN_PLACE = ("grace_period", "image", "image_pull_policy", "lifetime", "tolerations")
@@ -32,7 +34,8 @@ def update_sandbox(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> bool:
     fields: dict[str, Any] = {"request": kept | {name: stated[name] for name in IN_PLACE if name in stated}}
     fields |= {"grace_period": request.grace_period, "placement": request.stored_placement()}
     # Its node takes its grace period, and how long it may be cut off, from the order when this count rises.
-    changes.write([sandbox], [fields | {"network_changes": sandbox.network_changes + 1}])
+    with tracked(actor, sandbox):
+        changes.write([sandbox], [fields | {"network_changes": sandbox.network_changes + 1}])
     if sandbox.node_id and sandbox.state in HOLDING_ROOM:
         note_occupancy_changed([sandbox.node_id])
         changes.nudge(sandbox)
@@ -71,4 +74,4 @@ def _change_image(actor: Actor, sandbox: Sandbox, request: NewSandbox) -> None:
         restarts.change_image(sandbox)
     else:
         when = "it runs again" if version.is_ready else "that is built"
-        changes.note(sandbox, "ImageChanged", f"It restarts from {version} when {when}.")
+        changes.note(sandbox, Reason.IMAGE_CHANGED, f"It restarts from {version} when {when}.")

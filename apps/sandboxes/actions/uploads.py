@@ -46,7 +46,7 @@ def _store(project: Project, digest: str, file: TemporaryUploadedFile, alias: st
 
 @transaction.atomic
 def find(project: Project, alias: str) -> str | None:
-    """Its digest. It stays for another 15 minutes."""
+    """Returns the upload's digest, and keeps the upload for another 15 minutes."""
     upload, now = Upload.objects.filter(project=project, alias=alias), timezone.now()
     digest = upload.values_list("blob", flat=True).first() if upload.update(used_at=now) else None
     return digest if Blob.objects.filter(pk=digest or "").update(used_at=now) else None

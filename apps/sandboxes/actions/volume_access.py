@@ -14,7 +14,7 @@ from apps.common.errors import Missing, parse
 from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, requests, volumes
 from apps.sandboxes.models import Sandbox, Volume, random_word
-from apps.sandboxes.models.sandbox import VOLUME_ACCESS
+from apps.sandboxes.owners import VOLUME_ACCESS
 from apps.sandboxes.states import State
 from cubespec import sizes
 from cubespec.requests import NewSandbox
@@ -27,7 +27,7 @@ QUEUE_SECONDS = 120
 
 
 def sandbox_for(actor: Actor, volume: Volume) -> Sandbox:
-    """It may still be on its way."""
+    """The sandbox that is returned may not be running yet."""
     assert volume.project
     actor.require(volume.project, Role.MEMBER)
     if (found := _present(volume)) and keep(found.pk):
@@ -68,7 +68,7 @@ def _request(volume: Volume) -> NewSandbox:
 
 
 def keep(sandbox_id: str) -> bool:
-    """Put its end off, unless that is too late. Most calls write nothing."""
+    """Extend the sandbox's lifetime, unless it is already ending. Most calls write nothing."""
     now = timezone.now()
     if not Sandbox.objects.filter(pk=sandbox_id, expires_at__lt=now + IDLE - RENEWAL).exists():
         return True

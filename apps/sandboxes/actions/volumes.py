@@ -1,52 +1,32 @@
-"""Volumes: made on paper, bound to a node at their first use, and erased only on that node's word."""
+"""A volume is bound to a node at its first use. Its row goes only when that node has erased it."""
 
 from collections.abc import Iterable, Mapping
-from typing import cast
 
 from django.db import transaction
 from django.db.models import Sum
 
-from apps.accounts.actions import audit, store
 from apps.accounts.actors import Actor
-from apps.accounts.models import Project, Role
-from apps.common.errors import Conflict, Invalid, parse
+from apps.accounts.audit import audit
+from apps.accounts.models import Project
+from apps.kinds import writing
 from apps.nodes.actions import set_volume_bytes
 from apps.nodes.models import Node
 from apps.sandboxes.actions import changes, quotas
 from apps.sandboxes.models import Sandbox, Volume
-from apps.sandboxes.models.sandbox import VOLUME_ACCESS
-from apps.sandboxes.signals import schedule_changed, volume_users
+from apps.sandboxes.owners import VOLUME_ACCESS
+from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import State
-from cubespec.quantity import format_bytes
-from cubespec.requests import NewVolume
+from cubespec.reasons import Reason
 
-
-@transaction.atomic
-def save_volume(actor: Actor, volume: Volume) -> None:
-    """Its size is fixed once it is on a node."""
-    if volume.project is None:
-        raise Invalid({"project": "is required"})
-    actor.require(volume.project, Role.MEMBER)
-    parse(NewVolume, {"name": volume.name, "size": volume.size, "labels": volume.labels or {}})
-    hold_names(volume.project)
-    quotas.hold(volume.project)
-    if stored := Volume.objects.select_for_update().filter(pk=volume.pk).first():
-        if stored.node_id and stored.size != volume.size:
-            raise Invalid(
-                {"size": f"volume {volume} is on {stored.node}, and keeps its {format_bytes(stored.size)}"}
-            )
-        volume.node_id, volume.used, volume.deleted = stored.node_id, stored.used, stored.deleted
-    quotas.charge(volume.project, {"disk": volume.size - (stored.size if stored else 0)})
-    store(actor, volume)
-    _give_to_waiting_pods(volume)
+save_volume, delete_volume = writing.save, writing.delete
 
 
 def hold_names(project: Project) -> None:
-    """So that a new volume, and a new Pod that names it, cannot miss each other."""
-    list(Project.objects.select_for_update(no_key=True).filter(pk=project.pk).values_list("pk"))
+    """Lock the project, so that a new volume and a new Pod that names it cannot miss each other."""
+    quotas.lock_project(project)
 
 
-def _give_to_waiting_pods(volume: Volume) -> None:
+def give_to_waiting_pods(volume: Volume) -> None:
     waiting = Sandbox.objects.filter(project=volume.project_id, state=State.PENDING, is_pod=True).order_by()
     ids = [
         pk
@@ -59,22 +39,14 @@ def _give_to_waiting_pods(volume: Volume) -> None:
         schedule_changed.send(Volume)
 
 
-@transaction.atomic
-def delete_volume(actor: Actor, volume: Volume) -> None:
-    assert volume.project
-    actor.require(volume.project, Role.MEMBER)
-    # Sandboxes are locked before volumes, as when one is bound.
-    only_for_access = changes.lock(changes.NOT_DELETED, volumes=volume, owner__startswith=VOLUME_ACCESS)
-    for sandbox in only_for_access:
-        changes.remove(sandbox, "Deleted", f"{actor.name} deleted its volume.")
-    volume = Volume.objects.select_for_update().get(pk=volume.pk)
-    others = volume.sandboxes.exclude(state=State.DELETED).exclude(pk__in=[it.pk for it in only_for_access])
-    users = list(others.values_list("name", flat=True)[:10])
-    users += [
-        name for _, names in volume_users.send(Volume, volume=volume) for name in cast(list[str], names)
-    ]
-    if users:
-        raise Conflict(f"Volume {volume} is in use by {', '.join(users)}.", code="in_use")
+def end_file_access(actor: Actor, volume: Volume) -> None:
+    """Remove the sandboxes that run only so that its files can be reached."""
+    for sandbox in changes.lock(changes.NOT_DELETED, volumes=volume, owner__startswith=VOLUME_ACCESS):
+        changes.remove(sandbox, Reason.DELETED, f"{actor.name} deleted its volume.")
+
+
+def remove_volume(actor: Actor, volume: Volume) -> None:
+    """Delete a locked volume. If it is on a node, its row stays until that node has erased it."""
     audit(actor, "delete", volume)
     if volume.node_id:
         Volume.objects.filter(pk=volume.pk).update(deleted=True)

@@ -4,11 +4,14 @@ from typing import Annotated, Any, cast
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, Field
 from rest_framework import viewsets
+from rest_framework.request import Request
 
 from apps.accounts.actors import Actor
-from apps.accounts.api import InProject
+from apps.accounts.revocation import cut_if_revoked
 from apps.common.rest import query
 from apps.common.schema import T, parameters
+from apps.kinds.api import InProject, etag, expected_version
+from apps.kinds.writing import unchanged_since
 from apps.sandboxes.lookup import SandboxData, described_once, find_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
@@ -49,4 +52,16 @@ class SandboxRoutes(viewsets.GenericViewSet[Any]):
 
     def sandbox(self, *, deleted_too: bool = False) -> Sandbox:
         project = query(InProject, self.request).project
-        return find_sandbox(self.actor, self.kwargs["id"], project, deleted_too=deleted_too)
+        sandbox = find_sandbox(self.actor, self.kwargs["id"], project, deleted_too=deleted_too)
+        cut_if_revoked(self.actor, sandbox.project)
+        return sandbox
+
+    def change(self, action: Callable[..., Sandbox], *args: Any, **options: Any) -> Sandbox:
+        """Carry out an action on the sandbox, if it matches `If-Match`."""
+        with unchanged_since(self.actor, sandbox := self.sandbox(), expected_version(self.request)):
+            return action(self.actor, sandbox, *args, **options)
+
+    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
+        if isinstance(data := getattr(response, "data", None), dict) and {"id", "version"} <= data.keys():
+            response["ETag"] = etag(data["version"])
+        return super().finalize_response(request, response, *args, **kwargs)

@@ -1,6 +1,6 @@
 import django_filters
 
-from apps.accounts.api import ActorViewSet
+from apps.kinds.api import ActorViewSet, routed
 from apps.sandboxes.models import Event
 from apps.sandboxes.serializers import EventSerializer
 
@@ -14,10 +14,10 @@ class EventFilter(django_filters.FilterSet):  # type: ignore[misc]
         fields = ["type", "reason"]
 
 
+@routed()
 class EventViewSet(ActorViewSet[Event]):
     queryset = Event.objects.select_related("sandbox__project")
     serializer_class = EventSerializer
     filterset_class = EventFilter
-    project_path = "project"
     lookup_field = "id"
     lookup_value_regex = "[0-9]{1,18}"

@@ -12,15 +12,14 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.models import Role
-from apps.accounts.revocation import while_permitted
 from apps.common.bodies import Upload
 from apps.common.errors import Conflict, Invalid, Missing
 from apps.common.rest import body, query
-from apps.sandboxes import guest
+from apps.kinds.api import routed
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.base import SandboxRoutes, documented
-from apps.sandboxes.guest import FileEntry, Period, RunningCommand, Sample, ask
+from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample, from_view
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.requests import BatchExecution, Line, Signal, Text
@@ -123,7 +122,7 @@ async def _json_lines(started: Event, events: AsyncIterator[Event]) -> AsyncIter
 
 
 async def _run_to_its_end(sandbox: Sandbox, arguments: Event, stdin: bytes) -> ExecResult:
-    stream, _ = await guest.begin(sandbox, "exec", **arguments)
+    stream, _ = await guest.start_operation(sandbox, "exec", **arguments)
     output: dict[str, list[str]] = {"stdout": [], "stderr": []}
     room = dict.fromkeys(output, MAX_COLLECTED_OUTPUT)
     async for event in guest.exec_events(stream, stdin):
@@ -146,6 +145,7 @@ def _previous_source(sandbox: Sandbox) -> str:
     return "previous"
 
 
+@routed(name="sandbox-inside")
 class SandboxInsideViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 
@@ -158,26 +158,24 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["POST"], detail=True, url_path="exec")
     def execute(self, request: Request, id: str) -> Response | StreamingHttpResponse:
         """Run a command. The same path is a websocket, for binary data, live input and terminals."""
-        wish = body(BatchExecution, request)
-        sandbox = self._enter("exec", program=wish.command[0][:200])
-        arguments = wish.model_dump(exclude={"stream"}) | {"stdin": bool(wish.stdin)}
-        if not wish.stream:
+        asked = body(BatchExecution, request)
+        sandbox = self._enter("exec", program=asked.command[0][:200])
+        arguments = asked.model_dump(exclude={"stream"}) | {"stdin": bool(asked.stdin)}
+        if not asked.stream:
             return Response(
-                ask(_run_to_its_end, sandbox, arguments, wish.stdin.encode()).model_dump(
+                from_view(_run_to_its_end, sandbox, arguments, asked.stdin.encode()).model_dump(
                     exclude_defaults=True
                 )
             )
-        stream, started = ask(guest.begin, sandbox, "exec", **arguments)
-        lines = _json_lines(started, guest.exec_events(stream, wish.stdin.encode()))
-        return streamed(
-            while_permitted(lines, self.actor, sandbox.project, Role.MEMBER), "application/x-ndjson"
-        )
+        stream, started = from_view(guest.start_operation, sandbox, "exec", **arguments)
+        lines = _json_lines(started, guest.exec_events(stream, asked.stdin.encode()))
+        return streamed(lines, "application/x-ndjson")
 
     @documented(responses=RunningCommands)
     @action(["GET"], detail=True)
     def processes(self, request: Request, id: str) -> Response:
         """The commands that were started through the API and still run."""
-        running = ask(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
+        running = from_view(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
         return Response(RunningCommands(results=running).model_dump())
 
     @documented(request=Signal, responses={204: None})
@@ -185,7 +183,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     def signal(self, request: Request, id: str, pid: str) -> Response:
         """Signal a command and its children."""
         details = {"pid": int(pid), "signal": body(Signal, request).signal}
-        ask(guest.call, self._enter("signal", **details), "signal", **details)
+        from_view(guest.call, self._enter("signal", **details), "signal", **details)
         return Response(status=204)
 
     @documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
@@ -194,10 +192,8 @@ class SandboxInsideViewSet(SandboxRoutes):
         """Download a file."""
         where = query(PathQuery, request)
         sandbox = self._enter("download", path=where.path)
-        stream, _ = ask(guest.begin, sandbox, "read_file", **where.arguments())
-        return streamed(
-            while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.MEMBER), BYTES
-        )
+        stream, _ = from_view(guest.start_operation, sandbox, "read_file", **where.arguments())
+        return streamed(guest.output_until_done(stream), BYTES)
 
     @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
@@ -208,14 +204,14 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = where.arguments()
         if where.link_to:
             return self._entry(sandbox, "link", **arguments)
-        return Response(vars(ask(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
+        return Response(vars(from_view(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
 
     @documented(PathQuery, responses={204: None})
     @files.mapping.delete
     def remove(self, request: Request, id: str) -> Response:
         """Delete a file, or a folder with all that is in it."""
         where = query(PathQuery, request)
-        ask(guest.call, self._enter("remove_file", path=where.path), "remove", **where.arguments())
+        from_view(guest.call, self._enter("remove_file", path=where.path), "remove", **where.arguments())
         return Response(status=204)
 
     @documented(PathQuery, responses=FileEntry)
@@ -231,7 +227,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         """List a folder."""
         where = query(PathQuery, request)
         sandbox = self._enter("list_directory", path=where.path)
-        entries = ask(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments())
+        entries = from_view(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments())
         return Response({"results": [vars(entry) for entry in entries]})
 
     @documented(NewEntryQuery, request=None, responses=FileEntry)
@@ -245,7 +241,9 @@ class SandboxInsideViewSet(SandboxRoutes):
 
     def _entry(self, sandbox: Sandbox, operation: str, **arguments: Any) -> Response:
         with guest.as_refusals():
-            return Response(vars(guest.checked(FileEntry, ask(guest.call, sandbox, operation, **arguments))))
+            return Response(
+                vars(guest.checked(FileEntry, from_view(guest.call, sandbox, operation, **arguments)))
+            )
 
     @documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True)
@@ -258,10 +256,8 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = options.model_dump()
         if options.source == "previous":
             arguments["source"] = _previous_source(sandbox)
-        stream, _ = ask(guest.begin, sandbox, "logs", **arguments)
-        return streamed(
-            while_permitted(guest.output_until_done(stream), self.actor, sandbox.project, Role.VIEWER), TEXT
-        )
+        stream, _ = from_view(guest.start_operation, sandbox, "logs", **arguments)
+        return streamed(guest.output_until_done(stream), TEXT)
 
     @documented(Period, responses=Samples)
     @action(["GET"], detail=True)
@@ -269,5 +265,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         """A sample for every 5 s of its last hour. One that does not run has none."""
         period, sandbox = query(Period, request), self.sandbox()
         running = sandbox.state == State.RUNNING
-        samples = ask(guest.collect, sandbox, "metrics", Sample, **period.model_dump()) if running else []
+        samples = (
+            from_view(guest.collect, sandbox, "metrics", Sample, **period.model_dump()) if running else []
+        )
         return Response(Samples(results=samples).model_dump())

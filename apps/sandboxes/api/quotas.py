@@ -8,8 +8,10 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Project
 from apps.common.errors import Missing
 from apps.common.rest import body
+from apps.kinds.api import etag, expected_version
+from apps.kinds.versions import version_of
+from apps.kinds.writing import unchanged_since
 from apps.sandboxes.actions import quotas
-from apps.sandboxes.models import Quota
 from cubespec.quotas import BOUNDS, NewQuota
 from cubespec.resources import format_amount
 
@@ -28,11 +30,15 @@ class QuotaView(APIView):
     def get(self, request: Request, name: str) -> Response:
         project = self._project(name)
         used = quotas.usage_of([project.pk])[project.pk]
-        bounds = quotas.as_wish(Quota.objects.filter(project=project).first()).model_dump(mode="json")
-        return Response(bounds | {"used": {it: format_amount(unit, used[it]) for it, unit in BOUNDS.items()}})
+        quota = quotas.quota_of(project)
+        standing = {"used": {it: format_amount(unit, used[it]) for it, unit in BOUNDS.items()}}
+        headers = {"ETag": etag(version_of(quota))}
+        return Response(quotas.as_request(quota).model_dump(mode="json") | standing, headers=headers)
 
     @extend_schema(request=NewQuota, responses=QuotaStanding)
     def put(self, request: Request, name: str) -> Response:
         """Replace it. What the project has beyond a lowered bound stays."""
-        quotas.set_quota(Actor.of(request), self._project(name), body(NewQuota, request))
+        actor, project = Actor.of(request), self._project(name)
+        with unchanged_since(actor, quotas.quota_of(project), expected_version(request)):
+            quotas.set_quota(actor, project, body(NewQuota, request))
         return self.get(request, name)

@@ -10,9 +10,10 @@ from rest_framework.response import Response
 from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
-from apps.sandboxes import guest
+from apps.kinds.api import routed
 from apps.sandboxes.actions import pausing, requests
 from apps.sandboxes.api.base import Patience, SandboxRoutes, WaitOptions, documented, settled
+from apps.sandboxes.for_guests import guest
 from apps.sandboxes.lookup import SandboxData, described_once
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
@@ -60,6 +61,7 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
         fields = ["name", "scheduler_name", "priority_class", "owner"]
 
 
+@routed()
 class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     queryset = Sandbox.objects.select_related("project", "template", "template_version", "node")
     serializer_class = SandboxSerializer
@@ -89,16 +91,14 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
 
     @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> Response:
-        sandbox = requests.label_sandbox(self.actor, self.sandbox(), body(LabelChange, request))
+        sandbox = self.change(requests.label_sandbox, body(LabelChange, request))
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(DeleteOptions, responses={202: SandboxSerializer, 204: None})
     def destroy(self, request: Request, id: str) -> Response:
         """204 when it is gone, 202 while its node is still removing it."""
         options = query(DeleteOptions, request)
-        sandbox = requests.delete_sandbox(
-            self.actor, self.sandbox(), force=options.force, grace_period=options.grace_period
-        )
+        sandbox = self.change(requests.delete_sandbox, force=options.force, grace_period=options.grace_period)
         data: SandboxData = SandboxSerializer(sandbox).data
         if options.wait and sandbox.state != State.DELETED:
             data = described_once(sandbox, lambda it: it["state"] == State.DELETED, options.timeout)
@@ -108,15 +108,15 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @action(["POST"], detail=True)
     def extend(self, request: Request, id: str) -> Response:
         """Set what is left of its lifetime."""
-        sandbox = requests.extend_sandbox(self.actor, self.sandbox(), body(Extension, request).lifetime)
+        sandbox = self.change(requests.extend_sandbox, body(Extension, request).lifetime)
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(request=NetworkPolicy)
     @action(["PUT"], detail=True)
     def network(self, request: Request, id: str) -> Response:
         """Replace its network policy, and answer once that is in force."""
-        sandbox = requests.change_network(self.actor, self.sandbox(), body(NetworkPolicy, request))
-        guest.ask(guest.until_network_changed, sandbox)
+        sandbox = self.change(requests.change_network, body(NetworkPolicy, request))
+        guest.from_view(guest.until_network_changed, sandbox)
         return Response(SandboxSerializer(sandbox).data)
 
     @documented(WaitOptions, request=None)
@@ -124,14 +124,14 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     def pause(self, request: Request, id: str) -> Response:
         """Save its memory and disk, and free its room. If that fails, it is Running again."""
         options = query(WaitOptions, request)
-        return Response(settled(pausing.pause_sandbox(self.actor, self.sandbox()), options, State.PAUSING))
+        return Response(settled(self.change(pausing.pause_sandbox), options, State.PAUSING))
 
     @documented(ResumeOptions, request=None)
     @action(["POST"], detail=True)
     def resume(self, request: Request, id: str) -> Response:
         """Queue a paused sandbox. If it cannot be loaded, it is Paused again."""
         options = query(ResumeOptions, request)
-        sandbox = pausing.resume_sandbox(self.actor, self.sandbox(), from_disk=options.from_disk)
+        sandbox = self.change(pausing.resume_sandbox, from_disk=options.from_disk)
         return Response(settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING))
 
     @documented(responses=EventSerializer(many=True))

@@ -7,8 +7,8 @@ from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.accounts.api import ActorViewSet
 from apps.common.rest import body, query
+from apps.kinds.api import Deletes, ProjectFilter, routed
 from apps.sandboxes import forking
 from apps.sandboxes.actions import snapshots
 from apps.sandboxes.api.base import SandboxRoutes, WaitOptions, documented, settled
@@ -20,22 +20,18 @@ from cubespec.requests import Fork, NewSnapshot, Rollback
 FORKS = inline_serializer("Forks", {"results": SandboxSerializer(many=True)})
 
 
-class SnapshotFilter(django_filters.FilterSet):  # type: ignore[misc]
-    project = django_filters.CharFilter("project__name")
+class SnapshotFilter(ProjectFilter):
     sandbox = django_filters.CharFilter("source_id", label="A sandbox's id.")
 
 
-class SnapshotViewSet(ActorViewSet[Snapshot]):
-    queryset = Snapshot.objects.filter(expires_at=None).select_related("project", "template")
+@routed()
+class SnapshotViewSet(Deletes[Snapshot]):
+    queryset = Snapshot.objects.select_related("project", "template")
     serializer_class = NamedSnapshotSerializer
     filterset_class = SnapshotFilter
-    project_path = "project"
-
-    def destroy(self, request: Request, name: str) -> Response:
-        snapshots.delete_snapshot(self.actor, self.get_object())
-        return Response(status=204)
 
 
+@routed(name="sandbox-snapshot")
 class SandboxSnapshotViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 
@@ -52,7 +48,7 @@ class SandboxSnapshotViewSet(SandboxRoutes):
     def rollback(self, request: Request, id: str) -> Response:
         """Replace its memory and disk with a snapshot's."""
         options, asked = query(WaitOptions, request), body(Rollback, request)
-        sandbox = snapshots.roll_back(self.actor, self.sandbox(), asked.snapshot, from_disk=asked.from_disk)
+        sandbox = self.change(snapshots.roll_back, asked.snapshot, from_disk=asked.from_disk)
         return Response(settled(sandbox, options, State.TERMINATING, State.PENDING, State.STARTING))
 
     @documented(WaitOptions, request=Fork, responses={201: FORKS})

@@ -9,7 +9,7 @@ from django.db.models.functions import Substr
 from django.http import StreamingHttpResponse
 from django.utils.functional import SimpleLazyObject
 from drf_spectacular.types import OpenApiTypes
-from drf_spectacular.utils import extend_schema
+from drf_spectacular.utils import extend_schema, extend_schema_view
 from pydantic import BaseModel, Field
 from rest_framework import mixins, viewsets
 from rest_framework.decorators import action
@@ -18,14 +18,15 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.actors import Actor
-from apps.accounts.api import ActorViewSet, InProject
 from apps.accounts.models import Role
-from apps.accounts.revocation import while_permitted
+from apps.accounts.revocation import cut_if_revoked
 from apps.common.bodies import Upload
 from apps.common.database import in_database, release
 from apps.common.errors import Missing
 from apps.common.rest import body, query
 from apps.common.schema import parameters
+from apps.kinds.api import Creates, Deletes, InProject, Replaces, routed
+from apps.kinds.versions import with_version
 from apps.nodes.models import Node
 from apps.sandboxes import sources
 from apps.sandboxes.actions import pools, templates, uploads
@@ -36,7 +37,7 @@ from apps.sandboxes.template_serializers import (
     TemplateSerializer,
     TemplateVersionSerializer,
 )
-from cubespec.templates import NewRegistryLogin, NewTemplate, PoolBounds
+from cubespec.templates import NewRegistryLogin, PoolBounds
 
 FOLLOW_SECONDS = 0.25
 VERSION = r"versions/(?P<number>[0-9]{1,9})"
@@ -90,18 +91,25 @@ class TemplateFilter(django_filters.FilterSet):  # type: ignore[misc]
         return rows.filter(Q(project=None) | Q(project__name=project))
 
 
-class TemplateViewSet(ActorViewSet[Template]):
-    queryset = Template.objects.none()
+@routed()
+@extend_schema_view(create=extend_schema(parameters=CACHING), update=extend_schema(parameters=CACHING))
+class TemplateViewSet(Creates[Template], Replaces[Template], Deletes[Template]):
+    queryset = Template.objects.prefetch_related("versions")
     serializer_class = TemplateSerializer
     filterset_class = TemplateFilter
+    notes = {
+        "create": "Its first version is built in the background.",
+        "update": "A changed recipe is built as a new version. It stays in its project, or shared.",
+        "destroy": "409 names the sandboxes, snapshots and deployments that still use it.",
+    }
 
-    def get_queryset(self) -> QuerySet[Template]:
-        return sources.visible_templates(self.actor).select_related("project").prefetch_related("versions")
+    def write_options(self) -> dict[str, Any]:
+        return {"uses_cache": self._uses_cache()}
 
     def get_object(self) -> Template:
         where, name = query(Where, self.request), self.kwargs["name"]
         project = None if where.shared else self.actor.project(where.project)
-        if not (template := sources.usable_templates(project).filter(name=name).first()):
+        if not (template := with_version(sources.usable_templates(project)).filter(name=name).first()):
             raise Missing(f"There is no template {name[:253]!r}.")
         return template
 
@@ -116,36 +124,11 @@ class TemplateViewSet(ActorViewSet[Template]):
     def _uses_cache(self, default: bool = True) -> bool:
         return default if (given := query(Caching, self.request).cache) is None else given
 
-    @extend_schema(request=NewTemplate, parameters=CACHING)
-    def create(self, request: Request) -> Response:
-        """Its first version is built in the background."""
-        template = Template(**templates.settings_of(self.actor, body(NewTemplate, request)))
-        templates.save_template(self.actor, template, uses_cache=self._uses_cache())
-        return self.answer(template, 201)
-
-    @extend_schema(request=NewTemplate, parameters=CACHING)
-    def update(self, request: Request, name: str) -> Response:
-        """A changed recipe is built as a new version. It stays in its project, or shared."""
-        template = self.get_object()
-        place = {"shared": not template.project, "project": template.project and template.project.name}
-        for field, value in templates.settings_of(
-            self.actor, self.sent(NewTemplate).model_copy(update=place)
-        ).items():
-            setattr(template, field, value)
-        templates.save_template(self.actor, template, uses_cache=self._uses_cache())
-        return self.answer(template)
-
-    def destroy(self, request: Request, name: str) -> Response:
-        """409 names the sandboxes, snapshots and deployments that still use it."""
-        templates.delete_template(self.actor, self.get_object())
-        return Response(status=204)
-
     @extend_schema(request=PoolBounds)
     @action(["PUT"], detail=True)
     def pool(self, request: Request, name: str) -> Response:
         """Have each node keep spare clones of it ready. For operators."""
-        pools.set_pool(self.actor, template := self.get_object(), body(PoolBounds, request))
-        return self.answer(template)
+        return self.answer(pools.set_pool(self.actor, self.get_object(), body(PoolBounds, request)))
 
     @extend_schema(request=None, parameters=CACHING, responses={202: TemplateVersionSerializer})
     @action(["POST"], detail=True)
@@ -172,9 +155,9 @@ class TemplateViewSet(ActorViewSet[Template]):
     @action(["GET"], detail=True, url_path=f"{VERSION}/log")
     def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
         log = _log(version := self._version(), query(Following, request).follow)
-        project = version.template.project
+        cut_if_revoked(self.actor, version.template.project)
         release()
-        return streamed(while_permitted(log, self.actor, project, Role.VIEWER), TEXT)
+        return streamed(log, TEXT)
 
 
 class UploadView(APIView):
@@ -183,11 +166,13 @@ class UploadView(APIView):
         """Store a file, a context or an image for a recipe. If none names it, it goes after 15 minutes."""
         actor = Actor.of(request)
         actor.require(project := actor.project(query(InProject, request).project), Role.MEMBER)
+        cut_if_revoked(actor, project, Role.MEMBER)
         release()
         blob = async_to_sync(uploads.receive)(project, Upload.of(request).chunks())
         return Response(Uploaded(digest=blob.pk, size=blob.size).model_dump())
 
 
+@routed()
 class RegistryLoginViewSet(
     mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[RegistryLogin]
 ):

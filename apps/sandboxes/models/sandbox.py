@@ -12,12 +12,14 @@ from apps.sandboxes.models.names import new_sandbox_id
 from apps.sandboxes.models.priority_class import PriorityClass
 from apps.sandboxes.models.template import Template, TemplateVersion
 from apps.sandboxes.models.volume import Volume
-from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.sandboxes.owners import OwnerPolicy, policy_of
+from apps.sandboxes.saved import Saved
+from apps.sandboxes.states import DEADLINE_IN, HOLDING_ROOM, Deadline, PauseFor, State
 from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
 
-BUILDER = "Template/"  # How the owner begins of a sandbox that builds one.
-VOLUME_ACCESS = "Volume/"  # And of one that is there only so that a volume's files can be reached.
+IN_EVICTION_BACKOFF = Q(state=State.RUNNING, deadline__isnull=False)
+BEING_DELETED = Q(state=State.TERMINATING, state_after_teardown=State.DELETED)
 
 
 def protect_while_holding_room(*arguments: Any) -> None:
@@ -129,11 +131,8 @@ class Sandbox(models.Model):
     avoided_nodes = models.JSONField(default=list)
     pauses = models.PositiveIntegerField(default=0)
     pause_failures = models.PositiveSmallIntegerField(default=0, help_text="In a row.")
-    # A taint evicted it. Until it runs again, tolerations with a time limit must not let it back.
-    terminate_unless_paused = models.BooleanField(default=False)
-    # Empty, or what it resumes from: `state`, `platform`, `node`, `generation`, `bytes`, and perhaps
-    # `from_disk`.
-    saved_state = models.JSONField(default=dict)
+    terminate_unless_paused = models.BooleanField(default=False)  # If its present pause fails, it is ended.
+    saved_state = models.JSONField(default=dict)  # Read it as `saved`.
     blobs = models.ManyToManyField(Blob, related_name="sandboxes", editable=False)
 
     created_at = models.DateTimeField(default=timezone.now)
@@ -143,9 +142,7 @@ class Sandbox(models.Model):
     started_at = models.DateTimeField(null=True)
     ended_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField(null=True)
-    # When a passing state is overdue, when a Pending one may try its avoided nodes again, when a
-    # Restarting one starts, or when a Running one whose pause failed may be evicted again.
-    deadline = models.DateTimeField(null=True, db_index=True)
+    deadline = models.DateTimeField(null=True, db_index=True)  # `deadline_kind` says what for.
 
     class Meta:
         ordering = ["created_at", "id"]
@@ -199,13 +196,40 @@ class Sandbox(models.Model):
         return self.ready_at is not None
 
     @property
+    def policy(self) -> OwnerPolicy:
+        return policy_of(self.owner)
+
+    @property
+    def saved(self) -> Saved | None:
+        """What it resumes from."""
+        return Saved.read(self.saved_state)
+
+    @property
+    def pausing_for(self) -> PauseFor | None:
+        return PauseFor(self.state_after_teardown) if self.state == State.PAUSING else None
+
+    @property
+    def deadline_kind(self) -> Deadline | None:
+        if self.deadline is None:
+            return None
+        return (
+            Deadline.TEARDOWN
+            if self.state == State.PAUSING and self.is_saved
+            else DEADLINE_IN.get(self.state)
+        )
+
+    @property
     def awaits_template(self) -> bool:
-        return not self.template_version.is_ready and not self.owner.startswith(BUILDER)
+        return not self.template_version.is_ready and self.policy.waits_for_template
 
     @property
     def is_being_snapshotted(self) -> bool:
         """It stands still for a moment, and keeps its place."""
-        return (self.state, self.state_after_teardown) == (State.PAUSING, State.RUNNING)
+        return self.pausing_for is PauseFor.SNAPSHOT
+
+    @property
+    def is_being_deleted(self) -> bool:
+        return (self.state, self.state_after_teardown) == (State.TERMINATING, State.DELETED)
 
     @property
     def volume_names(self) -> set[str]:
@@ -214,7 +238,7 @@ class Sandbox(models.Model):
     @property
     def is_saved(self) -> bool:
         """Whether the store has the state of its present placement."""
-        return bool(self.saved_state.get("generation") == self.generation)
+        return bool(self.saved and self.saved.generation == self.generation)
 
 
 class Event(models.Model):

@@ -6,6 +6,7 @@ from apps.accounts.models import Project
 from apps.sandboxes.models.blob import Blob
 from apps.sandboxes.models.sandbox import Sandbox
 from apps.sandboxes.models.template import Template, TemplateVersion
+from apps.sandboxes.saved import Saved
 
 
 class Snapshot(models.Model):
@@ -36,5 +37,10 @@ class Snapshot(models.Model):
     def __str__(self) -> str:
         return self.name
 
+    @property
+    def saved(self) -> Saved | None:
+        return Saved.read(self.saved_state)
+
     def state_to_start(self, *, from_disk: bool) -> dict[str, Any]:
-        return dict(self.saved_state) | ({"from_disk": True} if from_disk else {})
+        assert self.saved
+        return self.saved.stored(from_disk=from_disk or self.saved.from_disk)

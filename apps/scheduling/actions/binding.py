@@ -4,16 +4,18 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from django.conf import settings
 from django.db import connection, transaction
 from django.db.models import F
 from django.utils import timezone
 
-from apps.accounts.actions import audit
 from apps.accounts.actors import Actor
+from apps.accounts.audit import audit
 from apps.common import bulk
 from apps.common.errors import Conflict, Invalid
 from apps.nodes.models import Node
 from apps.sandboxes.actions import changes, placing
+from apps.sandboxes.actions.deadlines import BATCH
 from apps.sandboxes.actions.placing import Wait
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
@@ -197,3 +199,9 @@ def _bind_for_outsider(actor: Actor, view: ClusterView, sandbox: Sandbox, node: 
     placing.bind([(sandbox, view.nodes[node])], by=f"the outside scheduler {sandbox.scheduler_name}")
     audit(actor, "bind", sandbox, node=node)
     wake()
+
+
+def prune_decisions() -> bool:
+    """Returns whether there may be more."""
+    old = Decision.objects.filter(at__lt=timezone.now() - settings.EVENT_RETENTION).order_by()
+    return Decision.objects.filter(pk__in=list(old.values_list("pk", flat=True)[:BATCH])).delete()[0] == BATCH

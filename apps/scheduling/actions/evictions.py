@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
+from contextlib import AbstractContextManager
 from datetime import datetime
 
 from django.conf import settings
@@ -9,19 +10,21 @@ from django.db import transaction
 from django.db.models import Q, QuerySet
 from django.utils import timezone
 
+from apps.common.isolation import set_aside_on_error
 from apps.nodes import health
 from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.actions import changes, pausing, reports, restarts
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
 from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import RELATED, as_engine_taint, as_workload
 from cubespec.placement import Toleration
+from cubespec.reasons import Reason
 
-# A running sandbox has a deadline only in the respite after a failed pause.
-EVICTABLE = Q(state__in=(State.STARTING, State.RESTARTING)) | Q(state=State.RUNNING, deadline=None)
+EVICTABLE = Q(state__in=(State.STARTING, State.RESTARTING, State.RUNNING)) & ~IN_EVICTION_BACKOFF
 # A scheduler's first sweep is always recorded, since `cubeweb up` waits for that.
 STARTED_AT = timezone.now()
 
@@ -29,6 +32,10 @@ STARTED_AT = timezone.now()
 def _evictable_on(nodes: Sequence[int | None]) -> QuerySet[Sandbox]:
     """A node that is not ready can neither pause nor stop anything."""
     return Sandbox.objects.filter(EVICTABLE, node__in=nodes, node__ready=True).select_related(*RELATED)
+
+
+def _by_itself(sandbox: Sandbox) -> AbstractContextManager[None]:
+    return set_aside_on_error(f"evict sandbox {sandbox.pk}", sandbox=sandbox.pk)
 
 
 def _evict(sandbox: Sandbox, reason: str, message: str) -> None:
@@ -67,40 +74,51 @@ def enforce_taints() -> None:
         return next((it for it in among if not _tolerates(tolerations, it, now)), None)
 
     for sandbox in _evictable_on(list(taints)):
-        if reason := intolerable(sandbox, taints[sandbox.node_id]):
-            _evict(sandbox, "Tainted", f"Node {sandbox.node} has the taint {reason}.")
+        with _by_itself(sandbox):
+            if reason := intolerable(sandbox, taints[sandbox.node_id]):
+                _evict(sandbox, Reason.TAINTED, f"Node {sandbox.node} has the taint {reason}.")
     is_believed = bool(taints) and not health.most_nodes_are_silent()
     cut_off = Sandbox.objects.filter(node__in=list(taints), node__ready=False, state__in=HOLDING_ROOM)
     for sandbox in (cut_off if is_believed else cut_off.filter(node__reason=health.REVOKED)).select_related(
         *RELATED
     ):
-        assert sandbox.node
-        unready = (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
-        # One that could then run twice waits until its node, if that is only cut off, has stopped it.
-        is_lost = sandbox.node.reason == health.REVOKED and not restarts.may_start_elsewhere(sandbox)
-        if is_lost or intolerable(sandbox, unready):
-            with transaction.atomic():
-                if current := changes.lock_one(pk=sandbox.pk, node=sandbox.node, node__ready=False):
-                    reports.give_up_on_node(current)
+        with _by_itself(sandbox):
+            assert sandbox.node
+            unready = (it for it in taints[sandbox.node_id] if it.key in health.TAINT_FOR_REASON.values())
+            # One that could then run twice waits until its node, if that is only cut off, has stopped it.
+            is_lost = sandbox.node.reason == health.REVOKED and not restarts.may_start_elsewhere(sandbox)
+            if is_lost or intolerable(sandbox, unready):
+                with transaction.atomic():
+                    if current := changes.lock_one(pk=sandbox.pk, node=sandbox.node, node__ready=False):
+                        reports.give_up_on_node(current)
 
 
 def advance_drains(view: ClusterView) -> None:
     """Move as many as the budgets allow now. Those that come later, tolerating the cordon, may stay."""
     for node in Node.objects.exclude(drain_started_at=None):
-        earlier = Q(placed_at__lte=node.drain_started_at)
-        if not node.sandboxes.filter(earlier, state__in=HOLDING_ROOM).exists():
-            end_drain(node)
-            continue
-        with view.fresh(), transaction.atomic():
-            BindingLock.objects.select_for_update().get_or_create(pk=1)
-            changes.lock(node=node, state__in=HOLDING_ROOM)
-            view.load_budgets()
-            for sandbox in _evictable_on([node.pk]).filter(earlier).order_by("-priority", "created_at"):
-                if sandbox.volume_names and not node.drain_forced:
-                    continue
-                workload = as_workload(sandbox)
-                if sandbox.ready:
-                    if any(budget.allowed < 1 for budget in view.cluster.budgets_over(workload)):
-                        continue
-                    view.cluster.charge_budgets(workload)
-                _evict(sandbox, "Drained", f"Node {node} is being drained.")
+        with set_aside_on_error(f"drain node {node}"):
+            _advance_drain(view, node)
+
+
+def _advance_drain(view: ClusterView, node: Node) -> None:
+    earlier = Q(placed_at__lte=node.drain_started_at)
+    if not node.sandboxes.filter(earlier, state__in=HOLDING_ROOM).exists():
+        end_drain(node)
+        return
+    with view.fresh(), transaction.atomic():
+        BindingLock.objects.select_for_update().get_or_create(pk=1)
+        changes.lock(node=node, state__in=HOLDING_ROOM)
+        view.load_budgets()
+        for sandbox in _evictable_on([node.pk]).filter(earlier).order_by("-priority", "created_at"):
+            if node.drain_forced or not sandbox.volume_names:
+                with _by_itself(sandbox):
+                    _evict_within_budgets(view, sandbox)
+
+
+def _evict_within_budgets(view: ClusterView, sandbox: Sandbox) -> None:
+    workload = as_workload(sandbox)
+    if sandbox.ready:
+        if any(budget.allowed < 1 for budget in view.cluster.budgets_over(workload)):
+            return
+        view.cluster.charge_budgets(workload)
+    _evict(sandbox, Reason.DRAINED, f"Node {sandbox.node} is being drained.")

@@ -6,6 +6,7 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.rest import body
+from apps.kinds.api import routed
 from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
@@ -27,6 +28,7 @@ class DecisionSerializer(serializers.ModelSerializer[Decision]):
         return privacy.redact(decision.explanation, self.context["projects"])
 
 
+@routed(name="sandbox-scheduling")
 class SandboxSchedulingViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
 

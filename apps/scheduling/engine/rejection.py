@@ -29,7 +29,7 @@ class Rejection:
     curable: bool | Mask = False
     detail: Callable[[int], str] | None = None
     remedy: Callable[[int], Remedy | None] | None = None
-    # How much of its wish the workload would give up on each node, from 0 to 1.
+    # How much of its request the workload would give up on each node, from 0 to 1.
     sacrifice: Callable[[], Floats] | None = None
 
 

@@ -1,18 +1,15 @@
 """Deployments and their autoscalers."""
 
+from cubespec.deployments import NewDeployment
 from cubespec.manifests import known_fields
-from cubespec.manifests.drafts.draft import Draft, Reader, ignore, refuse, shaped
+from cubespec.manifests.drafts.derived import readers_of
+from cubespec.manifests.drafts.draft import Draft, Reader, ignore, refuse
 from cubespec.manifests.drafts.sandboxes import take_own_spec, take_pod
 from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
-from cubespec.placement import LabelSelector
 from cubespec.quantity import parse_cpu
 
-_DEPLOYMENT: dict[str, Reader] = {
-    **dict.fromkeys(("replicas", "minReadySeconds", "progressDeadlineSeconds"), Field.integer),
-    "selector": shaped(LabelSelector),
-    "paused": Field.boolean,
-}
+_DEPLOYMENT = readers_of(NewDeployment, "sandbox", "strategy", "max_surge", "max_unavailable")
 _BOUNDS: dict[str, Reader] = dict.fromkeys(("maxSurge", "maxUnavailable"), Field.share)
 _ONLY_CPU = "an autoscaler follows CPU use, and nothing else"
 _WINDOW = "stabilizationWindowSeconds"

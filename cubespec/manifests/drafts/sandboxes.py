@@ -3,37 +3,17 @@
 from cubespec.labels import ON_EVICTION
 from cubespec.manifests import known_fields
 from cubespec.manifests.drafts.container import take_container
-from cubespec.manifests.drafts.draft import Draft, Reader, ignore, quantities, refuse, shaped
+from cubespec.manifests.drafts.derived import readers_of
+from cubespec.manifests.drafts.draft import Draft, Reader, ignore, refuse
 from cubespec.manifests.drafts.mounts import take_mounts, take_own_mounts
 from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
-from cubespec.network import NetworkPolicy
-from cubespec.placement import Affinity, HostPorts, Tolerations, TopologySpreadConstraints
-from cubespec.probes import Probes
+from cubespec.requests import NewSandbox
 
-_AS_IN_A_POD: dict[str, Reader] = {
-    "nodeSelector": Field.labels,
-    "network": shaped(NetworkPolicy),
-    "affinity": shaped(Affinity),
-    "tolerations": shaped(Tolerations),
-    "topologySpreadConstraints": shaped(TopologySpreadConstraints),
-}
-OWN_FIELDS: dict[str, Reader] = {
-    **dict.fromkeys(("template", "image", "snapshot", "user", "workdir", "nodeName"), Field.text),
-    **dict.fromkeys(
-        ("priorityClass", "onEviction", "onExpiry", "schedulerName", "restartPolicy"), Field.text
-    ),
-    "imagePullPolicy": Field.text,
-    **_AS_IN_A_POD,
-    "command": Field.words,
-    "args": Field.words,
-    "env": Field.texts,
-    **dict.fromkeys(("defaultRequests", "autoResume", "publicPorts", "fromDisk"), Field.boolean),
-    "requests": quantities,
-    "limits": quantities,
-    **dict.fromkeys(("lifetime", "gracePeriod", "pausedRetention", "queueTimeout"), Field.number),
-    "hostPorts": shaped(HostPorts),
-    "probes": shaped(Probes),
+OWN_FIELDS: dict[str, Reader] = readers_of(NewSandbox, "mounts") | {"nodeSelector": Field.labels}
+_AS_IN_A_POD = {
+    key: OWN_FIELDS[key]
+    for key in ("nodeSelector", "network", "affinity", "tolerations", "topologySpreadConstraints")
 }
 _REFUSED = {
     "initContainers ephemeralContainers": "a sandbox runs one container; put these steps in its command",

@@ -106,7 +106,7 @@ def _unmet_terms(workload: Workload, node: Node) -> str:
     for term in required.node_selector_terms if required else ():
         checks = [(each.requirement(), node.labels.get(each.key)) for each in term.match_expressions]
         checks += [(each.requirement(), node.name) for each in term.match_fields]
-        unmet.append(",".join(str(wish) for wish, value in checks if not wish.accepts(value)))
+        unmet.append(",".join(str(request) for request, value in checks if not request.accepts(value)))
     return " or ".join(filter(None, unmet)) or "a term that is not empty"
 
 

@@ -1,0 +1,102 @@
+"""Hands out the tokens that open a sandbox or a deployment, checks them, and ends them."""
+
+from collections.abc import Collection, Iterator
+
+from django.contrib.auth.models import User
+from django.db import transaction
+from django.db.models import Q
+from django.utils.crypto import constant_time_compare
+
+from apps.accounts.actors import Actor
+from apps.accounts.audit import audit_use
+from apps.accounts.models import Project, Role
+from apps.accounts.revocation import cut_unless, may
+from apps.common import live
+from apps.common.errors import Conflict
+from apps.deployments.models import Deployment
+from apps.ports import access
+from apps.ports.models import ID_LENGTH, Grant
+from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import FINISHED, State
+
+MOST_FOR_A_TARGET = 1000
+UNKNOWN_HOLDER = Actor(None, label="the holder of a token from before the upgrade")
+
+Target = Sandbox | Deployment
+
+
+def id_of(target: Target) -> str:
+    return target.pk if isinstance(target, Sandbox) else target.host_id
+
+
+def _token(target_id: str, grant_id: str | None, purpose: str) -> str:
+    """It names its grant, unless it is of the first release."""
+    if grant_id is None:
+        return access.token_for(target_id, purpose)
+    return grant_id + access.token_for(f"{target_id} {grant_id}", purpose)[ID_LENGTH:]
+
+
+def token_of(grant: Grant, purpose: str = access.PORTS) -> str:
+    return _token(grant.target, grant.pk, purpose)
+
+
+def grant_for(actor: Actor, target: Target) -> Grant:
+    """The same credential always gets the same one, so a link outlasts a pause."""
+    actor.require(target.project, Role.MEMBER)
+    grants = Grant.objects.filter(target=id_of(target))
+    credential = {"token": actor.token} if actor.token else {"session_id": actor.session_key}
+    if known := grants.filter(user=actor.user, **credential).first():
+        return known
+    if grants.count() >= MOST_FOR_A_TARGET:
+        raise Conflict(
+            f"{MOST_FOR_A_TARGET} tokens and logins have links to {target.name}. Renew its links.",
+            code="too_many",
+        )
+    place = {"target": id_of(target), "project": target.project, str(target._meta.model_name): target}
+    return Grant.objects.create(user=actor.user, **place, **credential)
+
+
+def _holder(which: Q) -> Actor | None:
+    if not (grant := Grant.objects.select_related("project", "user", "token").filter(which).first()):
+        return None
+    if not grant.user:
+        return UNKNOWN_HOLDER
+    actor = Actor(grant.user, grant.token, session_key=grant.session_id)
+    return actor if may(actor, grant.project, Role.MEMBER) else None
+
+
+def admit(token: str | None, target_id: str, purpose: str = access.PORTS) -> Actor | None:
+    """Who fetched the token, if it still opens the target. The present request then ends when it does."""
+    if not token:
+        return None
+    if constant_time_compare(token, _token(target_id, token[:ID_LENGTH], purpose)):
+        which = Q(pk=token[:ID_LENGTH])
+    elif access.opens(token, target_id, purpose):
+        which = Q(target=target_id, user=None)
+    else:
+        return None
+    if actor := _holder(which):
+        cut_unless(lambda: _holder(which) is not None)
+    return actor
+
+
+def tokens_of_sandboxes(purpose: str) -> Iterator[tuple[str, str]]:
+    """Each token that has been handed out for a sandbox that has not ended, after that sandbox's id."""
+    grants = Grant.objects.exclude(sandbox=None).exclude(sandbox__state__in=(*FINISHED, State.DELETED))
+    for grant_id, target_id, user in grants.values_list("pk", "target", "user"):
+        yield target_id, _token(target_id, grant_id if user else None, purpose)
+
+
+@transaction.atomic
+def renew_links(actor: Actor, target: Target) -> None:
+    """End all that anyone has fetched for it. They get new ones by asking again."""
+    actor.require(target.project, Role.MEMBER)
+    Grant.objects.filter(target=id_of(target)).delete()
+    live.touch("grant")
+    audit_use(actor, "renew_links", target)
+
+
+def end_grants(user: User, projects: Collection[Project], **_: object) -> None:
+    """Those of the first release end too, since the user may hold any of them."""
+    Grant.objects.filter(Q(user=user) | Q(user=None), project__in=projects).delete()
+    live.touch("grant")

@@ -1,0 +1,1 @@
+"""What nodes ask of the control plane, and what it tells them."""

@@ -1,0 +1,389 @@
+"""The life of one placement of a sandbox on this node."""
+
+import asyncio
+import contextlib
+import dataclasses
+import logging
+import shutil
+from collections.abc import Awaitable, Callable
+
+from cubenode.control_plane.control import Unreachable
+from cubenode.control_plane.store import Store
+from cubenode.errors import NodeError, Unable
+from cubenode.host.usage import disk_is_full
+from cubenode.logs import Log
+from cubenode.network import Slot
+from cubenode.sandboxes import probes, saving
+from cubenode.sandboxes.records import Record
+from cubenode.sandboxes.restarts import Carryover
+from cubenode.sandboxes.services import Services as Services
+from cubenode.sandboxes.setup import SetUp
+from cubenode.sandboxes.stopping import GracePeriod, terminate
+from cubenode.sandboxes.teardown import Teardown
+from cubenode.sandboxes.watching import Ending, until_it_ends
+from cubenode.threads import finish, uninterrupted
+from cubenode.vm.channel import Channel
+from cubenode.vm.machine import Machine
+from cubenode.vm.snapshots import Snapshot
+from cubenode.vm.waking import wake
+from cubenode.warm_pools.spare import Spare
+from cubespec.logs import current_sandbox
+from cubespec.messages import Order, Outcome, Report
+from cubespec.racing import race, together
+from cubespec.reasons import Reason
+from cubespec.streams import StreamError
+from cubespec.version import FIRST_RELEASE
+
+DETACH_SECONDS = 20
+TEARDOWN_RETRY_SECONDS = 2
+PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes, unattached.")
+
+log = logging.getLogger(__name__)
+
+
+class Sandbox:
+    def __init__(self, record: Record, services: Services) -> None:
+        self.record = record
+        self.machine: Machine | None = None
+        self.logs = {name: Log(record.folder / f"{name}.log") for name in ("main", "console")}
+        # The number of the pause that the control plane asks for, and how the last one went.
+        self.wanted_pause = record.saved.pause if record.saved else None
+        self.pause_report = record.saved
+        self.carryover = Carryover(record.order.id)
+        self.restarts_here = False  # The control plane has said so, whatever the restart policy is.
+        self._services = services
+        self.store = Store(services.control, f"sandboxes/{self.order.id}")
+        self._life: asyncio.Task[None] | None = None
+        self._winding_down: asyncio.Task[None] | None = None
+        self._grace_period = GracePeriod()
+        self.agent_version = record.report.agent_version if record.report else FIRST_RELEASE
+        self._reachable = asyncio.Event()
+        self._goal_changed = asyncio.Event()
+        self._is_fenced = False
+        self._is_fresh = False  # Its main command has only just started.
+
+    @property
+    def order(self) -> Order:
+        return self.record.order
+
+    @property
+    def name(self) -> str:
+        return f"sandbox-{self.order.id}-{self.order.generation}"
+
+    @property
+    def domain_name(self) -> str:
+        return self.record.spare or self.name
+
+    @property
+    def ended(self) -> bool:
+        return self.record.report is not None and self.record.report.outcome is not Outcome.RUNNING
+
+    @property
+    def has_run(self) -> bool:
+        report = self.record.report
+        return report is not None and report.outcome not in (Outcome.REFUSED, Outcome.START_FAILED)
+
+    @property
+    def ready(self) -> bool:
+        return self.record.report is not None and self.record.report.ready
+
+    @property
+    def pid(self) -> int | None:
+        """Its QEMU's, once it has started."""
+        with contextlib.suppress(OSError):
+            return self.machine.pid if self.machine and self.record.report else None
+        return None
+
+    async def channel(self) -> Channel:
+        await self._reachable.wait()
+        if self.machine is None:
+            raise StreamError("not_running", "The sandbox is not running.")
+        return self.machine.channel
+
+    def log(self, source: str) -> Log:
+        return self.carryover.previous_log() if source == "previous" else self.logs[source]
+
+    def start(self) -> None:
+        self._life = asyncio.create_task(self._live(self._set_up))
+
+    def adopt(self) -> None:
+        self._life = asyncio.create_task(self._live(self._take_over))
+
+    def want_pause(self, number: int | None) -> None:
+        self.wanted_pause = number
+        self._goal_changed.set()
+
+    def fence(self, is_fenced: bool) -> None:
+        if is_fenced != self._is_fenced and not self.ended:
+            log.warning(
+                "Sandbox %s %s",
+                self.order.id,
+                "stands still, as it may be started elsewhere" if is_fenced else "carries on",
+                extra={"sandbox": self.order.id},
+            )
+        self._is_fenced = is_fenced
+        self._goal_changed.set()
+
+    def note_acknowledged(self) -> None:
+        if not self.record.is_acknowledged:
+            self.record.is_acknowledged = True
+            self.record.save_if_possible()
+
+    async def change_network(self, order: Order) -> None:
+        """Also takes the other parts of an order that can change while it runs."""
+        self.record.network.policy = order.spec.network
+        if self.machine:
+            await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
+        changed = order.model_dump(include={"network_changes", "replaced_after"})
+        changed["spec"] = self.order.spec.model_copy(update={"grace_period": order.spec.grace_period})
+        self.record.order = self.order.model_copy(update=changed)
+        self.record.save_if_possible()
+
+    def report_of(self, outcome: Outcome, **details: object) -> Report:
+        known = {"generation": self.order.generation, "agent_version": self.agent_version}
+        return Report.model_validate({**known, "outcome": outcome, **details})
+
+    def ask_to_end(self, grace_seconds: float) -> "asyncio.Task[None]":
+        """Signal its commands, once. The task ends when the VM can go. A later call may shorten the grace."""
+        self._grace_period.allow(grace_seconds)
+        self._winding_down = self._winding_down or asyncio.create_task(self._wind_down())
+        return self._winding_down
+
+    async def _wind_down(self) -> None:
+        async def end_by_itself() -> None:
+            with contextlib.suppress(StreamError):  # Its main command's exit may come first.
+                await terminate(await self.channel(), self.order.spec)
+            if self._life and self.order.spec.command:  # For its last lines and its status.
+                await asyncio.wait([self._life])
+
+        self.want_pause(None)  # It must run to hear a signal.
+        await race(end_by_itself(), self._grace_period.run_out())
+        if self.restarts_here and (
+            why := await self.carryover.save_empty_dirs(self.machine, self.order.spec)
+        ):
+            log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
+
+    async def stop(self, grace_seconds: float = 0) -> None:
+        """Destroy the VM and its disk, and keep the logs."""
+        if grace_seconds:
+            await self.ask_to_end(grace_seconds)
+        if self._winding_down:
+            self._winding_down.cancel()
+            await asyncio.wait([self._winding_down])
+        if self._life:
+            self._life.cancel()
+            await asyncio.wait([self._life])
+        await self._tear_down()
+
+    async def remove(self) -> None:
+        await self.stop()
+        await finish(shutil.rmtree, self.record.folder, True)
+
+    def remember(self, report: Report) -> Report:
+        self.record.report = report
+        self.record.save_if_possible()
+        log.info("Sandbox %s is %s %s", self.order.id, report.outcome, report.reason)
+        return report
+
+    async def conclude(self, report: Report) -> None:
+        if await self._services.control.report(self.order.id, self.remember(report)):
+            self.note_acknowledged()
+
+    async def _live(self, begin: Callable[[], Awaitable[Report | None]]) -> None:
+        current_sandbox.set(self.order.id)
+        try:
+            ending = await begin()
+            while ending is None:
+                if (ending := await self._run_until_paused()) is None:
+                    await self._pause()
+        except Exception as error:
+            if not isinstance(error, NodeError | OSError | Unreachable):
+                log.exception("Sandbox %s failed", self.order.id)
+            # A store that is down, or a disk that is full, is no fault of the sandbox, which keeps trying.
+            is_blameless = isinstance(error, Unreachable | Unable) or disk_is_full()
+            not_started = Outcome.REFUSED if is_blameless else Outcome.START_FAILED
+            outcome = Outcome.LOST if self.record.report else not_started
+            ending = self.report_of(outcome, reason=Reason.NODE_ERROR, message=str(error))
+        if ending.outcome in (Outcome.EXITED, Outcome.LOST):
+            ending = await self._prepare_for_restart(ending)
+        while True:  # Its room is held until this has worked.
+            try:
+                await self._tear_down()
+                break
+            except NodeError as error:
+                log.warning("Cannot remove sandbox %s yet: %s", self.order.id, error)
+                await asyncio.sleep(TEARDOWN_RETRY_SECONDS)
+        await self.conclude(ending)
+
+    async def _prepare_for_restart(self, ending: Report) -> Report:
+        policy = self.order.spec.restart_policy
+        by_policy = policy == "Always" or (policy == "OnFailure" and ending.exit_code != 0)
+        if not (self.restarts_here if self._winding_down else by_policy):
+            self.carryover.forget_empty_dirs()
+        elif why := await self.carryover.save_empty_dirs(self.machine, self.order.spec):
+            return ending.model_copy(update={"message": f"{ending.message} Its emptyDir is lost. {why}"})
+        return ending
+
+    def make_machine(self, slot: Slot, snapshot: Snapshot, cpu_model: str | None = None) -> Machine:
+        domain = snapshot.clone_domain(self.domain_name, self.record.folder, slot, self.order.spec.limits)
+        domain = dataclasses.replace(domain, sandbox=(self.order.id, self.order.generation))
+        if self.order.saved and not self.order.from_disk:
+            domain = dataclasses.replace(domain, cpus=self.order.saved.cpus, cpu_model=cpu_model)
+        return self._own(Machine(self._services.host, domain, self.logs["console"]), snapshot)
+
+    def claim(self, spare: Spare) -> Machine:
+        self.record.spare = spare.name
+        machine = self._own(spare.machine, spare.snapshot)
+        spare.hand_over()
+        machine.move_to(self.record.folder, self.logs["console"])
+        return machine
+
+    def _own(self, machine: Machine, snapshot: Snapshot) -> Machine:
+        self.machine, slot = machine, machine.domain.slot
+        self._services.snapshots.hold(snapshot, self.order.id)
+        self.record.slot, self.record.snapshot = slot.number, snapshot.folder
+        self._services.volumes.grant(slot, self.order.spec.mounts)
+        self._services.host.network.watch(slot, self.record.save_if_possible)
+        return machine
+
+    async def _set_up(self) -> Report | None:
+        order, set_up = self.order, SetUp(self, self._services)
+        machine = await set_up.run()
+        if set_up.cannot_run:
+            status, message = set_up.cannot_run
+            return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
+        self._is_fresh = not set_up.resumes
+        self.carryover.forget_empty_dirs()
+        self._reachable.set()
+        ready, is_spare = (
+            not (order.spec.probes.startup or order.spec.probes.readiness),
+            bool(self.record.spare),
+        )
+        report = self.report_of(
+            Outcome.RUNNING, address=machine.domain.slot.address, ready=ready, is_from_pool=is_spare
+        )
+        await together(self._confine(machine), self.conclude(report))
+        if is_spare:
+            with contextlib.suppress(NodeError):  # It may have ended, which is noticed next.
+                await machine.mark_as(order.id, order.generation)
+        return None
+
+    async def _confine(self, machine: Machine) -> None:
+        """Apply its CPU limit. That waits until it runs, since a small share would make a start slow."""
+        await finish(self._services.confinement.confine, self.name, machine.pid, self.order.spec)
+        if self.record.spare:
+            self._services.confinement.release(self.record.spare)
+
+    async def _take_over(self) -> None:
+        assert self.record.slot
+        assert self.record.snapshot
+        machine = self.make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot))
+        if saved := self.record.saved:  # Running on would repeat work, if that state is the one that resumes.
+            await self._until(lambda: self.wanted_pause != saved.pause)
+        await self._reconnect(machine)
+
+    async def _reconnect(self, machine: Machine) -> None:
+        """Connect to its agent again, with no time limit: a guest that is slow to answer still runs."""
+        self._reachable.clear()
+        if self._is_fenced:
+            await machine.stand_still()
+            await self._until(lambda: not self._is_fenced)
+        if self.record.saved:
+            self.record.saved = None
+            self.record.save_if_possible()
+        async with machine.starting(None):
+            await machine.take_over()
+            await wake(machine, self.order.id, self.order.spec)
+        self._reachable.set()
+        await self._confine(machine)
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        while not condition():
+            self._goal_changed.clear()
+            await self._goal_changed.wait()
+
+    async def _run_until_paused(self) -> Report | None:
+        """Returns how it ended, or None when it is fenced, or is to be paused and its log is complete."""
+        assert self.machine
+        machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
+        settled = (None, self.pause_report.pause if self.pause_report else None)
+        watch = asyncio.create_task(until_it_ends(machine, main_log))
+        try:
+            await race(
+                self._probe(machine),
+                _ends(watch),
+                self._until(lambda: self._is_fenced or self.wanted_pause not in settled),
+            )
+            if self._is_fenced and not watch.done():
+                return None
+            self._services.confinement.relax(self.name)
+            with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
+                async with asyncio.timeout(DETACH_SECONDS):
+                    if not watch.done():
+                        await machine.channel.call("detach", sync=True)
+                    if main_log:
+                        await asyncio.wait([watch])
+            return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
+        except probes.Unhealthy as fault:
+            with contextlib.suppress(StreamError, TimeoutError):
+                await asyncio.wait_for(
+                    terminate(machine.channel, self.order.spec), self.order.spec.grace_period
+                )
+            return self.report_of(Outcome.EXITED, reason=Reason.UNHEALTHY, message=str(fault))
+        finally:
+            watch.cancel()
+
+    async def _probe(self, machine: Machine) -> None:
+        async def on_ready(ready: bool, message: str) -> None:
+            if ready != self.ready:
+                address = machine.domain.slot.address
+                await self.conclude(
+                    self.report_of(Outcome.RUNNING, address=address, ready=ready, message=message)
+                )
+
+        delayed, self._is_fresh = self._is_fresh, False
+        await probes.watch(self.order.spec.probes, machine.channel, on_ready, delayed=delayed)
+
+    async def _pause(self) -> None:
+        """Save the VM, and keep it stopped. Once the control plane has the state, it orders the teardown.
+
+        Until then nothing is lost: if the save fails or is called off, this returns with the VM running.
+        """
+        assert self.machine
+        assert self.record.snapshot
+        machine, snapshot, number = self.machine, Snapshot(self.record.snapshot), self.wanted_pause
+
+        async def tell(report: Report) -> None:
+            self.pause_report = report
+            await self._services.control.report(self.order.id, report)
+
+        async def save() -> None:
+            self._reachable.clear()
+            machine.channel.refuse(PAUSED)
+            state = await saving.save(machine, snapshot, self.logs["main"], self.store, self.carryover.log)
+            self.record.saved = self.report_of(Outcome.SAVED, pause=number, saved=state)
+            self.record.save()
+            await tell(self.record.saved)
+            await asyncio.Event().wait()
+
+        try:
+            if number is not None and not self._is_fenced:
+                await race(save(), self._until(lambda: self.wanted_pause != number))
+        except (NodeError, OSError, Unreachable) as error:
+            await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
+        await self._reconnect(machine)
+
+    async def _tear_down(self) -> None:
+        machine, self.machine = self.machine, None
+        self._reachable.set()
+        try:
+            await uninterrupted(Teardown(self, self._services, machine).run())
+        except NodeError:
+            self.machine = machine
+            raise
+
+
+async def _ends(watch: "asyncio.Task[Ending | None]") -> None:
+    await asyncio.wait([watch])
+    if watch.result() is None:  # The guest let go of its log unasked, which then waits for a pause.
+        await asyncio.Event().wait()

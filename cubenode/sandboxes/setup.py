@@ -1,0 +1,133 @@
+"""The steps that bring a sandbox from its order to a running VM."""
+
+import contextlib
+from typing import TYPE_CHECKING
+
+from cubenode import layout
+from cubenode.host.volumes import mount_request
+from cubenode.sandboxes import starting
+from cubenode.sandboxes.services import Services
+from cubenode.sandboxes.steps import Step, run_until_one_fails
+from cubenode.vm.machine import Machine
+from cubenode.vm.snapshots import Snapshot
+from cubenode.vm.waking import wake
+from cubespec.streams import StreamError
+
+if TYPE_CHECKING:
+    from cubenode.sandboxes.sandbox import Sandbox
+
+START_SECONDS = 120
+RESUME_SECONDS = 480
+SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126, "invalid": 126}
+
+
+class SetUp:
+    """If a step fails, the sandbox's teardown undoes those before it."""
+
+    _snapshot: Snapshot
+    _machine: Machine
+
+    def __init__(self, sandbox: "Sandbox", services: Services) -> None:
+        self._sandbox, self._services = sandbox, services
+        self._held = contextlib.AsyncExitStack()
+        self._cpu_model: str | None = None
+        self._order = sandbox.order
+        self.resumes = bool(self._order.saved and not self._order.from_disk)
+        self.cannot_run: tuple[int, str] | None = None  # The exit status and the message of its main command.
+
+    def _steps(self) -> list[Step]:
+        saved, spec = bool(self._order.saved), self._order.spec
+        steps: list[tuple[Step, bool]] = [
+            (self.make_folder, True),
+            (self.choose_cpu, self.resumes),
+            (self.get_snapshot, True),
+            (self.take_vm, True),
+            (self.connect_network, True),
+            (self.prepare_volumes, True),
+            (self.limit_time, True),
+            (self.fetch_previous_log, saved),
+            (self.load_state, self.resumes),
+            (self.launch, not self.resumes),
+            (self.personalize, not self.resumes),
+            (self.mount, not self.resumes and bool(spec.mounts)),
+            (self.start_main_command, not self.resumes and bool(spec.command)),
+        ]
+        return [step for step, applies in steps if applies]
+
+    async def run(self) -> Machine:
+        async with self._held:
+            await run_until_one_fails(self._steps())
+        return self._machine
+
+    def make_folder(self) -> None:
+        layout.make_folder(self._sandbox.record.folder)
+
+    def choose_cpu(self) -> None:
+        self._cpu_model = starting.cpu_for(self._order, self._services.catalog, self._services.support)
+
+    async def get_snapshot(self) -> None:
+        self._snapshot = await starting.snapshot_for(
+            self._order, self._services.snapshots, self._sandbox.store
+        )
+
+    def take_vm(self) -> None:
+        """A spare, or a new one that is not launched yet."""
+        sandbox, pools = self._sandbox, self._services.pools
+        self._held.enter_context(pools.making_way())
+        if spare := None if self._order.saved else pools.claim(self._order.spec, self._snapshot):
+            self._machine = sandbox.claim(spare)
+        else:
+            self._machine = sandbox.make_machine(
+                self._services.host.network.reserve(), self._snapshot, self._cpu_model
+            )
+
+    async def connect_network(self) -> None:
+        record, network = self._sandbox.record, self._services.host.network
+        record.network.forwards = network.forwards_for(self._order.spec.host_ports)
+        record.save()
+        await self._services.pools.give_way()
+        await network.govern(self._machine.domain.slot, record.network)
+
+    async def prepare_volumes(self) -> None:
+        await self._services.volumes.prepare(self._machine.domain.slot)
+
+    async def limit_time(self) -> None:
+        """For all the steps that follow, which wait for the guest."""
+        is_slow = self._order.saved or self._sandbox.carryover.has_empty_dirs
+        await self._held.enter_async_context(
+            self._machine.starting(RESUME_SECONDS if is_slow else START_SECONDS)
+        )
+
+    async def fetch_previous_log(self) -> None:
+        assert self._order.saved
+        await starting.fetch_previous_log(self._order.saved, self._sandbox.store, self._sandbox.carryover)
+
+    async def load_state(self) -> None:
+        order, sandbox = self._order, self._sandbox
+        assert order.saved
+        await starting.load(self._machine, order.saved, sandbox.store, sandbox.logs["main"])
+        sandbox.agent_version = await wake(self._machine, order.id, order.spec)
+
+    async def launch(self) -> None:
+        if not self._sandbox.record.spare:
+            await starting.launch_clone(self._machine, self._snapshot)
+            await starting.run_clone(self._machine, self._snapshot, self._services.snapshots)
+
+    async def personalize(self) -> None:
+        order, sandbox = self._order, self._sandbox
+        sandbox.agent_version = await starting.personalize(
+            self._machine, order.id, order.spec, has_its_disk=order.from_disk, moves=not sandbox.record.spare
+        )
+
+    async def mount(self) -> None:
+        if not self._order.saved:
+            await self._sandbox.carryover.restore_empty_dirs(self._machine.channel)
+        await self._machine.channel.call("mount", **mount_request(self._order.spec.mounts))
+
+    async def start_main_command(self) -> None:
+        try:
+            await self._machine.channel.call("start_main", command=self._order.spec.command)
+        except StreamError as error:
+            if not (status := SHELL_STATUS.get(error.code)):
+                raise
+            self.cannot_run = status, error.message

@@ -1,0 +1,1 @@
+"""Spare clones of templates, which make a start quick."""

@@ -1,0 +1,80 @@
+"""Why a sandbox is in its state, and what its events are about."""
+
+from enum import StrEnum
+
+
+class Reason(StrEnum):
+    """The values are public, and stored. A newer node may report one that is not here."""
+
+    NONE = ""
+
+    # Why it waits for a node.
+    UNSCHEDULABLE = "Unschedulable"
+    PREEMPTING = "Preempting"
+    THROTTLED = "Throttled"
+    OUTSIDE_SCHEDULER = "OutsideScheduler"
+    BUILDING_TEMPLATE = "BuildingTemplate"
+    BUILD_FAILED = "BuildFailed"
+    IMAGE_PULL_BACK_OFF = "ImagePullBackOff"
+    RESUMING = "Resuming"
+
+    # Its way to running.
+    CREATED = "Created"
+    SCHEDULED = "Scheduled"
+    EVICTED = "Evicted"
+    REFUSED = "Refused"
+    START_FAILED = "StartFailed"
+    START_OVERDUE = "StartOverdue"
+    STARTED = "Started"
+    RESUMED = "Resumed"
+    BOOTED_FROM_DISK = "BootedFromDisk"
+    RESUME_FAILED = "ResumeFailed"
+    READY = "Ready"
+    NOT_READY = "NotReady"
+
+    # Why it is paused, or taken off its node.
+    PAUSED = "Paused"
+    SNAPSHOTTING = "Snapshotting"
+    SAVED = "Saved"
+    PAUSE_FAILED = "PauseFailed"
+    PREEMPTED = "Preempted"
+    TAINTED = "Tainted"
+    DRAINED = "Drained"
+    NODE_PRESSURE = "NodePressure"
+    CLUSTER_STOPPED = "ClusterStopped"
+
+    # Why it starts again.
+    ROLLED_BACK = "RolledBack"
+    IMAGE_CHANGED = "ImageChanged"
+    CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
+    RESTARTED = "Restarted"
+
+    # How its node saw it end.
+    COMPLETED = "Completed"
+    ERROR = "Error"
+    OOM_KILLED = "OOMKilled"
+    CANNOT_RUN = "CannotRun"
+    UNHEALTHY = "Unhealthy"
+    VM_STOPPED = "VMStopped"
+    NODE_ERROR = "NodeError"
+    NODE_RESTARTED = "NodeRestarted"
+    NODE_SHUTDOWN = "NodeShutdown"
+    NODE_LOST = "NodeLost"
+
+    # Why it is deleted.
+    DELETED = "Deleted"
+    EXPIRED = "Expired"
+    QUEUE_TIMEOUT = "QueueTimeout"
+    ABANDONED = "Abandoned"
+    PRUNED = "Pruned"
+    REPLACED = "Replaced"
+    SCALED_DOWN = "ScaledDown"
+    OUTDATED = "Outdated"
+    OWNER_DELETED = "OwnerDeleted"
+
+    # Other events.
+    EXTENDED = "Extended"
+    RELEASED = "Released"
+    STOPPED = "Stopped"
+    TEARDOWN_OVERDUE = "TeardownOverdue"
+    FORCED = "Forced"
