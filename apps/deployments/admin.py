@@ -10,7 +10,8 @@ from cubespec.deployments import NewDeployment
 
 def _save(actor: Actor, row: Deployment) -> None:
     given = {name: getattr(row, name) for name in NewDeployment.model_fields} | {"project": row.project.name}
-    request = parse(NewDeployment, {name: value for name, value in given.items() if value not in (None, {})})
+    stated = {name: it for name, it in given.items() if it is not None and (name, it) != ("selector", {})}
+    request = parse(NewDeployment, stated)
     if row.pk:
         requests.replace_deployment(actor, row, request)
     else:

@@ -1,6 +1,8 @@
 """How the SDK's requests are read, and how it must be told of an error."""
 
-from typing import Annotated, Any
+import asyncio
+from collections.abc import AsyncIterator, Awaitable
+from typing import Annotated, Any, TypeVar
 
 from django.conf import settings
 from pydantic import BaseModel, ConfigDict, Field, model_validator
@@ -14,7 +16,10 @@ from cubespec.requests import MAX_SECONDS
 
 ENVD_VERSION = "0.6.4"  # The SDK turns features on by this.
 ENVD_PORT = 49983
+READ_AHEAD_SECONDS = 10
+READ_AHEAD_BYTES = 512 << 10
 
+T = TypeVar("T")
 Timeout = Annotated[int, Field(ge=0, le=MAX_SECONDS)]
 
 
@@ -64,6 +69,26 @@ async def read_bytes(request: Request, limit: int = 0) -> bytes:
         if len(data) > limit:
             raise Refusal(f"The request's body is larger than the limit of {limit >> 20} MiB.", status=413)
     return bytes(data)
+
+
+async def reading_ahead(chunks: AsyncIterator[bytes], work: Awaitable[T]) -> tuple[T, AsyncIterator[bytes]]:
+    """The work's result, and the whole body. The SDK drops a connection that takes no byte for 30 s."""
+    working, early = asyncio.ensure_future(work), bytearray()
+    try:
+        while not (await asyncio.wait([working], timeout=READ_AHEAD_SECONDS))[0]:
+            enough = len(early) + READ_AHEAD_BYTES
+            while len(early) < enough and (chunk := await anext(chunks, None)) is not None:
+                early += chunk
+    finally:
+        working.cancel()
+
+    async def whole() -> AsyncIterator[bytes]:
+        if early:
+            yield bytes(early)
+        async for chunk in chunks:
+            yield chunk
+
+    return working.result(), whole()
 
 
 async def read_body(model: type[Model], request: Request) -> Model:

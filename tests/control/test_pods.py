@@ -5,8 +5,12 @@ from datetime import timedelta
 
 import pytest
 from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
+from django.db.migrations.executor import MigrationExecutor
 from django.utils import timezone
 
+from apps.manifests.models import LastApplied
 from apps.nodes.models import Taint
 from apps.sandboxes.actions import templates
 from apps.sandboxes.actions.deadlines import enforce_deadlines
@@ -207,9 +211,15 @@ def test_null_means_not_set(api):
     assert api.post("/api/v1/sandboxes/", {"limits": {"cpu": None}}).json()["limits"]["cpu"] == "1"
 
 
+@pytest.mark.django_db(transaction=True)
 def test_the_upgrade_tells_pods_from_other_sandboxes(api):
     apply(api, pod(), manifest("Sandbox", "own", {}))
+    applied = list(Sandbox.objects.values_list("pk", flat=True))
     submit("bare", default_requests=False)
     Sandbox.objects.update(is_pod=False)
-    importlib.import_module("apps.manifests.migrations.0002_mark_pods").mark_pods(apps, None)
+    released = MigrationExecutor(connection).migrate([("manifests", "0001_initial")]).apps
+    for key in applied:
+        released.get_model("manifests", "LastApplied").objects.create(sandbox_id=key, stated={})
+    call_command("migrate", "manifests", verbosity=0)
     assert [it.name for it in Sandbox.objects.filter(is_pod=True)] == ["p"]
+    assert [it.name for it in Sandbox.objects.all() if LastApplied.about(it)] == ["p", "own"]

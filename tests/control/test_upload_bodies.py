@@ -7,6 +7,7 @@ import httpx
 import pytest
 
 from apps.common.errors import Refusal
+from apps.e2b import wire
 from apps.e2b.envd.bodies import PIECE, Form, gunzipped
 
 FILES = [('dir/a "é".txt', b"\r\n--almost\r\n" * 9), ("empty", b"")]
@@ -50,3 +51,22 @@ def test_a_body_that_is_cut_short_raises():
 def test_a_boundary_that_is_too_long_is_refused():
     with pytest.raises(Refusal, match="at most 200"):
         Form(f"multipart/form-data; boundary={'b' * 300}", pieces(b"", 1))
+
+
+def test_a_body_keeps_moving_while_its_sandbox_is_waited_for(monkeypatch):
+    monkeypatch.setattr(wire, "READ_AHEAD_SECONDS", 0)
+    monkeypatch.setattr(wire, "READ_AHEAD_BYTES", 2)
+
+    async def upload():
+        has_moved = asyncio.Event()
+
+        async def chunks():
+            for number in range(100):
+                if number == 5:
+                    has_moved.set()
+                yield bytes([number])
+
+        result, body = await wire.reading_ahead(chunks(), has_moved.wait())
+        return result, b"".join([it async for it in body])
+
+    assert asyncio.run(upload()) == (True, bytes(range(100)))

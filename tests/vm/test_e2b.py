@@ -293,12 +293,16 @@ def test_logs_hold_events_and_commands_in_their_order(cluster):
     ]
     assert logs(level="warn") == logs(search="status 3") == logs(direction="backward", limit=1)
     sandbox.kill()
-    assert logs(direction="backward")[0]["fields"]["reason"] == "Deleted"
+    until(
+        lambda: (
+            [it["fields"].get("reason") for it in logs(direction="backward")[:2]] == ["Stopped", "Deleted"]
+        )
+    )
 
 
 def test_what_is_not_offered_is_named():
     for feature, attempt in (
-        ("template builds", lambda: e2b.Template.build(e2b.Template().from_template("base"), "t")),
+        ("mcp", lambda: Sandbox.create("base", mcp={"search": {}})),
         ("an egress proxy", lambda: Sandbox.create(network={"egress_proxy": {"address": "proxy.invalid:1"}})),
         ("did you mean cubeweb/profile", lambda: Sandbox.create(metadata={"cubeweb/profil": "x"})),
         ("did you mean base", lambda: Sandbox.create("bsae")),

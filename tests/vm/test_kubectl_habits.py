@@ -20,7 +20,7 @@ def test_a_folder_is_applied_and_what_get_prints_applies_again(cluster, tmp_path
 
     tried = cluster.cli("apply", "-f", tmp_path, "--dry-run")
     assert tried.stdout == b"pod/p created (dry run)\ndeployment/web created (dry run)\n"
-    assert "é.YML:7: spec.containers[0].terminationMessagePath: has no meaning" in tried.stderr.decode()
+    assert "é.YML:11: spec.containers[0].terminationMessagePath: has no meaning" in tried.stderr.decode()
     assert cluster.said("apply", "-Rf", tmp_path).count(" created\n") == 3
     assert cluster.said("exec", "p", "--", "sh", "-c", "id -u; id -G") == "4321\n55\n"
     for form in ("yaml", "json"):

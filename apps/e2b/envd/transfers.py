@@ -18,7 +18,7 @@ from apps.e2b.envd import bodies
 from apps.e2b.envd.call import Call
 from apps.e2b.envd.connect import as_text
 from apps.e2b.envd.filesystem import METADATA, AtPath, metadata_of
-from apps.e2b.wire import read_query
+from apps.e2b.wire import read_query, reading_ahead
 from apps.ports import grants
 from apps.sandboxes.for_guests import guest
 
@@ -108,8 +108,7 @@ async def _write(call: Call, path: str, chunks: AsyncIterator[bytes]) -> Json:
         for name, value in call.request.headers.items()
         if name.startswith(METADATA_HEADER)
     }
-    stream, _ = await call.start_when_running(
-        "write_file", audited={"path": path}, path=path, attributes=attributes
-    )
+    starting = call.start_when_running("write_file", audited={"path": path}, path=path, attributes=attributes)
+    (stream, _), chunks = await reading_ahead(chunks, starting)
     entry = guest.checked(guest.FileEntry, await guest.feed(stream, chunks))
     return {"name": entry.name, "path": entry.path, "type": "file", "metadata": metadata_of(entry)}

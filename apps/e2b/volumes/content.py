@@ -24,7 +24,7 @@ from apps.e2b.describing import Json
 from apps.e2b.envd.connect import as_text
 from apps.e2b.envd.filesystem import LAST_SECOND, Path
 from apps.e2b.volumes import catalog, tokens
-from apps.e2b.wire import NotOffered, Wire, patience, read_body, read_query
+from apps.e2b.wire import NotOffered, Wire, patience, read_body, read_query, reading_ahead
 from apps.sandboxes.actions import volume_access
 from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.for_guests.guest import Amount, FileType, RawText
@@ -149,10 +149,11 @@ async def read(call: Call) -> Response:
 async def write(call: Call) -> Response:
     """The SDK promises to overwrite, so only an explicit `force=false` does not."""
     new = read_query(NewEntry, call.request)
-    stream, _ = await call.start_on_volume(
+    starting = call.start_on_volume(
         "write_in_volume", new.path, "write_file", replaces=new.force is not False, **new.for_agent()
     )
-    return _entry(await guest.feed(stream, call.request.stream()), 201)
+    (stream, _), chunks = await reading_ahead(call.request.stream(), starting)
+    return _entry(await guest.feed(stream, chunks), 201)
 
 
 async def make_directory(call: Call) -> Response:
