@@ -19,15 +19,15 @@ class Installation:
     """A virtual environment that has the release until it is upgraded in place, as pip would do it."""
 
     def __init__(self, folder):
-        self._source = folder / "source"
+        self.source = folder / "source"
         archive = subprocess.run(["git", "archive", COMMIT], cwd=CHECKOUT, capture_output=True, check=True)
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-            tar.extractall(self._source)
-        (self._source / "static/vendor").symlink_to(CHECKOUT / "static/vendor")
+            tar.extractall(self.source)
+        (self.source / "static/vendor").symlink_to(CHECKOUT / "static/vendor")
         venv.create(folder / "venv", symlinks=True)
         self._paths = folder / f"venv/lib/python3.{sys.version_info.minor}/site-packages/cubeweb.pth"
         self.program = [str(folder / "venv/bin/python"), "-P", "-m", "cubeweb"]
-        self._install(self._source)
+        self._install(self.source)
 
     def _install(self, source):
         self._paths.write_text(f"{source}\n{DEPENDENCIES}\n")
