@@ -142,8 +142,17 @@ def start_sandbox(build: Build, image: str, config: Mapping[str, Any], asked: di
     return create_sandbox(CLUSTER, request, owner=f"{BUILDER}{version.template}", version=version)[0]
 
 
+def release_finished_steps(build: Build) -> None:
+    """Let the builds go on that wait for a step which this one has finished."""
+    if steps := list(build.held_steps.filter(finished_at__gte=build.asked_at).values_list("pk", flat=True)):
+        CachedStep.objects.filter(pk__in=steps).update(holder=None)
+        if Build.objects.filter(waits_for__in=steps).update(waits_for=None):
+            wake()
+
+
 @transaction.atomic
 def remove_sandboxes(build: Build) -> None:
+    release_finished_steps(build)
     for sandbox in changes.lock(pk__in=list(_sandboxes(build).values_list("pk", flat=True))):
         changes.remove(sandbox, Reason.DELETED, "The build has no more use for it.")
 

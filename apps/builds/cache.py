@@ -32,10 +32,13 @@ async def once(
     *,
     is_fresh: bool = False,
     waits: bool = True,
+    has_vm: Callable[[], bool] = lambda: False,
 ) -> tuple[Image, bool]:
     """The result of a step, and whether it was cached.
 
     If `is_fresh`, a result counts only if it was made after the build was asked for.
+    A build that has a VM holds the step until it begins its next. Otherwise another could take the next one
+    over, and would run it without what the VM has in its cache mounts.
     """
     build = workspace.build
     match found := await in_database(_begin, build, key, is_fresh, waits):
@@ -50,7 +53,7 @@ async def once(
         error.output = error.output or workspace.last_output
         await in_database(_record_failure, build, key, error)
         raise
-    await in_database(_record, build, key, image)
+    await in_database(_record, build, key, image, stays_held=has_vm())
     return image, False
 
 
@@ -58,9 +61,13 @@ async def once(
 def _begin(build: Build, key: str, is_fresh: bool, waits: bool) -> Image | Build | None:
     """The result, or the build that is making it, or None if that is now up to this one."""
     actions.hold(build)
+    actions.release_finished_steps(build)
     project = build.version.template.project
     step, _ = CachedStep.objects.select_for_update().get_or_create(project=project, key=key)
-    if step.finished_at and (not is_fresh or step.finished_at >= build.asked_at):
+    others = Build.objects.filter(pk=step.holder_id or 0, is_claimed=True).exclude(pk=build.pk)
+    holder = others.select_related("version__template").first() if waits and step.holder_id else None
+    is_still_held = holder and step.finished_at and step.finished_at >= holder.asked_at
+    if step.finished_at and (not is_fresh or step.finished_at >= build.asked_at) and not is_still_held:
         CachedStep.objects.filter(pk=step.pk).update(used_at=timezone.now())
         actions.keep(build, step.layers)
         return Image(tuple(step.layers), step.config)
@@ -72,8 +79,7 @@ def _begin(build: Build, key: str, is_fresh: bool, waits: bool) -> Image | Build
         )
         error.output = step.failure["output"]
         raise error
-    others = Build.objects.filter(pk=step.holder_id or 0, is_claimed=True).exclude(pk=build.pk)
-    if holder := others.select_related("version__template").first():
+    if holder:
         Build.objects.filter(pk=build.pk).update(waits_for=step)
         return holder
     CachedStep.objects.filter(pk=step.pk).update(holder=build, used_at=timezone.now())
@@ -81,19 +87,20 @@ def _begin(build: Build, key: str, is_fresh: bool, waits: bool) -> Image | Build
 
 
 def _end(build: Build, key: str, **result: object) -> CachedStep:
-    result |= {"holder": None, "used_at": timezone.now()}
+    result = {"holder": None, "used_at": timezone.now()} | result
     project = build.version.template.project
     step, _ = CachedStep.objects.update_or_create(project=project, key=key, defaults=result)
-    if Build.objects.filter(waits_for=step).update(waits_for=None):
+    if not step.holder_id and Build.objects.filter(waits_for=step).update(waits_for=None):
         actions.wake()
     return step
 
 
 @transaction.atomic
-def _record(build: Build, key: str, image: Image) -> None:
+def _record(build: Build, key: str, image: Image, *, stays_held: bool = False) -> None:
     actions.hold(build)
     actions.keep(build, image.layers)
-    step = _end(build, key, **image._asdict(), finished_at=timezone.now(), failure={}, failed_at=None)
+    ended = {"finished_at": timezone.now(), "failure": {}, "failed_at": None}
+    step = _end(build, key, **image._asdict(), **ended, holder=build if stays_held else None)
     step.blobs.set(Blob.objects.filter(pk__in=image.layers))
 
 

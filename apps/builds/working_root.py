@@ -61,7 +61,9 @@ class WorkingRoot:
             return Image(self.layers, {})
 
         key = cache.key_of(self.layers, identity)
-        image, was_cached = await cache.once(self.workspace, key, work, is_fresh=is_fresh, waits=waits)
+        image, was_cached = await cache.once(
+            self.workspace, key, work, is_fresh=is_fresh, waits=waits, has_vm=lambda: self._vm is not None
+        )
         if was_cached:
             await self.move_to(image.layers)
         return was_cached

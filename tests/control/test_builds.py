@@ -64,6 +64,20 @@ def test_a_step_is_cached_by_what_it_depends_on(api):
     assert cached_lines(built(stranger, "own", dockerfile=TWO_STEPS, context=context(project="lab"))) == []
 
 
+def test_a_build_with_a_vm_is_not_overtaken_between_two_steps(api):
+    for name in ("leading", "following"):
+        api.post(URL, {"name": name, "dockerfile": TWO_STEPS, "context": context()})
+    leading, following, result = actions.claim(), actions.claim(), Image((), {})
+    cache._begin(leading, "first", False, True)
+    cache._record(leading, "first", result, stays_held=True)
+    assert cache._begin(following, "first", False, True) == leading
+    assert cache._begin(leading, "second", False, True) is None
+    assert [cache._begin(following, key, False, True) for key in ("first", "second")] == [result, leading]
+    cache._record(leading, "second", result, stays_held=True)
+    actions.remove_sandboxes(leading)
+    assert cache._begin(following, "second", False, True) == result
+
+
 @pytest.mark.parametrize("outcome", ["succeeds", "fails", "is called off", "loses its builder"])
 def test_a_build_waits_for_another_that_runs_its_step(api, outcome):
     first = built(api, "first", dockerfile="FROM scratch\nCOPY first /", context=context())
