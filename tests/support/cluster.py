@@ -174,7 +174,7 @@ class Cluster:
 
     def manage(self, code):
         command = [sys.executable, CHECKOUT / "manage.py", "shell", "--no-imports", "-c", code]
-        subprocess.run(command, env=self.env, check=True)
+        return subprocess.check_output(command, env=self.env, text=True)
 
     def processes(self, *words, under=None):
         """The cluster's own living processes whose command line holds all of these words."""
