@@ -43,7 +43,8 @@ class PortProxy:
         async with answering(scope, receive, send, _refusal) as send:
             caller = Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
             linked = caller.query_params.get(access.QUERY_KEY) if isinstance(caller, Request) else None
-            if linked and await in_database(lambda: bool(grants.admit(linked, target_id))):
+            holder = await in_database(grants.admit, linked, target_id) if linked else None
+            if linked and holder:
                 return await _swap_for_cookie(caller, linked)(scope, receive, send)
             if not await in_database(lambda: _is_public(target_id) or _has_token(caller, target_id)):
                 message = "Give its token in the header CubeWeb-Token, or use the link from `cubeweb url`."
