@@ -1,10 +1,15 @@
-"""Keeps the old import paths of modules that have moved. Each gives the very module that it now is."""
+"""Keeps the released names of modules, of what is in them, and of actions' arguments."""
 
+import functools
 import importlib
+import itertools
+import pkgutil
 import sys
+from collections.abc import Callable, Sequence
 from importlib.abc import Loader, MetaPathFinder
-from importlib.machinery import ModuleSpec
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from types import ModuleType
+from typing import Any
 
 MOVED = {
     "apps.builds.workshop": "apps.builds.workspace",
@@ -26,6 +31,7 @@ MOVED = {
     "cubenode.fencing": "cubenode.sandboxes.fencing",
     "cubenode.gateway": "cubenode.control_plane.gateway",
     "cubenode.image_cache": "cubenode.host.image_cache",
+    "cubenode.interpreter.nursery": "cubenode.interpreter.forkserver",
     "cubenode.pools": "cubenode.warm_pools.pools",
     "cubenode.probes": "cubenode.sandboxes.probes",
     "cubenode.programs": "cubenode.host.programs",
@@ -43,22 +49,109 @@ MOVED = {
     "cubenode.volumes": "cubenode.host.volumes",
     "cubenode.watching": "cubenode.sandboxes.watching",
 }
-# By the old path of their module, the old and new names of what was renamed as it moved.
+# By module, each old name and its new one. A name that is in another module now has that module's path.
 RENAMED = {
-    "apps.builds.workshop": {"Workshop": "Workspace"},
-    "apps.common.switchboard": {"Switchboard": "Subscriptions"},
-    "apps.sandboxes.guest": {"ask": "from_view", "begin": "start_operation", "open_stream": "send_request"},
+    "apps.accounts.actions": {"MOST_OF_A_KIND": "apps.kinds.rows:MOST_OF_A_KIND"},
+    "apps.builds.steps": {"INSTALL": "apps.builds.from_recipe:INSTALL"},
+    "apps.builds.workspace": {
+        "Workshop": "Workspace",
+        "SQUASHFS_OPTIONS": "apps.builds.layers:SQUASHFS_OPTIONS",
+    },
+    "apps.common.subscriptions": {"Switchboard": "Subscriptions"},
+    "apps.console.forms.base": {"Form.wish": "Form.as_request"},
+    "apps.console.pages.creating": {"YamlForm.wish": "YamlForm.as_request"},
+    "apps.e2b.control.snapshots": {"ForkWish": "ForkRequest", "SnapshotWish": "SnapshotRequest"},
+    "apps.e2b.envd.call": {"Call.begin": "Call.start_when_running", "Call.ask": "Call.answer_to"},
+    "apps.sandboxes.actions.pausing": {"RESPITE": "EVICTION_BACKOFF", "shelve": "keep_paused"},
+    "apps.sandboxes.actions.pools": {"Wishes": "DesiredPools"},
+    "apps.sandboxes.actions.quotas": {"as_wish": "as_request"},
+    "apps.sandboxes.for_guests.guest": {
+        "ask": "from_view",
+        "begin": "start_operation",
+        "open_stream": "send_request",
+    },
+    "apps.sandboxes.models.sandbox": {"BUILDER": "apps.sandboxes.owners:BUILDER"},
+    "cubenode.interpreter.forkserver": {"Nursery": "ForkServer"},
+    "cubenode.sandboxes.probes": {
+        "AGENT_SECONDS": "cubenode.vm.probing:AGENT_SECONDS",
+        "KEPT_OUTPUT": "cubenode.vm.probing:KEPT_OUTPUT",
+    },
+    "cubenode.sandboxes.sandbox": {
+        "START_SECONDS": "cubenode.sandboxes.setup:START_SECONDS",
+        "RESUME_SECONDS": "cubenode.sandboxes.setup:RESUME_SECONDS",
+        "SHELL_STATUS": "cubenode.sandboxes.setup:SHELL_STATUS",
+        "FLUSH_SECONDS": "cubenode.sandboxes.teardown:FLUSH_SECONDS",
+    },
+}
+
+# By module, the actions whose arguments were renamed, and the old names of those, in order.
+ARGUMENTS = {
+    "apps.accounts.actions": {
+        "delete_project": "actor project",
+        "delete_membership": "actor membership",
+        "delete_user": "actor user",
+        "revoke_token": "actor token",
+    },
+    "apps.deployments.actions.requests": {
+        "create_deployment": "actor wish",
+        "replace_deployment": "actor deployment wish",
+        "delete_deployment": "actor deployment",
+        "delete_autoscaler": "actor autoscaler",
+    },
+    "apps.nodes.joining": {"invite": "actor wish"},
+    "apps.sandboxes.actions.priority_classes": {"delete_priority_class": "actor priority_class"},
+    "apps.sandboxes.actions.quotas": {"set_quota": "actor project wish", "delete_quota": "actor quota"},
+    "apps.sandboxes.actions.snapshots": {"delete_snapshot": "actor snapshot"},
+    "apps.sandboxes.actions.templates": {
+        "delete_template": "actor template",
+        "delete_version": "actor version",
+        "save_registry_login": "actor wish",
+        "delete_registry_login": "actor login",
+    },
+    "apps.sandboxes.actions.volumes": {"delete_volume": "actor volume"},
+    "apps.sandboxes.forking": {"fork": "actor sandbox wish"},
+    "apps.scheduling.actions.policies": {"delete_profile": "actor profile", "delete_budget": "actor budget"},
+    "apps.scheduling.what_if": {"if_placed": "actor wish", "how_many_fit": "actor wish limit"},
 }
 
 
+def _taking(old_names: list[str], function: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(function)
+    def call(*args: Any, **named: Any) -> Any:
+        given = list(itertools.takewhile(named.__contains__, old_names[len(args) :]))
+        return function(*args, *[named.pop(name) for name in given], **named)
+
+    return call
+
+
+class _WithOldNames(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        super().exec_module(module)
+        renamed = RENAMED.get(self.name, {})
+
+        def look_up(old: str) -> Any:
+            if not (new := renamed.get(old)):
+                raise AttributeError(f"module {self.name!r} has no attribute {old!r}")
+            return pkgutil.resolve_name(new if ":" in new else f"{self.name}:{new}")
+
+        vars(module)["__getattr__"] = look_up  # At its first use, since another module may import this one.
+        for owner, method in (old.split(".") for old in renamed if "." in old):
+            setattr(getattr(module, owner), method, look_up(f"{owner}.{method}"))
+        for name, old_names in ARGUMENTS.get(self.name, {}).items():
+            setattr(module, name, _taking(old_names.split(), getattr(module, name)))
+
+
 class _OldPaths(MetaPathFinder, Loader):
-    def find_spec(self, name: str, *_: object) -> ModuleSpec | None:
-        return ModuleSpec(name, self) if name in MOVED else None
+    def find_spec(self, name: str, path: Sequence[str] | None, *_: object) -> ModuleSpec | None:
+        if name in MOVED:
+            return ModuleSpec(name, self)
+        if (name in RENAMED or name in ARGUMENTS) and (spec := PathFinder.find_spec(name, path)):
+            spec.loader = _WithOldNames(name, str(spec.origin))
+            return spec
+        return None
 
     def exec_module(self, module: ModuleType) -> None:
-        sys.modules[module.__name__] = moved = importlib.import_module(MOVED[module.__name__])
-        for old, new in RENAMED.get(module.__name__, {}).items():
-            setattr(moved, old, getattr(moved, new))
+        sys.modules[module.__name__] = importlib.import_module(MOVED[module.__name__])
 
 
-sys.meta_path.append(_OldPaths())
+sys.meta_path.insert(0, _OldPaths())

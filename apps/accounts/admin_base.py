@@ -116,8 +116,23 @@ class ActionAdmin(admin.ModelAdmin[Any]):
     def changelist_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         return self._all_or_nothing(super().changelist_view, request, *args, **options)
 
-    def delete_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
-        return self._all_or_nothing(super().delete_view, request, *args, **options)
+    def render_delete_form(self, request: HttpRequest, context: dict[str, Any]) -> Any:
+        response: Any = super().render_delete_form(request, context)
+        if edited := self.edited(context["object"]):
+            response.template_name = "admin/versioned_delete.html"
+            response.context_data |= {"version_field": VERSION_FIELD, "version": version_of(edited)}
+        return response
+
+    def _delete_unless_changed(self, request: HttpRequest, object_id: str, **options: Any) -> HttpResponse:
+        version = read_version(request.POST.get(VERSION_FIELD), VERSION_FIELD)
+        obj = self.get_object(request, unquote(object_id)) if self.has_delete_permission(request) else None
+        with writing.unchanged_since(Actor.of(request), obj and self.edited(obj), version):
+            return super().delete_view(request, object_id, **options)
+
+    def delete_view(self, request: HttpRequest, object_id: str, extra_context: Any = None) -> HttpResponse:
+        return self._all_or_nothing(
+            self._delete_unless_changed, request, object_id, extra_context=extra_context
+        )
 
 
 class KindAdmin(ActionAdmin):

@@ -1,6 +1,7 @@
 """What holds for every kind, on every surface."""
 
 import importlib
+from pkgutil import resolve_name
 
 import pytest
 from django.contrib import admin
@@ -99,6 +100,17 @@ def test_a_stale_admin_form_shows_what_changed_and_keeps_what_was_typed(made, br
     assert "operator (token" in parsed(page.text).select_one(".errorlist").text
     assert browser.post(url, fields_of(page.text, ADMIN_FORM)).status_code == 302
     assert made.settings() == before
+
+
+@every_kind_in_admin
+def test_admin_does_not_delete_what_changed_since_its_question(made, browser):
+    url, rows = f"{made.admin_url}{made.row.pk}/delete/", made.binding.model.objects.filter(pk=made.row.pk)
+    asked = fields_of(browser.get(url).text, "#content form")
+    made.change(0)
+    page = browser.post(url, asked, follow=True)
+    assert "was changed meanwhile" in parsed(page.text).select_one(".messagelist").text
+    assert rows.exists()
+    assert int(fields_of(page.text, "#content form")["opened_version"]) > int(asked["opened_version"])
 
 
 @every_kind_in_admin
@@ -244,6 +256,17 @@ def test_no_kind_is_bound_twice():
 
 @pytest.mark.parametrize("old", MOVED)
 def test_a_module_that_moved_keeps_its_old_path(old):
-    assert (module := importlib.import_module(old)) is importlib.import_module(MOVED[old])
-    for was, now in RENAMED.get(old, {}).items():
-        assert getattr(module, was) is getattr(module, now)
+    assert importlib.import_module(old) is importlib.import_module(MOVED[old])
+
+
+@pytest.mark.parametrize("module", RENAMED)
+def test_what_was_renamed_keeps_its_old_name(module):
+    for old, new in RENAMED[module].items():
+        assert resolve_name(f"{module}:{old}") is resolve_name(new if ":" in new else f"{module}:{new}")
+
+
+def test_an_action_takes_its_arguments_by_their_released_names(api):
+    delete = resolve_name("apps.sandboxes.actions.volumes:delete_volume")
+    delete(CLUSTER, volume=volume("first"))
+    delete(volume=volume("second"), actor=CLUSTER)
+    assert api.get("/api/v1/volumes/").json()["results"] == []

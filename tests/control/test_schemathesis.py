@@ -31,6 +31,7 @@ AWKWARD = {
     "number": [1e308, -1e308, 10**400],
 }
 AWKWARD_MOMENTS = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59"]
+LONGEST_URL = 65_000
 
 
 class Checkpoint:
@@ -78,6 +79,8 @@ class Target:
         if "timeout" in {it.name for it in operation.query} and is_a_long_wait(query.get("timeout", 60)):
             query = query | {"timeout": 0.01}  # No fake node ever does what is waited for.
         url = f"{path}?{urlencode(query, doseq=True, errors='surrogatepass')}"
+        if len(url) > LONGEST_URL:  # The client would refuse to send it.
+            return
         is_raw = isinstance(body, str) and not path.endswith("/exec/")
         content = body if isinstance(body, bytes | None) else (body if is_raw else json.dumps(body))
         content = content.encode(errors="surrogatepass") if isinstance(content, str) else content
