@@ -7,6 +7,7 @@ import pytest
 
 from tests.support import images, mirror, outside
 from tests.support.cluster import Cluster
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.long
 
@@ -19,10 +20,15 @@ RUN echo "$GREETING $(cat name.txt)" > /app/expected
 INSPECT_TASK = """
 from inspect_ai import Task, task
 from inspect_ai.dataset import Sample
-from inspect_ai.model import ModelOutput
+from inspect_ai.model import ModelOutput, ModelUsage, get_model
 from inspect_ai.scorer import includes
 from inspect_ai.solver import solver
 from inspect_ai.util import sandbox
+
+def scripted(*_):
+    output = ModelOutput.from_content("scripted", "")
+    output.usage = ModelUsage()  # Or it would download a tokenizer, to count.
+    return output
 
 @solver
 def run():
@@ -36,7 +42,8 @@ def run():
 @task
 def check():
     samples = [Sample(input={script!r}, target={target!r}) for _ in range({samples})]
-    return Task(dataset=samples, solver=run(), scorer=includes(), sandbox=("e2b", {config!r}))
+    model = get_model("mockllm/model", custom_outputs=scripted)
+    return Task(dataset=samples, solver=run(), scorer=includes(), model=model, sandbox=("e2b", {config!r}))
 """
 COMPOSE = """
 services:
@@ -117,13 +124,14 @@ def test_inspect_passes_a_task_with_two_services(cluster, registry, tmp_path):
     assert accuracy_of(cluster, tmp_path, **task) == 1
 
 
-def test_e2bs_command_line_creates_and_lists_a_template(cluster, tmp_path):
+def test_e2bs_command_line_creates_and_lists_a_template_and_prints_logs(cluster, tmp_path):
     write(tmp_path, {"Dockerfile": DOCKERFILE, "name.txt": "command line"})
     cli = outside.Client("e2b-cli", cluster, tmp_path)
     cli.said("e2b", "template", "create", "from-cli", "--cpu-count", "1", "--memory-mb", "512")
     assert "from-cli" in cli.said("e2b", "template", "list")
-    sandbox = cluster.create(template="from-cli")
-    assert cluster.shell(sandbox, "cat expected") == "hello command line"
+    sandbox = cluster.create(template="from-cli", command=["sh", "-c", "cat expected; sleep 9999"])
+    until(lambda: cluster.said("logs", sandbox["id"]))
+    assert "hello command line" in cli.said("e2b", "sandbox", "logs", sandbox["id"])
     cluster.delete(sandbox)
     cli.said("e2b", "template", "delete", "from-cli", "--yes")
     assert "from-cli" not in cli.said("e2b", "template", "list")
