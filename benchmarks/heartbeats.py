@@ -1,6 +1,6 @@
-"""What many fake nodes at rest cost a web process and PostgreSQL: their heartbeats, and their open streams.
+"""What many fake nodes cost a web process: their heartbeats and streams at rest, and news from all at once.
 
-Usage: python -m benchmarks.heartbeats [--nodes 1000] [--each 10] [--seconds 30]
+Usage: [TEST_DATABASE=sqlite] python -m benchmarks.heartbeats [--nodes 1000] [--each 10] [--seconds 30]
 """
 
 import argparse
@@ -9,11 +9,13 @@ import os
 import random
 import time
 
-os.environ |= {"TEST_DATABASE": "postgresql", "TEST_DURABLY": "1"}
+os.environ |= {"TEST_DATABASE": os.environ.get("TEST_DATABASE", "postgresql"), "TEST_DURABLY": "1"}
 
 from benchmarks.control_plane import control_plane  # It sets Django up, so it comes first.
 
 # isort: split
+import contextlib
+
 import psutil
 from django.conf import settings
 
@@ -26,7 +28,7 @@ from tests.support.crowd import add_nodes, add_sandboxes
 INTERVAL = settings.HEARTBEAT_INTERVAL.total_seconds()
 
 
-async def beat(host, node, sandbox_ids, latencies):
+async def beat(host, node, sandbox_ids, latencies, news):
     """Over a connection of its own. A client library would take more of the machine than the server does."""
     rng = random.Random(node.pk)
     await asyncio.sleep(rng.uniform(0, INTERVAL))
@@ -46,7 +48,9 @@ async def beat(host, node, sandbox_ids, latencies):
         reply = await reader.readexactly(int(answer.partition(b"content-length:")[2].split()[0]))
         assert {it.id for it in HeartbeatReply.model_validate_json(reply).assignments} == set(sandbox_ids)
         latencies.append(time.perf_counter() - began)
-        await asyncio.sleep(INTERVAL - latencies[-1])
+        with contextlib.suppress(TimeoutError):
+            await asyncio.wait_for(news.wait(), INTERVAL - latencies[-1])
+            node.snapshots = [it | {"spares": it["spares"] + 1} for it in node.snapshots]
 
 
 async def listen(host, node):
@@ -64,18 +68,29 @@ async def measure(host, nodes, sandboxes, seconds):
     latencies, held = [], {node.pk: [] for node in nodes}
     for sandbox in sandboxes:
         held[sandbox.node_id].append(sandbox.pk)
+    news = asyncio.Event()
     async with asyncio.TaskGroup() as group:
-        tasks = [group.create_task(beat(host, it, held[it.pk], latencies)) for it in nodes]
+        tasks = [group.create_task(beat(host, it, held[it.pk], latencies, news)) for it in nodes]
         tasks += [group.create_task(listen(host, it)) for it in nodes]
         await asyncio.sleep(4 * INTERVAL)
         latencies.clear()
         before = cpu_seconds(psutil.Process().children(recursive=True))
         await asyncio.sleep(seconds)
         used = cpu_seconds(psutil.Process().children(recursive=True)) - before
+        at_rest = latencies.copy()
+        latencies.clear()
+        news.set()
+        news.clear()
+        began = time.perf_counter()
+        while len(latencies) < len(nodes):
+            await asyncio.sleep(0.01)
+        burst = time.perf_counter() - began
         for task in tasks:
             task.cancel()
-    print(f"{len(latencies) / seconds:.0f} heartbeats a second, answered in {Spread.of(latencies)}")
+    print(f"{len(at_rest) / seconds:.0f} heartbeats a second, answered in {Spread.of(at_rest)}")
     judge(f"Cores that the heartbeats of {len(nodes)} nodes take", used / seconds, at_most=0.5)
+    print(f"With news from all at once, each is answered in {Spread.of(latencies)}")
+    judge("Intervals until the last of them is answered", burst / INTERVAL, at_most=1)
 
 
 def main():

@@ -26,6 +26,7 @@ VOLUMES = STATE / "volumes"
 RESTARTS = STATE / "restarts"
 SPARES = STATE / "spares"
 SCRATCH = STATE / "scratch"
+PARTIAL = STATE / "partial"  # Downloads that have not ended.
 
 
 def image(name: str) -> Path:

@@ -12,7 +12,9 @@ from cubenode import layout
 from cubenode.config import NodeConfig
 from cubenode.control_plane.control import ControlPlane, Disowned, Unreachable
 from cubenode.control_plane.gateway import Gateway
+from cubenode.control_plane.store import prune_partial_downloads
 from cubenode.errors import NodeError
+from cubenode.host import saturation
 from cubenode.host.confinement import Confinement
 from cubenode.host.image_cache import ImageCache
 from cubenode.host.room import vm_memory_cap
@@ -33,7 +35,7 @@ from cubenode.warm_pools import spare
 from cubenode.warm_pools.pools import Pools
 from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
 from cubespec.platforms import Support, VmPlatform
-from cubespec.resources import MEMORY
+from cubespec.resources import CPU, MEMORY
 from cubespec.version import VERSION
 
 RETRY_SECONDS = 1
@@ -47,6 +49,7 @@ class Node:
         self._control = ControlPlane(config)
         self._usage = UsageMeter(config.allocatable)
         self._confinement = Confinement(config)
+        self._saturation = saturation.Saturation()
         self._news = asyncio.Event()
 
     async def run(self) -> None:
@@ -81,8 +84,9 @@ class Node:
                 group.create_task(host.network.serve())
                 group.create_task(reconciler.fence.keep())
                 group.create_task(pools.keep())
-                group.create_task(_trim_logs(host.hypervisor))
+                group.create_task(_tidy(host.hypervisor))
                 group.create_task(self._follow_nudges(reconciler))
+                group.create_task(self._watch_cpu(reconciler))
                 # It registers again after any trouble, since the database may have been restored.
                 while True:
                     welcome = await self._register(registration, reconciler)
@@ -154,6 +158,18 @@ class Node:
                     reconciler.nudge(sandbox_id)
             await asyncio.sleep(RETRY_SECONDS)
 
+    async def _watch_cpu(self, reconciler: Reconciler) -> None:
+        while True:
+            await asyncio.sleep(saturation.SAMPLE_SECONDS)
+            vms = [
+                saturation.Vm(pid, it.order.spec.requests.get(CPU, 0), it.order.spec.limits[CPU])
+                for it in reconciler.sandboxes.values()
+                if (pid := it.pid)
+            ]
+            load = await asyncio.to_thread(self._saturation.measure, vms)
+            if self._saturation.update(load, reconciler.starts, time.monotonic()):
+                self._news.set()
+
     async def _heartbeat(
         self, services: Services, reconciler: Reconciler, *, ready: bool = True
     ) -> Heartbeat:
@@ -168,6 +184,7 @@ class Node:
             sandboxes=usage.sandboxes,
             volumes=usage.volumes,
             pressure=usage.pressure if ready and not is_relieved else [],
+            cpu_saturated=self._saturation.is_reported,
         )
 
     async def _send_heartbeats(self, seconds: float, services: Services, reconciler: Reconciler) -> None:
@@ -189,9 +206,10 @@ class Node:
                 await asyncio.wait_for(self._news.wait(), seconds)
 
 
-async def _trim_logs(hypervisor: Hypervisor) -> None:
+async def _tidy(hypervisor: Hypervisor) -> None:
     while True:
         await asyncio.to_thread(hypervisor.trim_logs)
+        prune_partial_downloads()
         await asyncio.sleep(2)
 
 
@@ -203,7 +221,14 @@ async def _prepare(snapshots: Snapshots, template: TemplateSpec) -> None:
 def prepare_folders(config: NodeConfig) -> None:
     shutil.rmtree(layout.SCRATCH, ignore_errors=True)
     spare.clear_away()
-    for folder in (layout.IMAGES, layout.SNAPSHOTS, layout.SANDBOXES, layout.VOLUMES, layout.SCRATCH):
+    for folder in (
+        layout.IMAGES,
+        layout.SNAPSHOTS,
+        layout.SANDBOXES,
+        layout.VOLUMES,
+        layout.SCRATCH,
+        layout.PARTIAL,
+    ):
         layout.make_folder(folder)
     layout.image("base").unlink(missing_ok=True)
     layout.image("base").symlink_to(layout.CACHE / config.base_image)

@@ -4,6 +4,8 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from cubespec.limits import OverLimit
+
 HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
@@ -110,7 +112,7 @@ def validate_labels(mapping: object) -> dict[str, str]:
     if not isinstance(mapping, Mapping):
         raise ValueError('labels are a mapping, such as {"app": "web"}')
     if len(mapping) > MAX_LABELS:
-        raise ValueError(f"at most {MAX_LABELS} labels are allowed")
+        raise OverLimit(f"at most {MAX_LABELS} labels are allowed")
     for key, value in mapping.items():
         validate_key(key)
         try:
@@ -123,7 +125,7 @@ def validate_labels(mapping: object) -> dict[str, str]:
 def parse_selector(text: str) -> tuple[Requirement, ...]:
     """Parse kubectl's `-l` syntax: `app=web,tier in (a,b),!canary`. Blank text selects everything."""
     if len(text) > MAX_SELECTOR_LENGTH:
-        raise ValueError(f"a selector has at most {MAX_SELECTOR_LENGTH} characters")
+        raise OverLimit(f"a selector has at most {MAX_SELECTOR_LENGTH} characters")
     requirements = []
     position, more = 0, bool(text.strip())
     while more:

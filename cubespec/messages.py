@@ -24,6 +24,7 @@ STATE_FORMAT = 2
 TEMPLATE_FORMAT = 2  # It has layers, and its nodes can run cached steps. A version without layers keeps 1.
 MAX_LAYERS = 32  # Above a template's image.
 PROTOCOL_HEADER = "CubeWeb-Protocol"
+OFFSET_HEADER = "CubeWeb-Offset"  # Where in its file a transfer begins, or may.
 MAX_MESSAGE = 4000
 
 
@@ -157,6 +158,7 @@ class Heartbeat(Message):
     sandboxes: Annotated[dict[Identifier, Amounts], Field(max_length=10_000)] = {}  # What each VM uses.
     volumes: Annotated[dict[Identifier, Amount], Field(max_length=10_000)] = {}  # The bytes that each takes.
     pressure: Annotated[list[Pressure], Field(max_length=2)] = []
+    cpu_saturated: bool = False
 
 
 class Goal(StrEnum):

@@ -57,6 +57,8 @@ RENAMED = {
         "Workshop": "Workspace",
         "SQUASHFS_OPTIONS": "apps.builds.layers:SQUASHFS_OPTIONS",
     },
+    "apps.common.live": {"beats": "apps.common.subscriptions:kinds.beats"},
+    "apps.common.rates": {"CREDENTIALS": "apps.common.callers:CREDENTIALS"},
     "apps.common.subscriptions": {"Switchboard": "Subscriptions"},
     "apps.console.forms.base": {"Form.wish": "Form.as_request"},
     "apps.console.pages.creating": {"YamlForm.wish": "YamlForm.as_request"},
@@ -71,6 +73,7 @@ RENAMED = {
         "open_stream": "send_request",
     },
     "apps.sandboxes.models.sandbox": {"BUILDER": "apps.sandboxes.owners:BUILDER"},
+    "apps.scheduling.workloads": {"RELATED": "apps.sandboxes.actions.changes:RELATED"},
     "cubenode.interpreter.forkserver": {"Nursery": "ForkServer"},
     "cubenode.sandboxes.probes": {
         "AGENT_SECONDS": "cubenode.vm.probing:AGENT_SECONDS",

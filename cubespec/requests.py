@@ -21,6 +21,7 @@ from pydantic import (
 from cubespec import sizes
 from cubespec.images import is_latest
 from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
+from cubespec.limits import OverLimit
 from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
 from cubespec.placement.base import Labels, Name, advise, has_duplicates
@@ -72,7 +73,7 @@ def _volume_size(value: Any) -> int:
 
 def _valid_annotations(annotations: dict[str, str]) -> dict[str, str]:
     if len(json.dumps(annotations, ensure_ascii=False).encode(errors="replace")) > MAX_ANNOTATION_BYTES:
-        raise ValueError(f"may hold at most {MAX_ANNOTATION_BYTES} bytes")
+        raise OverLimit(f"may hold at most {MAX_ANNOTATION_BYTES} bytes")
     return annotations
 
 
@@ -154,7 +155,7 @@ class Program(Input):
     @model_validator(mode="after")
     def _fits_a_message(self) -> Self:
         if len(json.dumps([self.command, getattr(self, "args", ()), self.env])) > MAX_PROGRAM_BYTES:
-            raise ValueError(f"command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
+            raise OverLimit(f"command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
         return self
 
 

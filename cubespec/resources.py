@@ -5,6 +5,7 @@ from difflib import get_close_matches
 from typing import Any
 
 from cubespec.labels import validate_key
+from cubespec.limits import OverLimit
 from cubespec.quantity import format_bytes, format_cpu, parse_bytes, parse_count, parse_cpu
 
 CPU = "cpu"
@@ -32,7 +33,7 @@ def parse_resources(mapping: Mapping[str, Any], *, new_sandbox: bool = False) ->
     if not isinstance(mapping, Mapping):
         raise ValueError('resources are a mapping, such as {"cpu": "500m", "memory": "1Gi"}')
     if len(mapping) > MAX_RESOURCES:
-        raise ValueError(f"at most {MAX_RESOURCES} resources can be listed")
+        raise OverLimit(f"at most {MAX_RESOURCES} resources can be listed")
     resources: Resources = {}
     for spelling, value in mapping.items():
         if value is None:  # As in Kubernetes, null means "not set".

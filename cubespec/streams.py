@@ -117,7 +117,7 @@ class SocketStream(Stream):
 
     async def send(self, kind: Kind, payload: bytes) -> None:
         if len(payload) > MAX_PAYLOAD:
-            raise StreamError("invalid", f"A message may hold at most {MAX_PAYLOAD} bytes.")
+            raise StreamError("too_large", f"A message may hold at most {MAX_PAYLOAD} bytes.")
         if self._writer.is_closing():
             raise disconnected()
         try:

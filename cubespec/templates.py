@@ -9,6 +9,7 @@ from pydantic import AfterValidator, Field, StrictInt, model_validator
 from cubespec.dockerfile import MAX_CHARACTERS, Dockerfile, DockerfileError
 from cubespec.images import HOST, validate_image
 from cubespec.images import registry_of as registry_of
+from cubespec.limits import OverLimit
 from cubespec.messages import Digest
 from cubespec.probes import Probe
 from cubespec.requests import (
@@ -145,7 +146,7 @@ class Recipe(Input):
             len(json.dumps([self.env, self.entrypoint, self.arguments, self.start, longest]))
             > MAX_PROGRAM_BYTES
         ):
-            raise ValueError(f"a command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
+            raise OverLimit(f"a command and env together may hold at most {MAX_PROGRAM_BYTES} bytes")
         return self
 
     def _given(self, *names: str) -> list[str]:

@@ -63,13 +63,17 @@ def secret_key() -> str | None:
     return key
 
 
+def database_connections() -> int:
+    return int(number("CUBEWEB_DATABASE_CONNECTIONS", 20))
+
+
 def database(own_file: Path) -> dict[str, Any]:
     if not url("CUBEWEB_DATABASE_URL", "postgresql://USER:PASSWORD@HOST/NAME", "postgresql", "postgres"):
         durable = "PRAGMA journal_mode=WAL; PRAGMA synchronous=FULL"
         options = {"transaction_mode": "IMMEDIATE", "timeout": 30, "init_command": durable}
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": own_file, "OPTIONS": options}
     given = dict(dj_database_url.parse(os.environ["CUBEWEB_DATABASE_URL"].strip(), conn_health_checks=True))
-    pool = {"min_size": 1, "max_size": int(number("CUBEWEB_DATABASE_CONNECTIONS", 20)), "timeout": 10}
+    pool = {"min_size": 1, "max_size": database_connections(), "timeout": 10}
     # A process that is cut off in a transaction must not keep its locks, nor wait for ever itself.
     watchful = {
         "connect_timeout": 5,

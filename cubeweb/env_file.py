@@ -21,6 +21,11 @@ def read(home: Home, *, stopped_too: bool = False) -> dict[str, str]:
     return {}
 
 
+def is_left_behind(home: Home, url: str) -> bool:
+    """Whether this address comes from a file whose `up` was killed, and so could not take it away."""
+    return read(home).get("CUBEWEB_URL") == url and not home.is_in_use()
+
+
 def set_aside(home: Home) -> None:
     """The file exists only while a sandbox can be created. Its token is kept for the next start."""
     with contextlib.suppress(FileNotFoundError):

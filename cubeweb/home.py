@@ -77,6 +77,19 @@ class Home:
     def node(self, name: str) -> Path:
         return self.path / "nodes" / name
 
+    @property
+    def lock(self) -> Path:
+        """Held by the `up` or the `node run` that uses this home, and holds its process id."""
+        return self.control / "up.lock"
+
+    def is_in_use(self) -> bool:
+        """Taking the lock to find out could make a start fail, so this reads the kernel's list of locks."""
+        try:
+            status, locks = self.lock.stat(), Path("/proc/locks").read_text()
+        except OSError:
+            return self.lock.exists()
+        return f":{status.st_ino} " in locks
+
     def create(self) -> None:
         self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
         for folder in (self.control, self.uploads, self.path / "nodes"):

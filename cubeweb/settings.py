@@ -47,6 +47,8 @@ CONCURRENT_BUILDS = configuration.concurrent_builds()
 CALL_PATIENCE = configuration.seconds("CUBEWEB_CALL_WAIT_SECONDS", 50)  # The E2B SDK gives up after 60.
 SDK_VOLUME_SIZE = configuration.volume_size("CUBEWEB_SDK_VOLUME_SIZE", "10Gi")  # The SDK states none.
 REQUESTS_A_SECOND = configuration.number("CUBEWEB_REQUESTS_A_SECOND", 500)
+MOST_OPEN = int(configuration.number("CUBEWEB_OPEN_REQUESTS", 8000))
+DATABASE_CONNECTIONS = configuration.database_connections()
 DATA_UPLOAD_MAX_NUMBER_FILES = 1000
 MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
@@ -99,6 +101,7 @@ MIDDLEWARE = [
     "django.contrib.auth.middleware.AuthenticationMiddleware",
     "django.contrib.messages.middleware.MessageMiddleware",
     "django.middleware.clickjacking.XFrameOptionsMiddleware",
+    "apps.common.later.wait_in_thread",
 ]
 TEMPLATES = [
     {
@@ -128,6 +131,7 @@ STORAGES = {
     "states": state_store.configure(_home.states),
 }
 FILE_UPLOAD_TEMP_DIR = _home.uploads  # On the same disk, so that storing is renaming.
+PARTIAL_UPLOADS_FOLDER = _home.uploads / "partial"
 _cluster = hashlib.sha256(f"cookies {SECRET_KEY}".encode()).hexdigest()[:8]
 CHANNEL_LAYERS = {
     "default": {
@@ -160,7 +164,7 @@ AUTH_PASSWORD_VALIDATORS = [
 REST_FRAMEWORK = {
     "DEFAULT_AUTHENTICATION_CLASSES": [
         "apps.accounts.authentication.TokenAuthentication",
-        "rest_framework.authentication.SessionAuthentication",
+        "apps.accounts.authentication.LoginAuthentication",
     ],
     "DEFAULT_PERMISSION_CLASSES": ["rest_framework.permissions.IsAuthenticated"],
     "DEFAULT_PARSER_CLASSES": ["apps.common.rest.AnyJSONParser"],

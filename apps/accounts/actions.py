@@ -16,6 +16,7 @@ from apps.accounts.audit import audit as audit
 from apps.accounts.audit import audit_use as audit_use
 from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Role, Scope, Token
 from apps.accounts.requests import NewToken
+from apps.common import callers
 from apps.common.errors import Forbidden, Invalid, parse
 from apps.kinds import writing
 from apps.kinds.binding import binding_of
@@ -60,9 +61,11 @@ def issue_token(actor: Actor, token: Token) -> str:
 
 
 def use_token(secret: str) -> Token | None:
-    """The valid token with this secret, in either of its spellings."""
+    """The valid token with this secret, in either of its spellings. The request is charged to its project."""
     now = timezone.now()
     token = Token.valid().filter(digest=secrets.digest(own_spelling(secret))).first()
+    if token:
+        callers.charge("project", token.project_id)
     if token and (token.last_used_at is None or now - token.last_used_at > LAST_USE_PRECISION):
         Token.objects.filter(pk=token.pk).update(last_used_at=now)
     return token

@@ -1,6 +1,7 @@
 from typing import Any
 
 from django.db.models import QuerySet
+from drf_spectacular.authentication import SessionScheme
 from drf_spectacular.extensions import OpenApiAuthenticationExtension
 from drf_spectacular.utils import extend_schema
 from pydantic import BaseModel, Field
@@ -27,6 +28,10 @@ class BearerScheme(OpenApiAuthenticationExtension):  # type: ignore[no-untyped-c
 
     def get_security_definition(self, auto_schema: object) -> dict[str, str]:
         return {"type": "http", "scheme": "bearer"}
+
+
+class LoginScheme(SessionScheme):  # type: ignore[no-untyped-call]
+    target_class = "apps.accounts.authentication.LoginAuthentication"
 
 
 class ProjectSerializer(serializers.ModelSerializer[Project]):

@@ -1,11 +1,5 @@
 from django.apps import AppConfig
-from django.db.models.signals import post_delete
-
-from apps.common import live
-
-
-def _session_ended(**_: object) -> None:
-    live.touch("session")
+from django.db.models.signals import post_delete, post_save
 
 
 class AccountsConfig(AppConfig):
@@ -15,6 +9,10 @@ class AccountsConfig(AppConfig):
         from django.contrib.auth.signals import user_logged_in
 
         from apps.accounts.actions import audit_login
+        from apps.accounts.watching import announce
 
         user_logged_in.connect(audit_login)
-        post_delete.connect(_session_ended, sender="sessions.Session")
+        post_delete.connect(announce, sender="sessions.Session")
+        for model in ("auth.User", "accounts.Membership", "accounts.Token"):
+            post_save.connect(announce, sender=model)
+            post_delete.connect(announce, sender=model)

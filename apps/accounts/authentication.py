@@ -1,10 +1,13 @@
+from typing import Any
+
 from django.contrib.auth.models import User
-from rest_framework.authentication import BaseAuthentication
+from rest_framework.authentication import BaseAuthentication, SessionAuthentication
 from rest_framework.exceptions import AuthenticationFailed
 from rest_framework.request import Request
 
 from apps.accounts import actions, secrets
 from apps.accounts.models import Token
+from apps.common import callers
 
 
 class TokenAuthentication(BaseAuthentication):
@@ -17,3 +20,10 @@ class TokenAuthentication(BaseAuthentication):
 
     def authenticate_header(self, request: Request) -> str:
         return "Bearer"
+
+
+class LoginAuthentication(SessionAuthentication):
+    def authenticate(self, request: Request) -> tuple[Any, Any] | None:
+        if found := super().authenticate(request):
+            callers.charge("user", found[0].pk)
+        return found

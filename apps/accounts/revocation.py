@@ -1,9 +1,7 @@
 """Ends a request or a socket when its caller logs out, or loses their token or their role."""
 
 import asyncio
-import contextlib
-from collections.abc import Callable
-from contextvars import Context, ContextVar
+from contextvars import ContextVar
 from importlib import import_module
 
 from django.conf import settings
@@ -13,14 +11,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role, Token
-from apps.common import live
+from apps.accounts.watching import Permission, Watch, subject
 from apps.common.answering import answering, as_response
-from apps.common.database import in_database
-from apps.common.errors import DATABASE_TROUBLE, Forbidden, Refusal
-
-ACCESS_KINDS = frozenset({"grant", "membership", "project", "session", "token", "user"})
-RECHECK_SECONDS = 10  # Tokens and sessions also expire, and a notice may be lost.
-BRIEF_SECONDS = 1
+from apps.common.errors import Forbidden, Refusal
 
 
 def actor_of_session(key: str | None) -> Actor | None:
@@ -47,60 +40,66 @@ def may(actor: Actor, project: Project | None, role: Role) -> bool:
     return current is not None
 
 
-async def _until_false(check: Callable[[], bool]) -> None:
-    await asyncio.sleep(BRIEF_SECONDS)  # Most connections end sooner, and so cost nothing.
-    async with contextlib.aclosing(live.beats(ACCESS_KINDS, RECHECK_SECONDS)) as beats:
-        async for _ in beats:
-            with contextlib.suppress(*DATABASE_TROUBLE):
-                if not await in_database(check):
-                    return
+def permission_of(actor: Actor, project: Project | None = None, role: Role = Role.VIEWER) -> Permission:
+    assert actor.user
+    credential = subject("token", actor.token.pk) if actor.token else subject("session", actor.session_key)
+    return Permission(
+        (credential, project and project.pk, role),
+        lambda: may(actor, project, role),
+        frozenset({credential, subject("user", actor.user.pk)}),
+        actor.token.expires_at if actor.token else None,
+    )
 
 
 async def until_revoked(actor: Actor, project: Project | None = None, role: Role = Role.VIEWER) -> None:
-    await _until_false(lambda: may(actor, project, role))
+    revoked = asyncio.Event()
+    watch = Watch.join(permission_of(actor, project, role), revoked.set)
+    try:
+        await revoked.wait()
+    finally:
+        watch.leave(revoked.set)
 
 
-class _Watch:
+class _Request:
     """What one request depends on."""
+
+    __slots__ = ("_loop", "_watches", "timeout")
 
     def __init__(self) -> None:
         self.timeout = asyncio.timeout(None)
         self._loop = asyncio.get_running_loop()
-        self._checks: list[Callable[[], bool]] = []
-        self._task: asyncio.Task[None] | None = None
-        self._has_ended = False
+        self._watches: list[Watch] | None = []  # None once it has ended.
 
-    def add(self, check: Callable[[], bool]) -> None:
+    def add(self, permission: Permission) -> None:
         """From any thread."""
-        self._checks.append(check)
-        self._loop.call_soon_threadsafe(self._start)
+        self._loop.call_soon_threadsafe(self._join, permission)
 
-    def _start(self) -> None:
-        if not (self._task or self._has_ended):
-            self._task = asyncio.create_task(self._cut_when_revoked(), context=Context())
+    def _join(self, permission: Permission) -> None:
+        if self._watches is not None:
+            self._watches.append(Watch.join(permission, self._cut))
 
-    async def _cut_when_revoked(self) -> None:
-        await _until_false(lambda: all(check() for check in self._checks))
-        self.timeout.reschedule(0)
+    def _cut(self) -> None:
+        if not self.timeout.expired():
+            self.timeout.reschedule(0)
 
     def end(self) -> None:
-        self._has_ended = True
-        if self._task:
-            self._task.cancel()
+        for watch in self._watches or ():
+            watch.leave(self._cut)
+        self._watches = None
 
 
-_watch: ContextVar[_Watch] = ContextVar("watch")
+_request: ContextVar[_Request] = ContextVar("request")
 
 
-def cut_unless(check: Callable[[], bool]) -> None:
-    """Have the present request cut off as soon as the check, which may query the database, fails."""
-    if watch := _watch.get(None):
-        watch.add(check)
+def cut_unless(permission: Permission) -> None:
+    """Have the present request cut off as soon as the permission no longer holds."""
+    if request := _request.get(None):
+        request.add(permission)
 
 
 def cut_if_revoked(actor: Actor, project: Project | None, role: Role = Role.VIEWER) -> None:
     if actor.user:
-        cut_unless(lambda: may(actor, project, role))
+        cut_unless(permission_of(actor, project, role))
 
 
 class Revocable:
@@ -110,16 +109,16 @@ class Revocable:
         self._application = application
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        token = _watch.set(watch := _Watch())
+        token = _request.set(request := _Request())
         async with answering(scope, receive, send, lambda it: as_response(it, scope)) as send:
             try:
-                async with watch.timeout:
+                async with request.timeout:
                     await self._application(scope, receive, send)
             except TimeoutError:
-                if not watch.timeout.expired():
+                if not request.timeout.expired():
                     raise
                 message = "Your access ended while this request was under way."
                 raise Refusal(message, code="not_authenticated", status=401) from None
             finally:
-                watch.end()
-                _watch.reset(token)
+                request.end()
+                _request.reset(token)

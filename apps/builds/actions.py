@@ -106,6 +106,7 @@ def storable(text: str) -> str:
 def append_log(build: Build, text: str, *, is_last: bool = False) -> None:
     rows = _held(build) if is_last else _held(build).alias(length=Length("log")).filter(length__lt=MAX_LOG)
     rows.update(log=Concat(F("log"), Value(storable(text))))
+    templates.build_logs.send([(build.version_id, None)])
 
 
 def hold(build: Build) -> None:

@@ -16,6 +16,10 @@ Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
 
 
+class UploadBroken(Refusal):
+    pass
+
+
 class Upload:
     """A body that is left on the wire until a view, having checked the caller, reads it."""
 
@@ -34,7 +38,7 @@ class Upload:
             if not message.get("more_body"):
                 self.read_to_end.set()
                 return
-        raise Refusal("The upload ended early.")
+        raise UploadBroken("The upload ended early.")
 
 
 class BoundedBodies:

@@ -2,15 +2,16 @@
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connection
 
+from apps.common import callers
+from apps.common.threads import FairPool
+
 Arguments = ParamSpec("Arguments")
 T = TypeVar("T")
-
-_threads = ThreadPoolExecutor(8, "database")
 
 
 def release() -> None:
@@ -26,9 +27,15 @@ def finish_work(**_: object) -> None:
     release()
 
 
-async def in_database(
-    function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs
+async def in_pool(
+    pool: FairPool | None,
+    function: Callable[Arguments, T],
+    /,
+    *args: Arguments.args,
+    **kwargs: Arguments.kwargs,
 ) -> T:
+    """With no pool, in that of the present request."""
+
     def call() -> T:
         try:
             return function(*args, **kwargs)
@@ -36,13 +43,27 @@ async def in_database(
             connection.close()
             raise
         finally:
-            release()
+            finish_work()
 
-    return await sync_to_async(call, thread_sensitive=False, executor=_threads)()
+    threads = cast(ThreadPoolExecutor, callers.threads(pool))  # Any executor will do.
+    return await sync_to_async(call, thread_sensitive=False, executor=threads)()
+
+
+async def in_database(
+    function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs
+) -> T:
+    return await in_pool(None, function, *args, **kwargs)
+
+
+async def in_store(function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
+    """For work that also waits for the store, which may be slow. It has threads of its own."""
+    return await in_pool(callers.STORE, function, *args, **kwargs)
 
 
 async def briefly(function: Callable[Arguments, T], *args: Arguments.args, **kwargs: Arguments.kwargs) -> T:
-    """On the thread of the view that waits, if there is one. It keeps no pooled connection afterwards."""
+    """As `in_database`. Outside the web process it uses the thread that waits, and so its transaction."""
+    if callers.current.get():
+        return await in_database(function, *args, **kwargs)
 
     def call() -> T:
         try:

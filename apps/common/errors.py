@@ -7,6 +7,7 @@ from django.db import Error as DatabaseFault
 from django.db import InterfaceError, OperationalError
 from pydantic import BaseModel, ValidationError
 
+from cubespec.limits import OverLimit, over_limit
 from cubespec.streams import StreamError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -21,6 +22,7 @@ STATUS_OF_CODE = {
     "exists": 409,
     "not_running": 409,
     "paused": 409,
+    "too_large": 413,
     "busy": 429,
     "unavailable": 503,
     "no_answer": 504,
@@ -50,6 +52,10 @@ class Invalid(Refusal):
         self.fields = fields
 
 
+class TooLarge(Invalid):
+    status, code = 413, "too_large"
+
+
 class Forbidden(Refusal):
     status, code = 403, "forbidden"
 
@@ -70,6 +76,10 @@ class Unavailable(Refusal):
 DATABASE_TROUBLE = (OperationalError, InterfaceError)
 
 
+def refusal_of(field: str, error: ValueError) -> Invalid:
+    return (TooLarge if isinstance(error, OverLimit) else Invalid)({field: str(error)})
+
+
 def refusal_for(error: Refusal | StreamError | DatabaseFault) -> Refusal:
     if isinstance(error, Refusal):
         return error
@@ -86,10 +96,12 @@ def parse(model: type[Model], data: object) -> Model:
     try:
         return model.model_validate(data)
     except ValidationError as error:
-        problems = error.errors(include_url=False, include_input=False)[:10]
+        problems = error.errors(include_url=False)[:10]
     fields: dict[str, str] = {}
     for problem in problems:
-        text = "unknown field" if problem["type"] == "extra_forbidden" else problem["msg"]
+        text = (
+            "unknown field" if problem["type"] == "extra_forbidden" else over_limit(problem) or problem["msg"]
+        )
         path = ".".join(str(part)[:80] for part in problem["loc"])
         fields.setdefault(path, text.removeprefix("Value error, "))
-    raise Invalid(fields)
+    raise (TooLarge if any(map(over_limit, problems)) else Invalid)(fields)

@@ -3,10 +3,10 @@
 from typing import Any
 
 import django_filters
-from django.db.models import BigIntegerField, Case, F, Func, Q, QuerySet, TextField, When
+from django.db.models import BigIntegerField, BooleanField, Case, F, Func, Q, QuerySet, TextField, When
 from django.db.models.functions import Cast
 
-from apps.common.errors import Invalid
+from apps.common.errors import TooLarge, refusal_of
 from cubespec.labels import parse_selector
 
 MAX_REQUIREMENTS = 64
@@ -28,6 +28,24 @@ class LabelValue(Func):
         return f"({column} ->> %s::text)", (*parameters, self.key)
 
 
+class HasEntry(Func):
+    """Whether a JSON object of texts has this key with this value. The key may hold any character."""
+
+    output_field = BooleanField()
+
+    def __init__(self, field: str, key: str, value: str) -> None:
+        super().__init__(F(field))
+        self.entry = key, value
+
+    def as_sql(self, compiler: Any, connection: Any, *args: Any, **kwargs: Any) -> Any:
+        column, parameters = compiler.compile(self.source_expressions[0])
+        if connection.vendor == "sqlite":
+            statement = f"EXISTS (SELECT 1 FROM JSON_EACH({column}) WHERE key = %s AND value = %s)"
+        else:
+            statement = f"(({column} ->> %s::text) = %s::text)"
+        return statement, (*parameters, *self.entry)
+
+
 class SelectorFilter(django_filters.CharFilter):  # type: ignore[misc]
     def __init__(self) -> None:
         super().__init__(label="A label selector, as in `app=web,tier in (a,b),!canary`.")
@@ -36,9 +54,9 @@ class SelectorFilter(django_filters.CharFilter):  # type: ignore[misc]
         try:
             requirements = parse_selector(value or "")
         except ValueError as error:
-            raise Invalid({"selector": str(error)}) from None
+            raise refusal_of("selector", error) from None
         if len(requirements) > MAX_REQUIREMENTS:
-            raise Invalid({"selector": f"at most {MAX_REQUIREMENTS} conditions are allowed"})
+            raise TooLarge({"selector": f"at most {MAX_REQUIREMENTS} conditions are allowed"})
         for number, (key, operator, values) in enumerate(requirements):
             label = f"label_{number}"
             rows = rows.alias(**{label: LabelValue(key)})

@@ -7,19 +7,16 @@ thread and the event loop twice for each middleware. That is most of the time of
 import asyncio
 import contextlib
 import io
-from collections.abc import Callable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from asgiref.sync import sync_to_async
 from django.core.handlers.asgi import ASGIHandler
-from django.db import connections
 from django.http import HttpRequest
 from django.http.response import HttpResponseBase
 
-from apps.common.database import finish_work
-
-IDLE_THREADS = 16
+from apps.common.database import in_database
+from apps.common.later import Answering, Finish, Later, Outcome, outcome_of
 
 
 class Handler(ASGIHandler):
@@ -27,42 +24,34 @@ class Handler(ASGIHandler):
 
     def __init__(self) -> None:
         self.load_middleware(is_async=False)
-        self._idle: list[ThreadPoolExecutor] = []
 
-    @contextlib.contextmanager
-    def _thread(self) -> Iterator[ThreadPoolExecutor]:
-        """There is no limit, since a view may wait for minutes. One that may still be busy is not reused."""
-        thread = self._idle.pop() if self._idle else ThreadPoolExecutor(1, "request")
-        is_kept = False
-        try:
-            yield thread
-            is_kept = len(self._idle) < IDLE_THREADS
-        finally:
-            if is_kept:
-                self._idle.append(thread)
-            else:
-                thread.submit(connections.close_all)
-                thread.shutdown(wait=False)
+    def _get_response(self, request: Any) -> HttpResponseBase:
+        if request.continuation:
+            response: HttpResponseBase = request.continuation(request)
+            return response
+        return super()._get_response(request)  # type: ignore[misc, no-any-return]
 
-    def _answer(self, request: HttpRequest) -> HttpResponseBase:
-        try:
-            return self.get_response(request)
-        finally:
-            finish_work()
+    def _answer(self, scope: Any, body: bytes, continuation: Answering | None = None) -> HttpResponseBase:
+        request, refusal = self.create_request(scope, io.BytesIO(body))
+        if request is None:
+            assert refusal
+            return refusal
+        vars(request)["continuation"] = continuation
+        return self.get_response(request)
 
-    async def _respond(self, request: HttpRequest, send: Callable[..., Any]) -> None:
-        with self._thread() as thread:
-            response = await sync_to_async(self._answer, thread_sensitive=False, executor=thread)(request)
+    async def _respond(self, scope: Any, body: bytes, send: Callable[..., Any]) -> None:
+        response = await in_database(self._answer, scope, body)
+        while isinstance(response, Later):
+            work, finish = response.work, response.finish
+            del response  # It refers to the request, which is large. Thousands may be waiting.
+            outcome = await outcome_of(work)
+            response = await in_database(self._answer, scope, body, partial(_finished, finish, outcome))
         with contextlib.closing(response):
             await self.send_response(response, send)
 
     async def __call__(self, scope: Any, receive: Any, send: Any) -> None:
-        request, refusal = self.create_request(scope, io.BytesIO((await receive())["body"]))
-        if request is None:
-            assert refusal
-            await self.send_response(refusal, send)
-            return
-        tasks = asyncio.create_task(self._respond(request, send)), asyncio.ensure_future(receive())
+        body = (await receive())["body"]
+        tasks = asyncio.create_task(self._respond(scope, body, send)), asyncio.ensure_future(receive())
         try:
             await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)  # Or until the caller leaves.
         finally:
@@ -70,3 +59,7 @@ class Handler(ASGIHandler):
                 task.cancel()
         with contextlib.suppress(asyncio.CancelledError):
             await tasks[0]
+
+
+def _finished(finish: Finish, outcome: Outcome, request: HttpRequest) -> HttpResponseBase:
+    return finish(request, outcome)

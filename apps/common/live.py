@@ -7,7 +7,7 @@ import logging
 import queue
 import threading
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection
+from collections.abc import AsyncIterator, Callable
 from typing import Any
 
 from channels.layers import get_channel_layer
@@ -59,7 +59,7 @@ def _touched() -> "queue.SimpleQueue[str]":
         while True:
             kinds = {touched.get(), *(touched.get() for _ in range(touched.qsize()))}
             with contextlib.suppress(queue.Full):
-                _outbox().put_nowait((KINDS, {"type": "kinds.changed", "kinds": list(kinds)}))
+                _outbox().put_nowait((KINDS, {"type": "change", "news": [(it, None) for it in kinds]}))
             time.sleep(BETWEEN_NOTICES_SECONDS)
 
     threading.Thread(target=gather, name="live kinds", daemon=True).start()
@@ -101,19 +101,3 @@ async def subscription(group: str, take: Callable[[Change], None]) -> AsyncItera
     finally:
         receiver.cancel()
         await asyncio.gather(receiver, return_exceptions=True)
-
-
-async def beats(kinds: Collection[str], at_least_every: float) -> AsyncGenerator[None]:
-    """Yields at once, and again whenever any of these kinds has changed since it last did."""
-    changed = asyncio.Event()
-
-    def take(notice: Change) -> None:
-        if any(kind in kinds for kind in notice["kinds"]):
-            changed.set()
-
-    async with subscription(KINDS, take):
-        while True:
-            changed.clear()
-            yield
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(changed.wait(), at_least_every)

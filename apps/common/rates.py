@@ -7,20 +7,13 @@ from collections.abc import Hashable
 from django.conf import settings
 from starlette.types import ASGIApp, Receive, Scope, Send
 
+from apps.common import callers
 from apps.common.answering import as_response
 from apps.common.errors import Refusal
 
 BURST_SECONDS = 10
 CALLERS_AT_AN_ADDRESS = 4  # So that making up tokens does not help.
 REMEMBERED = 50_000
-CREDENTIALS = (
-    b"authorization",
-    b"x-api-key",
-    b"x-access-token",
-    b"cubeweb-token",
-    b"e2b-traffic-access-token",
-    b"cookie",
-)
 
 
 class Buckets:
@@ -38,20 +31,28 @@ class Buckets:
 
 
 class RateLimited:
+    """Also sets `callers.current` for all that it lets through."""
+
     def __init__(self, application: ASGIApp) -> None:
         self._application, self._buckets = application, Buckets()
 
-    def _allows(self, scope: Scope) -> bool:
-        if not (client := scope.get("client")):  # A local node, on the Unix socket.
+    def _allows(self, caller: callers.Caller) -> bool:
+        if not caller.address:  # A local node, on the Unix socket.
             return True
-        rate, headers = settings.REQUESTS_A_SECOND, dict(scope["headers"])
-        credentials = next((hash(headers[it]) for it in CREDENTIALS if it in headers), client[0])
-        take = self._buckets.take
-        return take(credentials, rate) and take(("address", client[0]), rate * CALLERS_AT_AN_ADDRESS)
+        rate, take = settings.REQUESTS_A_SECOND, self._buckets.take
+        by_address = caller.pool, "address", caller.address
+        return take((caller.pool, caller.credentials), rate) and take(
+            by_address, rate * CALLERS_AT_AN_ADDRESS
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        if self._allows(scope):
-            return await self._application(scope, receive, send)
+        if self._allows(caller := callers.Caller(scope)):
+            token = callers.current.set(caller)
+            try:
+                return await self._application(scope, receive, send)
+            finally:
+                caller.end()
+                callers.current.reset(token)
         message = f"More than {settings.REQUESTS_A_SECOND:g} requests a second. Slow down."
         refusal = Refusal(message, code="rate_limited", status=429)
         return await as_response(refusal, scope, {"Retry-After": "1"})(scope, receive, send)

@@ -1,12 +1,13 @@
 """How the REST API reads bodies, pages lists and words its errors."""
 
 import json
-from collections.abc import Iterable, Mapping
-from typing import IO, Any
+from collections.abc import Awaitable, Callable, Iterable, Mapping
+from typing import IO, Any, TypeVar
 
 from django.core.exceptions import ValidationError
 from django.db import DataError
-from django.http import Http404
+from django.http import Http404, HttpRequest
+from django.http.response import HttpResponseBase
 from rest_framework import exceptions
 from rest_framework.negotiation import BaseContentNegotiation
 from rest_framework.pagination import CursorPagination
@@ -16,6 +17,10 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.errors import DATABASE_TROUBLE, Invalid, Missing, Model, Refusal, parse, refusal_for
+from apps.common.later import Later, Outcome
+from cubespec.streams import StreamError
+
+T = TypeVar("T")
 
 
 def _refuse_constant(name: str) -> None:
@@ -87,7 +92,7 @@ class Pages(CursorPagination):
 
 
 def _as_refusal(error: Exception) -> Refusal | None:
-    if isinstance(error, (Refusal, *DATABASE_TROUBLE)):
+    if isinstance(error, (Refusal, StreamError, *DATABASE_TROUBLE)):
         return refusal_for(error)
     if isinstance(error, Http404):
         return Missing(str(error))
@@ -103,3 +108,25 @@ def handle_exception(error: Exception, context: object) -> Response | None:
         return None
     headers = {"WWW-Authenticate": "Bearer"} if refusal.status == 401 else None
     return Response(refusal.as_json(), refusal.status, headers=headers)
+
+
+def after(work: Callable[[], Awaitable[T]], answer: Callable[[T], HttpResponseBase]) -> Later:
+    """What a route returns when it must wait. `answer` gets the work's result, and may use the database."""
+
+    def finish(request: HttpRequest, outcome: Outcome) -> HttpResponseBase:
+        try:
+            response = answer(outcome())
+        except Exception as error:
+            if (refused := handle_exception(error, None)) is None:
+                raise
+            response = refused
+        if isinstance(response, Response):
+            rendering = {
+                "accepted_renderer": SafeJSONRenderer(),
+                "accepted_media_type": SafeJSONRenderer.media_type,
+            }
+            vars(response).update(rendering, renderer_context={})
+            response.render()
+        return response
+
+    return Later(work, finish)

@@ -1,11 +1,10 @@
 """The two kinds of view: a page, whose regions are live, and a form, which is a dialog or a page."""
 
-import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, TypeVar
 
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
@@ -23,14 +22,19 @@ from django_stubs_ext import StrOrPromise
 
 from apps.accounts.actors import Actor, Row
 from apps.accounts.models import Project, Role
+from apps.common import callers
 from apps.common.errors import Missing, Refusal, refusal_for
+from apps.common.later import Later, Outcome
 from apps.console.forms.base import Form
 from apps.console.visible import visible
 from apps.kinds import writing
 from apps.kinds.binding import binding_of
 from apps.kinds.versions import VERSION_FIELD, Stale, read_version, version_of, with_version
+from cubespec.streams import StreamError
 
 Context = dict[str, Any]
+T = TypeVar("T")
+REFUSALS = (Refusal, StreamError, OperationalError, InterfaceError)
 
 
 class ConsoleView(View):
@@ -85,26 +89,39 @@ class ConsoleView(View):
             if self.is_partial:
                 return HttpResponse(status=401, headers={"HX-Refresh": "true"})
             return redirect_to_login(request.get_full_path())
-        try:
+
+        def answer() -> HttpResponseBase:
+            assert request.user.pk
+            callers.charge("user", request.user.pk)
             self.admit()
-            response = super().dispatch(request, *args, **kwargs)
-        except (Refusal, OperationalError, InterfaceError) as error:
-            refusal = refusal_for(error)
-            frame = (
-                "dialog"
-                if request.headers.get("HX-Target") == "dialog"
-                else "bare"
-                if self.is_partial
-                else "page"
-            )
+            return View.dispatch(self, request, *args, **kwargs)
+
+        return self._answered(answer)
+
+    def after(self, work: Callable[[], Awaitable[T]], answer: Callable[[T], HttpResponse]) -> Later:
+        """What a view returns when it must wait. `answer` gets the work's result."""
+        return self._later(work, lambda outcome: answer(outcome()))
+
+    def _later(self, work: Callable[[], Awaitable[Any]], answer: Callable[[Outcome], HttpResponse]) -> Later:
+        def finish(request: HttpRequest, outcome: Outcome) -> HttpResponseBase:
+            self.request = request
+            return self._answered(lambda: answer(outcome))
+
+        return Later(work, finish)
+
+    def _answered(self, answer: Callable[[], HttpResponseBase]) -> HttpResponseBase:
+        try:
+            response = answer()
+        except REFUSALS as error:
+            refusal, is_dialog = refusal_for(error), self.request.headers.get("HX-Target") == "dialog"
+            frame = "dialog" if is_dialog else "bare" if self.is_partial else "page"
             context = {"frame": f"console/frames/{frame}.html", "view": self, "actor": self.actor}
             response = render(
-                request, "console/refused.html", context | {"refusal": refusal}, status=refusal.status
+                self.request, "console/refused.html", context | {"refusal": refusal}, status=refusal.status
             )
         add_never_cache_headers(response)
-        response["CubeWeb-Page"] = (
-            "1"  # The page shows no other error, such as a proxy's, in place of a form.
-        )
+        # The page shows no other error, such as a proxy's, in place of a form.
+        response["CubeWeb-Page"] = "1"
         return response
 
 
@@ -133,7 +150,6 @@ class FormView(ConsoleView, ABC):
     button: ClassVar[StrOrPromise] = _("Save")
     done: ClassVar[StrOrPromise] = _("Saved.")
     is_destructive: ClassVar[bool] = False
-    waits: ClassVar[bool] = False  # Whether `perform` waits for others, and so must not hold a lock.
     opened_version: int | None = None
 
     @property
@@ -177,25 +193,35 @@ class FormView(ConsoleView, ABC):
         self.opened_version = version_of(self.edited) if self.kwargs else None
         return self.show(self.make_form())
 
-    @contextlib.contextmanager
-    def _if_unchanged(self, form: Form) -> Iterator[None]:
-        with contextlib.ExitStack() as held:
-            held.enter_context(writing.unchanged_since(self.actor, self.edited, self.expected_version(form)))
-            if self.waits:
-                held.close()
-            yield
+    def finish_after(
+        self,
+        form: Form,
+        work: Callable[[], Awaitable[T]],
+        answer: Callable[[T], HttpResponse] | None = None,
+    ) -> Later:
+        """For a `perform` that must wait. The work begins once its transaction has ended."""
+
+        def finish(outcome: Outcome) -> HttpResponse:
+            try:
+                result = outcome()
+            except REFUSALS as error:
+                form.blame(refusal_for(error))
+                return self.show(form)
+            return answer(result) if answer else self.finish()
+
+        return self._later(work, finish)
 
     def post(self, request: HttpRequest, **_: Any) -> HttpResponse:
         form = self.make_form(request.POST)
         try:
             self.opened_version = read_version(request.POST.get(VERSION_FIELD), VERSION_FIELD)
             if form.is_valid():
-                with self._if_unchanged(form):
+                with writing.unchanged_since(self.actor, self.edited, self.expected_version(form)):
                     return self.perform(form) or self.finish()
         except Stale as stale:
             self.opened_version = stale.version  # Having seen what changed, they may send it again.
             form.show_changes(stale)
-        except (Refusal, OperationalError, InterfaceError) as error:
+        except REFUSALS as error:
             form.blame(refusal_for(error))
         return self.show(form)
 

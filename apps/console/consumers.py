@@ -6,23 +6,23 @@ import json
 import logging
 import time
 from collections.abc import Coroutine
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 from urllib.parse import unquote, urlsplit
 
-from channels.generic.websocket import AsyncWebsocketConsumer
 from django.db import DatabaseError, connection
 from django.http import HttpRequest, QueryDict
 from django.template.loader import render_to_string
 from django.urls import Resolver404, resolve
 from django.utils import translation
 
+from apps.accounts import watching
 from apps.accounts.actors import Actor
-from apps.accounts.revocation import ACCESS_KINDS, renewed, until_revoked
-from apps.accounts.sockets import REVOKED, headers_of, identify
-from apps.common import live
+from apps.accounts.revocation import permission_of, renewed
+from apps.accounts.sockets import REVOKED, CallersSocket, headers_of
+from apps.common import callers, subscriptions
 from apps.common.database import release
 from apps.common.errors import Refusal
+from apps.common.threads import FairPool
 from apps.console.base import Page
 
 RESYNC_SECONDS = 10  # Redis drops messages silently while it restarts.
@@ -31,7 +31,7 @@ NO_SUCH_PAGE = 4404
 
 log = logging.getLogger(__name__)
 # One thread, which rests as long as it worked: however many pages are open, they leave the API half a core.
-_painter = ThreadPoolExecutor(1, "live pages")
+_painter = FairPool("live pages", 1, each=1)
 
 
 class Watched:
@@ -85,24 +85,15 @@ async def _paint(page: Watched, actor: Actor) -> dict[str, Any] | None:
             raise
         finally:
             release()
-            _painter.submit(time.sleep, time.thread_time() - began)
+            _painter.share_of("rest").submit(time.sleep, time.thread_time() - began)
 
-    return await asyncio.wrap_future(_painter.submit(timed))
+    return await asyncio.wrap_future(callers.threads(_painter).submit(timed))
 
 
-class LiveConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
+class LiveConsumer(CallersSocket):
     """The page sends `{"url": …, "language": …}`, at first and whenever its filters change."""
 
-    channel_layer_alias = "none"
     _following: asyncio.Task[None] | None = None
-
-    async def connect(self) -> None:
-        if actor := await identify(self.scope):
-            self._actor = actor
-            await self.accept()
-            self._follow(self._guard())
-        else:
-            await self.close()
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         try:
@@ -121,19 +112,15 @@ class LiveConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
             self._following.cancel()
         self._following = asyncio.create_task(work)
 
-    async def _guard(self) -> None:
-        await until_revoked(self._actor)
-        await self.close(REVOKED)
-
     async def _show(self, page: Watched) -> None:
         """Changes that come while it is drawn, or while it waits its turn, make one more drawing."""
         code = REVOKED
         try:
-            async with contextlib.aclosing(
-                live.beats({*page.view.kinds, *ACCESS_KINDS}, RESYNC_SECONDS)
-            ) as beats:
+            shown = subscriptions.kinds, {*page.view.kinds, "project"}
+            permitted = watching.changes, permission_of(self.actor).subjects
+            async with contextlib.aclosing(subscriptions.beats(RESYNC_SECONDS, shown, permitted)) as beats:
                 async for _ in beats:
-                    if (news := await _paint(page, self._actor)) is None:
+                    if (news := await _paint(page, self.actor)) is None:
                         break
                     await self.send(json.dumps(news))  # Also with no change: silence means a lost socket.
                     await asyncio.sleep(BETWEEN_DRAWINGS_SECONDS)

@@ -1,8 +1,10 @@
 """Sandboxes in the SDK's words. It knows two states, and any other would break a whole list."""
 
+from collections.abc import Collection
 from datetime import timedelta
 from typing import Any
 
+from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.actors import Actor
@@ -12,7 +14,8 @@ from apps.ports import access, grants
 from apps.sandboxes.actions.pausing import retention_of
 from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Expiry, Sandbox
-from apps.sandboxes.states import State
+from apps.sandboxes.models.sandbox import HAS_RUN
+from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import MAX_SECONDS
 from cubespec.resources import CPU, DISK, MEMORY
 
@@ -27,6 +30,20 @@ def state_of(sandbox: Sandbox) -> str | None:
     if availability.is_gone(sandbox) or not (sandbox.started_at or heading_for == State.PAUSED):
         return None
     return "running" if heading_for in (State.RUNNING, State.RESTARTING) else "paused"
+
+
+def in_states(states: Collection[str]) -> Q:
+    """The sandboxes for which `state_of` is one of these, as a query."""
+    leaving = Q(state__in=(State.PAUSING, State.TERMINATING))
+
+    def heading_for(*wanted: State) -> Q:
+        return (leaving & Q(state_after_teardown__in=wanted)) | Q(state__in=wanted)
+
+    expired = Q(expires_at__lte=timezone.now()) & (Q(on_expiry=Expiry.DELETE) | Q(state=State.PAUSED))
+    running, listed = heading_for(State.RUNNING, State.RESTARTING), Q(pk__in=[])
+    listed |= running if "running" in states else Q()
+    listed |= ~running if "paused" in states else Q()
+    return HAS_RUN & ~expired & ~heading_for(*FINISHED, State.DELETED) & listed
 
 
 def _identity(sandbox: Sandbox) -> Json:

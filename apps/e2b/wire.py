@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from starlette.requests import Request
 from starlette.responses import JSONResponse, Response
 
-from apps.common.errors import Model, Refusal, parse
+from apps.common.errors import Model, Refusal, TooLarge, parse
 from apps.common.rest import read_json
 from cubespec.requests import MAX_SECONDS
 
@@ -67,7 +67,7 @@ async def read_bytes(request: Request, limit: int = 0) -> bytes:
     async for chunk in request.stream():
         data += chunk
         if len(data) > limit:
-            raise Refusal(f"The request's body is larger than the limit of {limit >> 20} MiB.", status=413)
+            raise TooLarge({"": f"The request's body is larger than the limit of {limit >> 20} MiB."})
     return bytes(data)
 
 

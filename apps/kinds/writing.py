@@ -13,7 +13,7 @@ from django.db.models import Model
 
 from apps.accounts.actors import Actor, Row
 from apps.accounts.audit import audit
-from apps.common.errors import Invalid, Missing
+from apps.common.errors import Missing, refusal_of
 from apps.kinds import rows
 from apps.kinds.binding import Values, all_bindings, binding_of
 from apps.kinds.versions import Stale, require_version, tracked
@@ -125,4 +125,4 @@ def merged_labels(labels: Mapping[str, str], changes: Mapping[str, str | None]) 
     try:
         return merge_labels(labels, changes)
     except ValueError as error:
-        raise Invalid({"labels": str(error)}) from None
+        raise refusal_of("labels", error) from None

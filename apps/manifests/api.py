@@ -1,7 +1,8 @@
 from collections.abc import Mapping
 from typing import IO, Any, cast
 
-from django.core.exceptions import SuspiciousOperation
+from django.conf import settings
+from django.core.exceptions import SuspiciousOperation, TooManyFieldsSent, TooManyFilesSent
 from drf_spectacular.types import OpenApiTypes
 from drf_spectacular.utils import extend_schema
 from pydantic import Field
@@ -11,7 +12,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts.actors import Actor
-from apps.common.errors import Refusal
+from apps.common.errors import Refusal, TooLarge
 from apps.common.rest import query
 from apps.common.schema import parameters
 from apps.manifests.actions import Applied, apply_manifests
@@ -37,6 +38,10 @@ class ManifestParser(BaseParser):
             return {"files": [("manifest", stream.read())]}
         try:
             form = MultiPartParser().parse(stream, media_type, parser_context)
+        except (TooManyFilesSent, TooManyFieldsSent):
+            raise TooLarge(
+                {"": f"A form may hold at most {settings.DATA_UPLOAD_MAX_NUMBER_FILES:,} parts."}
+            ) from None
         except SuspiciousOperation as error:
             raise Refusal(str(error)) from None
         if form.data:

@@ -1,4 +1,4 @@
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable
 from typing import Any
 
 from django.conf import settings
@@ -49,19 +49,6 @@ def _readiness(node: Node, ready: bool, reason: str) -> dict[str, Any]:
             Taint.objects.create(node=node, key=key, effect=Taint.Effect.NO_EXECUTE)
     changed_at = node.ready_changed_at if ready == node.ready else timezone.now()
     return {"ready": ready, "reason": reason, "ready_changed_at": changed_at}
-
-
-def _pressure(node: Node, short_of: Collection[str]) -> dict[str, Any]:
-    """The fields for a locked node's pressures. Each lasts a while, so that the evicted do not rush back."""
-    now, fields = timezone.now(), {}
-    for resource, (_, column, key) in health.PRESSURES.items():
-        until = now + settings.PRESSURE_PERIOD if resource in short_of else getattr(node, column)
-        fields[column] = until if until and until > now else None
-        if fields[column]:
-            Taint.objects.get_or_create(node=node, key=key, effect=Taint.Effect.NO_SCHEDULE)
-        elif getattr(node, column):
-            node.taints.filter(key=key).delete()
-    return fields
 
 
 def _capped(own: Resources, cap: Resources) -> Resources:
@@ -160,21 +147,9 @@ def register(node: Node, registration: Registration) -> Node:
 
 @transaction.atomic
 def record_heartbeat(node: Node, heartbeat: Heartbeat) -> None:
-    node, now = _as_authenticated(node), timezone.now()
-    if not node.gateway:
+    if not (node := _as_authenticated(node)).gateway:
         raise Conflict("The node has not registered.")
-    reason = heartbeats.RECEIVED if heartbeat.ready else health.SHUT_DOWN
-    snapshots, pressure = heartbeats.snapshots_in(heartbeat), _pressure(node, heartbeat.pressure)
-    heartbeats.sample_usage([(node, heartbeat)], now)
-    pressure_changed = any(bool(until) != bool(getattr(node, column)) for column, until in pressure.items())
-    _update(
-        node,
-        affects_placement=pressure_changed or (reason, snapshots) != (node.reason, node.snapshots),
-        snapshots=snapshots,
-        **heartbeats.measurements(heartbeat, now),
-        **pressure,
-        **_readiness(node, heartbeat.ready, reason),
-    )
+    heartbeats.record([(node, heartbeat)])
 
 
 def excuse_silence() -> None:

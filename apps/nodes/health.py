@@ -19,6 +19,7 @@ PRESSURES = {
     MEMORY: ("MemoryPressure", "memory_pressure_until", "node.kubernetes.io/memory-pressure"),
     DISK: ("DiskPressure", "disk_pressure_until", "node.kubernetes.io/disk-pressure"),
 }
+CPU_SATURATED = "CpuSaturated"  # A condition with no taint, since it passes in seconds.
 OWN_TAINTS = {*TAINT_FOR_REASON.values(), *(key for _, _, key in PRESSURES.values())}
 
 # For a sandbox that has none of its own for these taints.

@@ -56,6 +56,7 @@ class Node(models.Model):
     sandbox_usage = models.JSONField(default=dict, editable=False)  # By id: `cpu`, `memory` and disk.
     memory_pressure_until = models.DateTimeField(null=True, editable=False)
     disk_pressure_until = models.DateTimeField(null=True, editable=False)
+    cpu_saturated = models.BooleanField(default=False, help_text="It takes no new starts until it has eased.")
 
     class Meta:
         ordering = ["name"]

@@ -9,6 +9,7 @@ from rest_framework.response import Response
 from rest_framework.views import APIView
 
 from apps.accounts import secrets
+from apps.common import callers
 from apps.common.database import release
 from apps.common.rest import body
 from apps.nodes import actions, joining, nudges
@@ -49,6 +50,7 @@ class NodeView(MachineView):
             raise AuthenticationFailed(
                 "This is not the token of a node. It may have been removed from the cluster."
             )
+        callers.charge("node", node.pk)
         self.node = node
 
 

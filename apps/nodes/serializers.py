@@ -119,7 +119,8 @@ class NodeSerializer(serializers.ModelSerializer[Node]):
         return SnapshotSerializer(visible_snapshots(node, self.context["template_keys"]), many=True).data
 
     def get_conditions(self, node: Node) -> list[str]:
-        return [name for name, column, _ in health.PRESSURES.values() if getattr(node, column)]
+        pressures = [name for name, column, _ in health.PRESSURES.values() if getattr(node, column)]
+        return pressures + [health.CPU_SATURATED] * node.cpu_saturated
 
     def get_state(self, node: Node) -> str:
         return "Ready" if node.ready else "NotReady"

@@ -10,8 +10,9 @@ from django.utils.crypto import constant_time_compare
 from apps.accounts.actors import Actor
 from apps.accounts.audit import audit_use
 from apps.accounts.models import Project, Role
-from apps.accounts.revocation import cut_unless, may
-from apps.common import live
+from apps.accounts.revocation import cut_unless, may, permission_of
+from apps.accounts.watching import Permission, subject
+from apps.common import callers
 from apps.common.errors import Conflict
 from apps.deployments.models import Deployment
 from apps.ports import access
@@ -56,13 +57,20 @@ def grant_for(actor: Actor, target: Target) -> Grant:
     return Grant.objects.create(user=actor.user, **place, **credential)
 
 
-def _holder(which: Q) -> Actor | None:
-    if not (grant := Grant.objects.select_related("project", "user", "token").filter(which).first()):
-        return None
-    if not grant.user:
-        return UNKNOWN_HOLDER
-    actor = Actor(grant.user, grant.token, session_key=grant.session_id)
-    return actor if may(actor, grant.project, Role.MEMBER) else None
+def _holder(grant: Grant) -> Actor:
+    return Actor(grant.user, grant.token, session_key=grant.session_id) if grant.user else UNKNOWN_HOLDER
+
+
+def _in_force(which: Q) -> Grant | None:
+    grant = Grant.objects.select_related("project", "user", "token").filter(which).first()
+    return grant if grant and (not grant.user or may(_holder(grant), grant.project, Role.MEMBER)) else None
+
+
+def _permission(grant: Grant) -> Permission:
+    own = subject("grant", pk := grant.pk)
+    users = permission_of(_holder(grant)) if grant.user else None
+    subjects = frozenset({own, *(users.subjects if users else ())})
+    return Permission(own, lambda: bool(_in_force(Q(pk=pk))), subjects, users.expires_at if users else None)
 
 
 def admit(token: str | None, target_id: str, purpose: str = access.PORTS) -> Actor | None:
@@ -75,9 +83,11 @@ def admit(token: str | None, target_id: str, purpose: str = access.PORTS) -> Act
         which = Q(target=target_id, user=None)
     else:
         return None
-    if actor := _holder(which):
-        cut_unless(lambda: _holder(which) is not None)
-    return actor
+    if not (grant := _in_force(which)):
+        return None
+    callers.charge("ports" if purpose == access.PORTS else "project", grant.project_id)
+    cut_unless(_permission(grant))
+    return _holder(grant)
 
 
 def tokens_of_sandboxes(purpose: str) -> Iterator[tuple[str, str]]:
@@ -92,11 +102,9 @@ def renew_links(actor: Actor, target: Target) -> None:
     """End all that anyone has fetched for it. They get new ones by asking again."""
     actor.require(target.project, Role.MEMBER)
     Grant.objects.filter(target=id_of(target)).delete()
-    live.touch("grant")
     audit_use(actor, "renew_links", target)
 
 
 def end_grants(user: User, projects: Collection[Project], **_: object) -> None:
     """Those of the first release end too, since the user may hold any of them."""
     Grant.objects.filter(Q(user=user) | Q(user=None), project__in=projects).delete()
-    live.touch("grant")

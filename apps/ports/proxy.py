@@ -10,6 +10,7 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
 from apps.accounts.revocation import Revocable
+from apps.common import callers
 from apps.common.answering import answering
 from apps.common.database import in_database
 from apps.common.errors import Refusal, Unavailable
@@ -83,9 +84,13 @@ def _swap_for_cookie(request: HTTPConnection, token: str) -> Response:
 
 
 def _is_public(target_id: str) -> bool:
-    if target_id.startswith("d"):
-        return Deployment.objects.filter(host_id=target_id, sandbox__public_ports=True).exists()
-    return Sandbox.objects.filter(pk=target_id, public_ports=True).exists()
+    deployments = Deployment.objects.filter(host_id=target_id, sandbox__public_ports=True)
+    targets = (
+        deployments if target_id.startswith("d") else Sandbox.objects.filter(pk=target_id, public_ports=True)
+    )
+    if project := targets.values_list("project", flat=True).first():
+        callers.charge("ports", project)
+    return bool(project)
 
 
 def _some_ready_replicas(host_id: str) -> list[Sandbox]:

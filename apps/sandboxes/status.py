@@ -1,8 +1,10 @@
 """What has become of a sandbox, in the API's words. Each change is announced as one of these."""
 
+import math
 from datetime import datetime
 from typing import Any
 
+from apps.common.bulk import among
 from apps.common.subscriptions import Subscriptions
 from apps.sandboxes.models import Sandbox
 
@@ -23,7 +25,14 @@ COPIED = (
 )
 TIMES = ("started_at", "expires_at", "ended_at")
 
-statuses: Subscriptions[str] = Subscriptions("sandboxes")
+
+def _versions(sandbox_ids: list[str]) -> list[tuple[str, Status]]:
+    """News that holds only a version. A row that is gone counts as changed."""
+    found = dict(Sandbox.objects.filter(among("pk", sandbox_ids)).order_by().values_list("pk", "version"))
+    return [(pk, {"version": found.get(pk, math.inf)}) for pk in sandbox_ids]
+
+
+statuses: Subscriptions[str] = Subscriptions("sandboxes", _versions)
 
 
 def _text(moment: datetime | None) -> str | None:

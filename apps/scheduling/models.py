@@ -60,6 +60,7 @@ class BindingLock(models.Model):
     """One row, locked by whoever binds. Rules between sandboxes span nodes, so node locks are not enough."""
 
     swept_at = models.DateTimeField(null=True, help_text="About when a scheduler last swept.")
+    commits = models.PositiveBigIntegerField(default=0, help_text="Of those that left a sandbox waiting.")
 
     def __str__(self) -> str:
         return "the binding lock"

@@ -19,16 +19,20 @@ _scheduler = Scheduler(shared_view)
 
 
 @shared_task(name=SCHEDULE_TASK)
-def schedule() -> None:
+def schedule(*, reviews: bool = False) -> None:
     hints.note_begun(SCHEDULE_TASK)
-    if _scheduler.run_pass():
+    if _scheduler.run_pass(reviews=reviews):
         wake()  # Through the queue, so that sweeps get their turn.
 
 
 @shared_task(name="scheduling.sweep")
 def sweep() -> None:
     """Acts on time, and makes up for any lost message."""
-    _each_by_itself(watch_nodes, enforce_deadlines, enforce_taints, _advance_drains, schedule)
+    _each_by_itself(watch_nodes, enforce_deadlines, enforce_taints, _advance_drains, _review_queue)
+
+
+def _review_queue() -> None:
+    schedule(reviews=True)
 
 
 def _advance_drains() -> None:

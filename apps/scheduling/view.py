@@ -13,6 +13,8 @@ from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling import engine
 from apps.scheduling.budgets import standings
+from apps.scheduling.engine import hints
+from apps.scheduling.engine.hints import Change, Kind
 from apps.scheduling.models import DisruptionBudget, Profile
 from apps.scheduling.workloads import as_engine_node, as_occupant, load
 from cubespec.resources import CPU, DISK, MEMORY
@@ -29,8 +31,8 @@ class ClusterView:
         self.cluster = engine.Cluster()
         self.nodes: dict[str, Node] = {}
         self.profiles: dict[str, engine.Profile] = {}
-        # Differs after any change that could help a waiting sandbox.
-        self.epoch = object()
+        self.epoch = object()  # Differs after any change.
+        self._changes: set[Change] = set()
         self._revisions: dict[int, tuple[str, int]] = {}
         self._versions: dict[str, int] = {}  # Of the sandboxes that hold room.
         self._sums: dict[str, Any] = {}
@@ -53,6 +55,11 @@ class ClusterView:
         if any(changed):
             self.epoch = object()
 
+    def take_changes(self) -> set[Change]:
+        """What has changed since the last call."""
+        changes, self._changes = self._changes, set()
+        return changes
+
     def load_budgets(self) -> None:
         """Only preemption and drains need them, so they are counted on demand."""
         budgets = standings(DisruptionBudget.objects.select_related("project"))
@@ -64,6 +71,7 @@ class ClusterView:
             name, revision = self._revisions[pk]
             self._revisions[pk] = name, revision + 1
             self._sums["revisions"] += 1
+            self._changes.add(Change(Kind.ARRIVED, name))
             self.epoch = object()
 
     def _refresh_nodes(self, with_usage: bool) -> bool:
@@ -87,6 +95,7 @@ class ClusterView:
             self._remove_workloads(name)
             self.cluster.remove_node(name)
             self.nodes.pop(name, None)
+            self._changes.add(Change(Kind.NODE))
         stale = iter(changed := [pk for pk, seen in current.items() if self._revisions.get(pk) != seen])
         while batch := list(itertools.islice(stale, IN_A_QUERY)):
             self._reload(batch)
@@ -110,7 +119,8 @@ class ClusterView:
         versions = dict(held.values_list("pk", "version"))
         for node in nodes.values():
             self.nodes[node.name] = node
-            if (updated := as_engine_node(node)) != self.cluster.node(node.name):
+            if (updated := as_engine_node(node)) != (known := self.cluster.node(node.name)):
+                self._changes.add(hints.of_node(known, updated))
                 self.cluster.set_node(updated)
             self._remove_workloads(node.name, but=versions)
         stale = (pk for pk, version in versions.items() if self._versions.get(pk) != version)
@@ -120,7 +130,8 @@ class ClusterView:
                 # One that has changed again since has raised its node's revision too.
                 if (workload := as_occupant(sandbox)).node and sandbox.node_id in nodes:
                     self._versions[sandbox.pk] = sandbox.version
-                    if workload != self.cluster.workload(workload.key):
+                    if workload != (before := self.cluster.workload(workload.key)):
+                        self._changes |= hints.of_workload(before, workload)
                         self.cluster.set_workload(workload)
 
     def _remove_workloads(self, node: str, but: Container[str] = ()) -> None:
@@ -128,6 +139,7 @@ class ClusterView:
             if old.key not in but:
                 self.cluster.remove_workload(old.key)
                 self._versions.pop(old.key, None)
+                self._changes.add(Change(Kind.LEFT, node))
 
     def _refresh_nominations(self) -> bool:
         nominated = Sandbox.objects.filter(state=State.PENDING, nominated_node__gt="").order_by()
@@ -139,6 +151,7 @@ class ClusterView:
         for workload in workloads:
             self.cluster.set_workload(workload)
         before, self._nominations = self._nominations, {it.key: it.nominated_node or "" for it in workloads}
+        self._changes |= {Change(Kind.LEFT, node) for _, node in before.items() ^ self._nominations.items()}
         return before != self._nominations
 
     def _refresh_profiles(self) -> bool:
@@ -146,6 +159,7 @@ class ClusterView:
         if stored == self._stored_profiles:
             return False
         self._stored_profiles, self.profiles = stored, engine.load_profiles(stored)
+        self._changes.add(Change(Kind.NODE))
         return True
 
 

@@ -11,11 +11,12 @@ from apps.common.errors import Invalid
 from apps.nodes.health import seconds_tolerated
 from apps.nodes.models import Node, Taint
 from apps.sandboxes import admission
+from apps.sandboxes.actions.changes import RELATED
 from apps.sandboxes.models import Sandbox
 from apps.scheduling import engine, privacy
 from apps.scheduling.actions.evictions import EVICTABLE
 from apps.scheduling.view import shared_view as view
-from apps.scheduling.workloads import RELATED, as_workload
+from apps.scheduling.workloads import as_workload
 from cubespec import placement
 from cubespec.requests import NewSandbox
 

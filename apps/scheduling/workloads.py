@@ -3,14 +3,13 @@
 import functools
 import json
 from collections.abc import Iterable, Sequence
-from typing import Any, cast
+from typing import Any
 
-from django.db.models import ForeignKey
 from django.utils import timezone
 
-from apps.common.bulk import among
 from apps.common.isolation import set_aside_on_error
 from apps.nodes.models import Node, Taint
+from apps.sandboxes.actions.changes import read_many
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, Deadline, State
 from apps.scheduling import engine
@@ -21,9 +20,6 @@ from cubespec.platforms import Support, VmPlatform
 from cubespec.requests import Placement
 from cubespec.resources import CPU, DISK, MEMORY
 
-# With these, and nothing else, a sandbox becomes a workload without a further query, unless it waits
-# with volumes or with tolerations that end.
-RELATED = ("project", "template", "template_version", "node")
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
 ABOVE_ALL = 2**31 - 1
 # Neither deciding nor binding reads these.
@@ -31,21 +27,14 @@ UNREAD = """
     annotations request created_by idempotency_key request_digest command env user workdir cpu_request
     memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
     network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
-    start_failures pauses pause_failures terminate_unless_paused created_at start_by placed_at
+    start_failures pauses pause_failures terminate_unless_paused start_by placed_at
     is_pod agent_version
 """
 
 
 def load(sandbox_ids: Sequence[str]) -> list[Sandbox]:
-    """Rows that become workloads without a further query. Many share one copy of each related row."""
-    sandboxes = list(Sandbox.objects.filter(among("pk", sandbox_ids)).order_by().defer(*UNREAD.split()))
-    for field in (cast("ForeignKey[Any]", Sandbox._meta.get_field(name)) for name in RELATED):
-        related = field.related_model._default_manager.in_bulk(
-            {getattr(it, field.attname) for it in sandboxes} - {None}
-        )
-        for sandbox in sandboxes:
-            field.set_cached_value(sandbox, related.get(getattr(sandbox, field.attname)))
-    return sandboxes
+    """They become workloads with no further query, unless they wait with volumes or tolerations that end."""
+    return read_many(sandbox_ids, UNREAD.split())
 
 
 @functools.lru_cache(maxsize=4096)
@@ -168,6 +157,7 @@ def as_engine_node(node: Node) -> engine.Node:
         spares={(it["key"], it["memory"]): it["spares"] for it in node.snapshots if it.get("spares")},
         usage=node.usage,
         max_starting=node.max_starts,
+        saturated=node.cpu_saturated,
         max_vm_memory=node.vm_memory_cap,
         support=_support(json.dumps(node.support)) if node.support else None,
     )

@@ -3,6 +3,7 @@
 import contextlib
 import logging
 import re
+import ssl
 from collections.abc import AsyncIterator
 
 import httpx
@@ -39,6 +40,18 @@ class Unreachable(Exception):
 
 class Disowned(Unreachable):
     """The control plane does not know this node's token."""
+
+
+class Interrupted(Unreachable):
+    """A transfer broke off, or met a control plane that is starting. It can be carried on."""
+
+
+def _is_passing(response: httpx.Response) -> bool:
+    """A store that fails says so by its code, and is not waited for."""
+    codes = ("unavailable", "wrong_offset", "rate_limited")
+    with contextlib.suppress(ValueError, KeyError, TypeError):
+        return response.json()["code"] in codes
+    return response.status_code in (502, 503, 504)  # From a proxy.
 
 
 def complaint(response: httpx.Response) -> str:
@@ -88,10 +101,13 @@ class ControlPlane:
             ) as response:
                 if not response.is_success:
                     await response.aread()
-                    raise (NodeError if response.status_code == 404 else Unreachable)(complaint(response))
+                    fault = Interrupted if _is_passing(response) else Unreachable
+                    raise (NodeError if response.status_code == 404 else fault)(complaint(response))
                 yield response
-        except (httpx.HTTPError, OSError) as error:
-            raise Unreachable(f"The store does not answer ({error!r})") from error
+        except (httpx.HTTPError, ssl.SSLError, ConnectionError) as error:
+            raise Interrupted(f"The store does not answer ({error!r})") from error
+        except OSError as error:
+            raise Unreachable(f"The transfer failed ({error!r})") from error
 
     async def nudges(self) -> AsyncIterator[list[str]]:
         """The ids of sandboxes to look at, until the stream is lost."""

@@ -1,15 +1,27 @@
 """The control plane's store of saved state, as a node may use it for one sandbox, or for its pools."""
 
 import asyncio
+import contextlib
 import hashlib
-from collections.abc import AsyncIterator
+import time
+import uuid
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from cubenode.control_plane.control import ControlPlane
+from cubenode import layout
+from cubenode.control_plane.control import ControlPlane, Interrupted
 from cubenode.errors import NodeError
 from cubenode.threads import finish
+from cubespec.messages import OFFSET_HEADER
 
 READ_BYTES = 1 << 20
+RETRY_SECONDS = 0.5
+PATIENCE_SECONDS = 120
+KEPT_SECONDS = 15 * 60
+
+T = TypeVar("T")
+_downloading: set[Path] = set()
 
 
 def _digest(path: Path) -> str:
@@ -27,29 +39,86 @@ class Store:
         self._control = control
         self._route = f"{owner}/blobs"
 
-    async def has(self, digest: str) -> bool:
+    async def _needed_from(self, digest: str) -> int | None:
+        """The offset to upload from, or None if the store has it all."""
         async with self._control.transfer("POST", f"{self._route}/{digest}/") as response:
-            return response.status_code == 200
+            return None if response.status_code == 200 else int(response.headers.get(OFFSET_HEADER, 0))
+
+    async def has(self, digest: str) -> bool:
+        return await _carried_on(lambda: self._needed_from(digest)) is None
 
     async def put(self, path: Path) -> str:
         """Returns the file's digest, once the store has it durably."""
+        digest = await digest_of(path)
 
-        async def chunks() -> AsyncIterator[bytes]:
+        async def chunks(offset: int) -> AsyncIterator[bytes]:
             with path.open("rb") as file:
+                file.seek(offset)
                 while chunk := await asyncio.to_thread(file.read, READ_BYTES):
                     yield chunk
 
-        if not await self.has(digest := await digest_of(path)):
-            async with self._control.transfer("PUT", f"{self._route}/{digest}/", chunks()):
-                pass
+        async def send_the_rest() -> None:
+            if (offset := await self._needed_from(digest)) is not None:
+                async with self._control.transfer(
+                    "PUT", f"{self._route}/{digest}/?offset={offset}", chunks(offset)
+                ):
+                    pass
+
+        await _carried_on(send_the_rest)
         return digest
 
     async def get(self, digest: str, path: Path, what: str = "The saved state") -> None:
-        seen = hashlib.sha256()
-        async with self._control.transfer("GET", f"{self._route}/{digest}/") as response:
-            with path.open("wb") as file:
-                async for chunk in response.aiter_raw():
-                    seen.update(chunk)
-                    file.write(chunk)
-        if seen.hexdigest() != digest:
-            raise NodeError(f"{what} is damaged: its part {digest[:12]} has another checksum.")
+        with _partial_download(digest) as partial, partial.open("a+b") as file:
+            file.seek(0)
+            seen = await finish(hashlib.file_digest, file, "sha256")
+
+            async def fetch_the_rest() -> None:
+                nonlocal seen
+                route = f"{self._route}/{digest}/?offset={file.tell()}"
+                async with self._control.transfer("GET", route) as response:
+                    if OFFSET_HEADER not in response.headers:  # An older control plane sends it all.
+                        file.truncate(file.seek(0))
+                        seen = hashlib.sha256()
+                    async for chunk in response.aiter_raw():
+                        seen.update(chunk)
+                        file.write(chunk)
+
+            await _carried_on(fetch_the_rest)
+            file.flush()
+            if seen.hexdigest() != digest:
+                raise NodeError(f"{what} is damaged: its part {digest[:12]} has another checksum.")
+            partial.replace(path)
+
+
+async def _carried_on(attempt: Callable[[], Awaitable[T]]) -> T:
+    """Try again until the control plane has been away for too long."""
+    broken_since = None
+    while True:
+        began = time.monotonic()
+        try:
+            return await attempt()
+        except Interrupted:
+            now = time.monotonic()
+            if broken_since is None or now - began > PATIENCE_SECONDS:
+                broken_since = now
+            if now - broken_since > PATIENCE_SECONDS:
+                raise
+        await asyncio.sleep(RETRY_SECONDS)
+
+
+@contextlib.contextmanager
+def _partial_download(digest: str) -> Iterator[Path]:
+    """The file outlives only a worker that was killed, and the next worker carries on with it."""
+    path = layout.PARTIAL / (uuid.uuid4().hex if layout.PARTIAL / digest in _downloading else digest)
+    _downloading.add(path)
+    try:
+        yield path
+    finally:
+        _downloading.remove(path)
+        path.unlink(missing_ok=True)
+
+
+def prune_partial_downloads() -> None:
+    for path in set(layout.PARTIAL.iterdir()) - _downloading:
+        if time.time() - path.stat().st_mtime > KEPT_SECONDS:
+            path.unlink()

@@ -34,6 +34,7 @@ class Reconciler:
         self._stopping = False
         self._pruner = restarts.Pruner()
         self.sandboxes: dict[str, Sandbox] = {}
+        self.starts = 0
         self.fence = Fence(self.sandboxes.values())
         services.pools.occupants = self._occupants
 
@@ -154,6 +155,7 @@ class Reconciler:
             Record(order=order, network=Guest(policy=order.spec.network)), self._services
         )
         self.sandboxes[order.id].start()
+        self.starts += 1
         return None
 
     def _occupants(self) -> list[SandboxSpec]:

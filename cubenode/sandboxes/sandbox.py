@@ -7,7 +7,7 @@ import logging
 import shutil
 from collections.abc import Awaitable, Callable
 
-from cubenode.control_plane.control import Unreachable
+from cubenode.control_plane.control import Interrupted, Unreachable
 from cubenode.control_plane.store import Store
 from cubenode.errors import NodeError, Unable
 from cubenode.host.usage import disk_is_full
@@ -370,7 +370,8 @@ class Sandbox:
             if number is not None and not self._is_fenced:
                 await race(save(), self._until(lambda: self.wanted_pause != number))
         except (NodeError, OSError, Unreachable) as error:
-            await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
+            reason = Reason.CONTROL_PLANE_AWAY if isinstance(error, Interrupted) else Reason.NONE
+            await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=reason, message=str(error)))
         await self._reconnect(machine)
 
     async def _tear_down(self) -> None:

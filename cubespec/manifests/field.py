@@ -11,7 +11,8 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from cubespec.labels import MAX_LABELS, validate_key, validate_value
-from cubespec.manifests.errors import ManifestError
+from cubespec.limits import over_limit
+from cubespec.manifests.errors import ManifestError, ManifestTooLarge
 from cubespec.manifests.tree import Item
 from cubespec.placement.base import advise, resembling
 
@@ -149,7 +150,7 @@ class Field:
 
     def labels(self) -> dict[str, str]:
         if len(self._mapping()) > MAX_LABELS:
-            raise self.error(f"at most {MAX_LABELS} labels are allowed")
+            raise self.too_large(f"at most {MAX_LABELS} labels are allowed")
         labels = {}
         for key, field in self._text_entries().items():
             value = field.literal()
@@ -213,9 +214,15 @@ class Field:
                 field = field[step]
         return field
 
+    def too_large(self, problem: str) -> ManifestError:
+        error = self.error(problem)
+        return ManifestTooLarge(problem, error.file, error.line, error.field)
+
     def translate(self, problem: ErrorDetails) -> ManifestError:
         """One of pydantic's, whose location starts here."""
         field, context = self.descend(problem["loc"]), problem.get("ctx", {})
+        if excess := over_limit(problem):
+            return field.too_large(excess)
         match problem["type"]:
             case "unknown_field":
                 return field[context["field"]].error(f"unknown field; {context['advice']}")

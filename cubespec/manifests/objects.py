@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from cubespec.labels import validate_name
 from cubespec.manifests import known_fields
 from cubespec.manifests.encoding import decode
-from cubespec.manifests.errors import ManifestError
+from cubespec.manifests.errors import ManifestTooLarge
 from cubespec.manifests.field import Field
 from cubespec.manifests.tree import parse
 
@@ -59,7 +59,7 @@ def read_manifests(
 ) -> list[Manifest]:
     """The objects of a YAML or JSON file, with lists flattened. Reading them later adds to `warnings`."""
     if len(data) > max_bytes:
-        raise ManifestError(f"the file is larger than the limit of {max_bytes / 2**20:g} MiB", file)
+        raise ManifestTooLarge(f"the file is larger than the limit of {max_bytes / 2**20:g} MiB", file)
     warnings = [] if warnings is None else warnings
     roots = [Field(document, file, 1, "", warnings) for document in parse(decode(data, file), file)]
     return [manifest for root in roots for manifest in _flatten(root, "")]

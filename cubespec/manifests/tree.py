@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import yaml
 
-from cubespec.manifests.errors import ManifestError
+from cubespec.manifests.errors import ManifestError, ManifestTooLarge
 
 MAX_DEPTH = 100
 MAX_ALIASED_VALUES = 1_000_000
@@ -101,7 +101,7 @@ class _Builder:
         self._values += size
         self._aliased += size
         if self._aliased > MAX_ALIASED_VALUES:
-            raise ManifestError(
+            raise ManifestTooLarge(
                 f"aliases expand to more than {MAX_ALIASED_VALUES:,} values", self._file, line
             )
         self._check_depth(depth, line)

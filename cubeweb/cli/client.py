@@ -85,6 +85,11 @@ class Client:
                     raise _refusal(response)
                 yield response
         except httpx.ConnectError:
+            if env_file.is_left_behind(home := Home.current(), self.url):
+                message = (
+                    f"In {home.path}, no cluster is running. Start it with `scripts/up` or `cubeweb up`."
+                )
+                raise CommandError(message, code="unreachable") from None
             raise CommandError(
                 f"Nothing answers at {self.url}. Is the cluster up?", code="unreachable"
             ) from None

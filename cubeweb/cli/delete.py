@@ -1,8 +1,9 @@
 import argparse
 import time
 
+from cubeweb.cli import bulk
 from cubeweb.cli.arguments import number_between, seconds
-from cubeweb.cli.client import Client, Object, path_of
+from cubeweb.cli.client import LONG_POLL_SECONDS, Client, Object, path_of
 from cubeweb.cli.errors import CommandError, may_be_gone
 from cubeweb.cli.files import add_files, read_files
 from cubeweb.cli.kinds import DEPLOYMENT, NODE, SANDBOX, Kind, find_kind, read_groups
@@ -47,7 +48,23 @@ def run(args: argparse.Namespace) -> int:
             _wait_for_replicas(client, [item for kind, item in targets if kind is DEPLOYMENT], args.timeout)
         for kind, item in targets:
             print(f"{kind.name}/{item.get('name') or item[kind.key]} deleted")
+    if not args.filename and (SANDBOX, []) in read_groups(args.targets, labelled=bool(args.selector)):
+        _delete_selected_sandboxes(client, args)
     return 0
+
+
+def _delete_selected_sandboxes(client: Client, args: argparse.Namespace) -> None:
+    options = {"force": args.force, "grace_period": args.grace_period}
+    waits = args.wait == "true"
+    answer = bulk.act(
+        client, "delete", args, **options, wait=waits, timeout=min(args.timeout, LONG_POLL_SECONDS)
+    )
+    for lingering in (it for it in answer["results"] if waits and it["state"] != "Deleted"):
+        with may_be_gone():
+            _wait_for_sandboxes(client, [client.call("GET", path_of("sandboxes", lingering["id"]))], args)
+    for sandbox in answer["results"]:
+        print(f"sandbox/{sandbox['name']} deleted")
+    bulk.raise_refusals(answer)
 
 
 def _named(client: Client, args: argparse.Namespace) -> list[Target]:
@@ -55,7 +72,7 @@ def _named(client: Client, args: argparse.Namespace) -> list[Target]:
     for kind, names in read_groups(args.targets, labelled=bool(args.selector)):
         if not (names or args.selector or args.all):
             raise CommandError(f"Name the {kind.collection} to delete, or give -l or --all.")
-        for wanted in [[name] for name in names] or [[]]:
+        for wanted in [[name] for name in names] or ([] if kind is SANDBOX else [[]]):
             with may_be_gone(args.ignore_not_found):
                 targets += [(kind, item) for item in select(client, kind, wanted, args)]
     return targets

@@ -1,9 +1,10 @@
 import argparse
 
+from cubeweb.cli import bulk
 from cubeweb.cli.arguments import assignments
-from cubeweb.cli.client import Client, path_of
+from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.kinds import KINDS, read_targets
+from cubeweb.cli.kinds import KINDS, SANDBOX, read_targets
 from cubeweb.cli.selection import add_selection, select
 
 
@@ -23,12 +24,25 @@ def run(args: argparse.Namespace) -> int:
         *others, last = (it.collection for it in KINDS if it.has_labels)
         raise CommandError(f"Name the {', '.join(others)} or {last} to label, or give -l or --all.")
     client = Client(args.project)
+    changes, done = {"labels": dict.fromkeys(removed) | added}, "labeled" if added else "unlabeled"
+    if kind is SANDBOX and not names:
+        _label_selected(client, args, changes, done)
+        return 0
     items = select(client, kind, names, args)
     for item, key in ((item, key) for item in items for key in added):
         if item["labels"].get(key, added[key]) != added[key] and not args.overwrite:
             raise CommandError(f"{item['name']} already has {key}={item['labels'][key]}. Give --overwrite.")
     for item in items:
-        changes = {"labels": dict.fromkeys(removed) | added}
         client.call("PATCH", path_of(kind.collection, item[kind.key]), changes, project=item.get("project"))
-        print(f"{kind.name}/{item['name']} {'labeled' if added else 'unlabeled'}")
+        print(f"{kind.name}/{item['name']} {done}")
     return 0
+
+
+def _label_selected(client: Client, args: argparse.Namespace, changes: Object, done: str) -> None:
+    try:
+        answer = bulk.act(client, "label", args, changes, overwrite=args.overwrite)
+    except CommandError as error:
+        raise CommandError(f"{error} Give --overwrite.") if error.code == "label_exists" else error from None
+    for sandbox in answer["results"]:
+        print(f"sandbox/{sandbox['name']} {done}")
+    bulk.raise_refusals(answer)

@@ -1,8 +1,8 @@
 import argparse
 
-from cubeweb.cli import pause
+from cubeweb.cli import bulk, pause
 from cubeweb.cli.arguments import add_wait_timeout
-from cubeweb.cli.client import Client, sandbox_path
+from cubeweb.cli.client import Client
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -13,10 +13,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> int:
     client = Client(args.project)
-    asked = [
-        client.call("POST", sandbox_path(name, "resume"), from_disk=args.from_disk) for name in args.sandboxes
-    ]
-    for sandbox in asked:
+    answer = bulk.ask_each(client, "resume", args, from_disk=args.from_disk)
+    for sandbox in answer["results"]:
         client.carried_on(sandbox, args.wait_timeout)
         print(f"sandbox/{sandbox['name']} resumed")
+    bulk.raise_refusals(answer)
     return 0

@@ -17,6 +17,10 @@ def add_selection(
 ) -> None:
     example = "such as `sandboxes`, `po web` or `deploy/web`"
     parser.add_argument("targets", nargs="*" if optional else "+", metavar=metavar, help=example)
+    add_selector(parser, everything=everything)
+
+
+def add_selector(parser: argparse.ArgumentParser, *, everything: bool = True) -> None:
     if everything:
         parser.add_argument("--all", action="store_true", help="all of the kind in the project")
     parser.add_argument("-l", "--selector", help="such as app=web,tier!=cache")

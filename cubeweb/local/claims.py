@@ -22,7 +22,7 @@ BACKLOG = 2048
 @contextlib.contextmanager
 def lock_home(home: Home) -> Iterator[None]:
     home.create()
-    with (home.control / "up.lock").open("a+") as lock:
+    with home.lock.open("a+") as lock:
         try:
             fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
         except BlockingIOError:

@@ -8,10 +8,12 @@ import sys
 import pytest
 
 from cubenode.host import programs
+from cubeweb import env_file
 from cubeweb.cli import COMMANDS, main
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.text import table
-from cubeweb.local import checks
+from cubeweb.home import Home
+from cubeweb.local import checks, claims
 
 
 @pytest.fixture
@@ -133,3 +135,11 @@ def test_durations(text, expected):
 
 def test_a_table_lets_no_escape_sequence_through():
     assert table([("A", "B"), ("", "\x1b[2Jone\ntwo")]) == "A        B\n<none>   \ufffd[2Jone\n         two"
+
+
+def test_an_env_file_that_a_killed_up_left_says_that_no_cluster_runs(cubeweb, home):
+    (own := Home(home)).create()
+    env_file.write(own, "http://127.0.0.1:9", "cw_token")
+    assert "no cluster is running" in cubeweb("get", "sandboxes")[1]
+    with claims.lock_home(own):
+        assert "Nothing answers" in cubeweb("get", "sandboxes")[1]

@@ -258,7 +258,9 @@ def test_whatever_destroys_names_it_first_and_a_get_does_nothing(browser, schedu
     tenant = Tenant("red", schedule)
     audited = AuditEntry.objects.count()
     deletions = [
-        it for it in every_route() if it.shape.endswith("/delete/") and not it.shape.startswith("/admin/")
+        it
+        for it in every_route()
+        if it.shape.endswith("/delete/") and not it.shape.startswith(("/admin/", "/api/"))
     ]
     assert len(deletions) > 12
     for route in deletions:

@@ -1,13 +1,16 @@
-"""Routine heartbeats are answered in batches. Nobody may be able to tell."""
+"""Heartbeats are answered in batches. Nobody may be able to tell."""
 
+import contextlib
+import json
 from concurrent.futures import ThreadPoolExecutor
 
 import httpx
 import pytest
+from django.db import connection
+from django.test.utils import CaptureQueriesContext
 
 from apps.accounts import secrets
 from apps.nodes.models import Node
-from apps.sandboxes.actions import volumes
 from apps.sandboxes.for_nodes.heartbeats import answer_routine
 from apps.sandboxes.models import Volume
 from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat
@@ -41,19 +44,46 @@ def test_a_batch_answers_and_records_as_the_view_does(running):
     assert (after_batch["used_cpu"], after_batch["heartbeat_due_at"] > node.heartbeat_due_at) == (250, True)
 
 
-@pytest.mark.parametrize("news", [{"ready": False}, {"pressure": ["memory"]}, {"snapshots": [SNAPSHOT]}])
-def test_news_is_left_to_the_view(news):
-    assert batched(fake_node("n1"), **news) is None
+NEWS = [{"ready": False}, {"pressure": ["memory"]}, {"snapshots": [SNAPSHOT]}, {"cpu_saturated": True}]
 
 
-def test_a_volume_that_changed_is_news():
+@pytest.mark.parametrize("news", NEWS)
+def test_a_batch_takes_news_as_the_view_does(news, wakes):
+    def facts(node):
+        node.refresh_from_db()
+        taints = [str(it) for it in node.taints.all()]
+        return node.revision, node.reason, node.snapshots, node.cpu_saturated, taints
+
+    one, other = fake_node("n1"), fake_node("n2")
+    for said in (news, {}):
+        before = facts(one)
+        with wakes() if said else contextlib.nullcontext():
+            assert batched(one, **said)
+        assert as_node(other).send("heartbeat/", CALM | said).status_code == 200
+        assert facts(one) == facts(other)
+        assert facts(one) != before or "pressure" in news
+
+
+def test_a_batch_takes_news_of_volumes():
     node, stored = fake_node("n1"), volume("data")
     Volume.objects.update(node=node)
-    assert batched(node, volumes={stored.pk: 7}) is None
-    volumes.record_volumes(node, {stored.pk: 7})
-    assert batched(node, volumes={stored.pk: 7})
+    batched(node, volumes={stored.pk: 7})
+    assert Volume.objects.get().used == 7
     Volume.objects.update(deleted=True)
-    assert batched(node, volumes={stored.pk: 7}) is None
+    assert json.loads(batched(node, volumes={stored.pk: 7}))["deleted_volumes"] == [stored.pk]
+    batched(node)
+    assert not Volume.objects.exists()
+
+
+def test_the_queries_of_a_batch_of_news_do_not_grow_with_it():
+    def queries(names):
+        beats = {secrets.digest(fake_node(it).token): Heartbeat(**CALM | NEWS[0] | NEWS[2]) for it in names}
+        Node.objects.update(heartbeat_at=None)
+        with CaptureQueriesContext(connection) as made:
+            assert answer_routine(beats).keys() == beats.keys()
+        return len(made)
+
+    assert queries("ab") == queries("cdefghijklmn")
 
 
 def test_each_of_a_crowd_gets_its_own_answer(server, running):

@@ -262,7 +262,7 @@ def test_a_module_that_moved_keeps_its_old_path(old):
 @pytest.mark.parametrize("module", RENAMED)
 def test_what_was_renamed_keeps_its_old_name(module):
     for old, new in RENAMED[module].items():
-        assert resolve_name(f"{module}:{old}") is resolve_name(new if ":" in new else f"{module}:{new}")
+        assert resolve_name(f"{module}:{old}") == resolve_name(new if ":" in new else f"{module}:{new}")
 
 
 def test_an_action_takes_its_arguments_by_their_released_names(api):

@@ -150,7 +150,7 @@ def test_calls_that_wait_for_a_sandbox_are_cut(doors, dev, settings):
     watched, cut_unless = [], grants.cut_unless
     with pytest.MonkeyPatch.context() as patch, ThreadPoolExecutor() as threads:
         for module in ("apps.ports.grants", "apps.accounts.revocation"):
-            patch.setattr(f"{module}.cut_unless", lambda check: (cut_unless(check), watched.append(check)))
+            patch.setattr(f"{module}.cut_unless", lambda it: (cut_unless(it), watched.append(it)))
         calls = [
             threads.submit(lambda: doors.http.get("/e2b/sandbox/files?path=a", headers=session).status_code),
             threads.submit(lambda: doors.http.get(poll, headers=credentials).status_code),

@@ -107,6 +107,9 @@ def request_for(route, method, tenant, operator):
     path = tenant.path(route)
     if method in ("get", "delete"):
         return {"path": path}
+    if route.shape.startswith("/api/v1/bulk/"):
+        path += f"?all=true&project={tenant.name}"
+        return {"path": path, "data": {"labels": {"a": "b"}}, "content_type": "application/json"}
     if route.shape == "/api/v1/apply/":
         return {"path": path, "data": MANIFEST.format(tenant.name), "content_type": "application/yaml"}
     if route.shape.startswith("/api/"):

@@ -177,7 +177,7 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
 )
 def test_a_refusal_names_the_line(api, wish, marked_line, words):
     text = yaml.safe_dump(wish, sort_keys=False)
-    message = refusal(api, text)
+    message = refusal(api, text, status=413 if "expand to more" in words else 400)
     assert words in message
     assert marked_line in text.splitlines()[int(message.split(":")[1]) - 1]
 

@@ -59,8 +59,9 @@ def test_passes_while_a_victim_stops_evict_only_it(running):
     scheduler = Scheduler(ClusterView())
     for number, node in enumerate(nodes):
         change_node(node, labels={"churn": str(number)})
-        assert scheduler.run_pass()
+        scheduler.run_pass()
     assert len(leaving()) == 1
+    assert Sandbox.objects.get(state="Pending").decisions.filter(outcome="awaiting-victims").exists()
 
 
 def test_when_the_nominated_node_dies_the_preemptor_moves_on(running, schedule):

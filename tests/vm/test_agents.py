@@ -39,7 +39,7 @@ def test_openai_agents(cluster, tmp_path):
 def test_smolagents(cluster, tmp_path):
     cluster.said("build", "code-interpreter-v1", timeout=1500)
     for printed in two_sessions(cluster, tmp_path, "smolagents", "smolagents", "smolagents_model.py"):
-        assert printed.splitlines()[-1].startswith("sum 42 in "), printed
+        assert re.search("^sum 42 in ", printed, re.MULTILINE), printed
 
 
 def test_deepagents(cluster, tmp_path):

@@ -87,8 +87,11 @@ def test_the_command_line_prints_and_follows_logs(cluster, sdk, tmp_path):
     with subprocess.Popen(
         following, env=client.env, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
     ) as follower:
-        assert json.loads(follower.stdout.readline())["message"] == "42"
-        sandbox.commands.run("echo later")
-        assert json.loads(follower.stdout.readline())["message"] == "later"
-        sandbox.kill()
-        assert follower.stdout.read() == b""
+        messages = (json.loads(line)["message"] for line in follower.stdout if line.strip())
+        try:
+            assert next(messages) == "42"
+            sandbox.commands.run("echo later")
+            assert next(messages) == "later"
+        finally:
+            sandbox.kill()
+        assert list(messages) == []

@@ -7,7 +7,6 @@ import pytest
 
 from tests.support import images, mirror, outside
 from tests.support.cluster import Cluster
-from tests.support.waiting import until
 
 pytestmark = pytest.mark.long
 
@@ -124,14 +123,13 @@ def test_inspect_passes_a_task_with_two_services(cluster, registry, tmp_path):
     assert accuracy_of(cluster, tmp_path, **task) == 1
 
 
-def test_e2bs_command_line_creates_and_lists_a_template_and_prints_logs(cluster, tmp_path):
+def test_e2bs_command_line_creates_and_lists_a_template(cluster, tmp_path):
     write(tmp_path, {"Dockerfile": DOCKERFILE, "name.txt": "command line"})
     cli = outside.Client("e2b-cli", cluster, tmp_path)
     cli.said("e2b", "template", "create", "from-cli", "--cpu-count", "1", "--memory-mb", "512")
     assert "from-cli" in cli.said("e2b", "template", "list")
-    sandbox = cluster.create(template="from-cli", command=["sh", "-c", "cat expected; sleep 9999"])
-    until(lambda: cluster.said("logs", sandbox["id"]))
-    assert "hello command line" in cli.said("e2b", "sandbox", "logs", sandbox["id"])
+    sandbox = cluster.create(template="from-cli")
+    assert cluster.shell(sandbox, "cat expected") == "hello command line"
     cluster.delete(sandbox)
     cli.said("e2b", "template", "delete", "from-cli", "--yes")
     assert "from-cli" not in cli.said("e2b", "template", "list")

@@ -107,3 +107,19 @@ def test_a_token_has_the_scope_and_lifetime_that_were_asked_for(cluster):
     made, ends = (datetime.fromisoformat(token[it]) for it in ("created_at", "expires_at"))
     assert timedelta(minutes=55) < ends - made <= timedelta(hours=1)
     assert b"too long" in cluster.cli("token", "eternal", "--lifetime=9999999999d").stderr
+
+
+def test_sandboxes_are_labelled_paused_resumed_and_deleted_by_a_selector(cluster):
+    for name in ("one", "two"):
+        cluster.create(name=name, labels={"run": "7"})
+    cluster.submit(name="spared", node_selector={"no": "where"})
+    for command, done in (
+        ("label sandboxes team=a -l run=7", "labeled"),
+        ("pause -l team=a", "paused"),
+        ("resume -l team=a", "resumed"),
+    ):
+        assert cluster.said(*command.split()) == f"sandbox/one {done}\nsandbox/two {done}\n"
+    assert b"Give --overwrite" in cluster.cli("label", "sandboxes", "--all", "team=b").stderr
+    assert cluster.said("delete", "sandboxes", "-l", "team") == "sandbox/one deleted\nsandbox/two deleted\n"
+    assert b"spared: Sandbox spared is Pending" in cluster.cli("pause", "--all").stderr
+    assert [it["name"] for it in cluster.call("GET", "sandboxes/")["results"]] == ["spared"]

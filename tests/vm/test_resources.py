@@ -1,5 +1,6 @@
 """Requests, limits and classes of service at run time."""
 
+import os
 import subprocess
 from pathlib import Path
 
@@ -128,3 +129,21 @@ def test_a_node_under_pressure_evicts_whoever_exceeds_its_request(tmp_path):
         assert "was low on disk" in cluster.reaches(writer, "Failed", reason="NodePressure")["message"]
         assert (conditions(), cluster.get(modest)["state"]) == (["MemoryPressure", "DiskPressure"], "Running")
         cluster.delete_all()
+
+
+@pytest.mark.long
+def test_starts_wait_for_a_saturated_node_but_not_for_ever(cluster):
+    burners = [cluster.create(node_name="node-1") for _ in range(3 * os.cpu_count() + 2)]
+    for burner in burners:
+        cluster.shell(
+            burner,
+            "setsid bash -c 'until [ -e /dev/shm/go ]; do sleep 1; done; while :; do :; done' &>/dev/null &",
+        )
+    for burner in burners:
+        cluster.shell(burner, ": > /dev/shm/go")
+    until(lambda: cluster.call("GET", "nodes/node-1/")["conditions"] == ["CpuSaturated"])
+    late = cluster.reaches(cluster.submit(node_name="node-1"), "Pending", reason="CpuSaturated")
+    assert cluster.create()["node"] == "node-2"
+    cluster.reaches(late, "Running")
+    cluster.delete_all()
+    until(lambda: not cluster.call("GET", "nodes/node-1/")["conditions"])

@@ -114,3 +114,19 @@ def test_a_node_back_from_a_long_silence_stops_what_was_given_up(cluster):
     until(lambda: not cluster.qemus(lost))
     assert cluster.shell(patient, "echo kept") == "kept"
     until(lambda: cluster.call("GET", "nodes/node-2/")["taints"] == [])
+
+
+def test_a_preemption_carries_on_when_the_web_process_dies_in_its_upload(cluster):
+    cluster.api.post("priority-classes/", json={"name": "urgent", "value": 10})
+    size = {"requests": {"disk": "101Gi"}, "node_name": "node-1"}
+    victim = cluster.create(**size)
+    written = cluster.shell(victim, "head -c 100M /dev/urandom | tee /dev/shm/data | md5sum")
+    (web,) = cluster.processes(*CHILDREN["web"])
+    preemptor = cluster.submit(**size, priority_class="urgent")
+    until(lambda: list(cluster.home.glob(f"control/uploads/partial/{victim['id']}-*")), interval=0.002)
+    web.kill()
+    until(lambda: not web.is_running())
+    cluster.delete(cluster.reaches(preemptor, "Running"))
+    cluster.reaches(victim, "Running", generation=2)
+    assert "PauseFailed" not in [it["reason"] for it in cluster.events(victim)]
+    assert cluster.shell(victim, "md5sum < /dev/shm/data") == written

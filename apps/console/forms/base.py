@@ -10,7 +10,7 @@ from django_stubs_ext import StrOrPromise
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import DEFAULT_PROJECT, Role
-from apps.common.errors import Model, Refusal, parse
+from apps.common.errors import Invalid, Model, Refusal, parse
 from apps.console.forms.fields import Choice
 from apps.kinds.versions import Stale
 
@@ -60,7 +60,7 @@ class Form(forms.Form):
 
     def blame(self, refusal: Refusal) -> None:
         """Put each problem by the field that it is about."""
-        self.status = 422 if refusal.status == 400 else refusal.status
+        self.status = 422 if isinstance(refusal, Invalid) or refusal.status == 400 else refusal.status
         for path, problem in (refusal.fields or {"": refusal.message}).items():
             name, rest = self._field_at(path.split(".") if path else [])
             self.add_error(name, f"{rest}: {problem}" if rest else problem[:1].upper() + problem[1:])

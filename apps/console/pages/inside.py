@@ -1,7 +1,9 @@
 """The parts of a sandbox's page that ask its guest. They load by themselves, since a guest may hang."""
 
 import posixpath
+from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
+from functools import partial
 from typing import Any
 
 from django.http import HttpRequest, HttpResponse
@@ -19,6 +21,7 @@ from apps.sandboxes.api.inside import PathQuery
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
+from cubespec.streams import Event
 
 ENTRIES_ON_A_PAGE = 200
 LAST_MOMENT = 2**35
@@ -36,24 +39,28 @@ class Inside(ConsoleView):
     def path(self) -> str:
         return parse(PathQuery, {"path": self.request.GET.get("path") or "."}).path
 
-    def call(self, verb: str, operation: str, **arguments: Any) -> Any:
+    def call(self, verb: str, operation: str, **arguments: Any) -> Callable[[], Awaitable[Event]]:
         enter_sandbox(self.actor, self.row, verb, **arguments)
-        return guest.from_view(guest.call, self.row, operation, **arguments)
+        return partial(guest.call, self.row, operation, **arguments)
 
 
 class Folder(Inside):
     template = "console/sandbox/folder.html"
 
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
-        with guest.as_refusals():
-            here = _legible(
-                guest.checked(FileEntry, self.call("list_directory", "stat", path=self.path)).path
-            )
-        entries = guest.from_view(guest.collect, self.row, "list_directory", FileEntry, path=self.path)
+        stat, sandbox, folder = self.call("list_directory", "stat", path=self.path), self.row, self.path
+
+        async def read() -> tuple[str, list[FileEntry]]:
+            here = _legible(guest.checked(FileEntry, await stat()).path)
+            return here, await guest.collect(sandbox, "list_directory", FileEntry, path=folder)
+
+        return self.after(read, lambda found: self._listing(*found))
+
+    def _listing(self, here: str, entries: list[FileEntry]) -> HttpResponse:
         rows: Any = sorted(map(self._row, entries), key=lambda it: (not it["is_folder"], it["name"]))
         names = [name for name in here.split("/") if name]
         crumbs = [("/", "/"), *((name, "/" + "/".join(names[:depth])) for depth, name in enumerate(names, 1))]
-        page = Slice(rows, request.GET.get("page", ""), ENTRIES_ON_A_PAGE)
+        page = Slice(rows, self.request.GET.get("page", ""), ENTRIES_ON_A_PAGE)
         return HttpResponse(self.rendered("bare", sandbox=self.row, here=here, crumbs=crumbs, page=page))
 
     def _row(self, entry: FileEntry) -> dict[str, Any]:
@@ -78,10 +85,9 @@ class FolderForm(Form):
 class MakeFolder(Inside, FormView):
     form_class, title, button, done = FolderForm, _("New folder"), _("Create"), _("The folder is made.")
 
-    def perform(self, form: Form) -> None:
-        self.call(
-            "make_directory", "make_directory", path=posixpath.join(self.path, form.cleaned_data["name"])
-        )
+    def perform(self, form: Form) -> HttpResponse:
+        folder = posixpath.join(self.path, form.cleaned_data["name"])
+        return self.finish_after(form, self.call("make_directory", "make_directory", path=folder))
 
 
 class RemoveFile(Inside, Deletion):
@@ -90,8 +96,8 @@ class RemoveFile(Inside, Deletion):
     def worded(self, text: Any) -> str:
         return str(text) % {"name": self.path}
 
-    def perform(self, form: Form) -> None:
-        self.call("remove_file", "remove", path=self.path)
+    def perform(self, form: Form) -> HttpResponse:
+        return self.finish_after(form, self.call("remove_file", "remove", path=self.path))
 
 
 class Processes(Inside):
@@ -99,8 +105,12 @@ class Processes(Inside):
 
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
         enter_sandbox(self.actor, self.row, "list_processes")
-        running = guest.from_view(guest.collect, self.row, "list_processes", RunningCommand)
-        return HttpResponse(self.rendered("bare", sandbox=self.row, running=running[:ENTRIES_ON_A_PAGE]))
+        return self.after(
+            partial(guest.collect, self.row, "list_processes", RunningCommand),
+            lambda found: HttpResponse(
+                self.rendered("bare", sandbox=self.row, running=found[:ENTRIES_ON_A_PAGE])
+            ),
+        )
 
 
 class SignalForm(Form):
@@ -125,8 +135,9 @@ class Signal(Inside, FormView):
     def worded(self, text: Any) -> str:
         return str(text) % {"name": self.pid}
 
-    def perform(self, form: Form) -> None:
-        self.call("signal", "signal", pid=self.pid, signal=int(form.cleaned_data["signal"]))
+    def perform(self, form: Form) -> HttpResponse:
+        number = int(form.cleaned_data["signal"])
+        return self.finish_after(form, self.call("signal", "signal", pid=self.pid, signal=number))
 
 
 urls = [

@@ -1,9 +1,8 @@
 """What a member does to one sandbox."""
 
+from functools import partial
 from typing import Any
 
-from asgiref.sync import async_to_sync
-from django.db import transaction
 from django.http import HttpResponse
 from django.urls import path, reverse
 from django.utils.translation import gettext_lazy as _
@@ -80,11 +79,15 @@ class Fork(SandboxAction):
         _("The copies of %(name)s are in the queue."),
     )
     intro = _("Each copy carries on from this moment, with its memory and disk.")
-    waits = True
 
     def perform(self, form: Form) -> HttpResponse:
-        first, *more = async_to_sync(forking.fork)(self.actor, self.row, form.as_request(ForkRequest))
-        return self.finish(reverse("sandboxes") if more else reverse("sandbox", args=[first.pk]))
+        return self.finish_after(
+            form,
+            partial(forking.fork, self.actor, self.row, form.as_request(ForkRequest)),
+            lambda forks: self.finish(
+                reverse("sandboxes") if forks[1:] else reverse("sandbox", args=[forks[0].pk])
+            ),
+        )
 
 
 class SnapshotForm(Form):
@@ -99,10 +102,10 @@ class TakeSnapshot(SandboxAction):
         _("The snapshot is saved."),
     )
     intro = _("It stands still for a moment, while its memory and disk are saved.")
-    waits = True
 
-    def perform(self, form: Form) -> None:
-        async_to_sync(forking.saved_snapshot)(self.actor, self.row, form.as_request(NewSnapshot).name)
+    def perform(self, form: Form) -> HttpResponse:
+        name = form.as_request(NewSnapshot).name
+        return self.finish_after(form, partial(forking.saved_snapshot, self.actor, self.row, name))
 
 
 class RollbackForm(Form):
@@ -150,9 +153,9 @@ class Network(SandboxAction):
     def initial(self) -> Context:
         return NetworkForm.showing({"network": self.row.network})
 
-    def perform(self, form: Form) -> None:
+    def perform(self, form: Form) -> HttpResponse:
         sandbox = requests.change_network(self.actor, self.row, form.as_request(NewSandbox).network)
-        transaction.on_commit(lambda: guest.from_view(guest.until_network_changed, sandbox))
+        return self.finish_after(form, partial(guest.until_network_changed, sandbox))
 
 
 class PortForm(Form):
@@ -196,7 +199,6 @@ class Bind(SandboxAction):
         _("In place of its outside scheduler. It must pass the same filters as any other."),
         True,
     )
-    waits = True
 
     def perform(self, form: Form) -> None:
         bind_from_outside(self.actor, shared_view, self.row, form.as_request(Binding).node)

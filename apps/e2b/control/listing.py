@@ -1,6 +1,5 @@
 """The routes that only read."""
 
-import itertools
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -13,7 +12,8 @@ from starlette.responses import JSONResponse, Response
 
 from apps.accounts.actors import Actor
 from apps.common.database import in_database
-from apps.common.errors import Invalid
+from apps.common.errors import Invalid, TooLarge
+from apps.common.filters import MAX_REQUIREMENTS, HasEntry
 from apps.e2b import describing, sdk_requests
 from apps.e2b.control.lifecycle import named_in
 from apps.e2b.control.snapshots import described
@@ -21,9 +21,9 @@ from apps.e2b.describing import Json
 from apps.e2b.wire import Wire, read_query
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.guest import Period, Sample
-from apps.sandboxes.models import Sandbox, Snapshot
+from apps.sandboxes.models import Snapshot
 from apps.sandboxes.owners import VOLUME_ACCESS
-from apps.sandboxes.states import FINISHED, State
+from apps.sandboxes.states import State
 from cubespec.requests import Text
 
 STATES = ["running", "paused"]
@@ -62,9 +62,7 @@ SAMPLE_NAMES = {
 }
 
 
-def one_page(
-    rows: QuerySet[Any], page: Page, wanted: Callable[[Any], bool], describe: Callable[[Any], Json]
-) -> Response:
+def one_page(rows: QuerySet[Any], page: Page, describe: Callable[[Any], Json]) -> Response:
     sign, beyond = ("", "gt") if page.order == "asc" else ("-", "lt")
     if page.next_token:
         try:
@@ -75,15 +73,14 @@ def one_page(
             )
         except ValueError:
             raise Invalid({"nextToken": "take it from an earlier page"}) from None
-    ordered = rows.order_by(f"{sign}created_at", f"{sign}pk").iterator(200)
-    found = list(itertools.islice(filter(wanted, ordered), page.limit + 1))
+    found = list(rows.order_by(f"{sign}created_at", f"{sign}pk")[: page.limit + 1])
     last = found[page.limit - 1] if len(found) > page.limit else None
     headers = {"X-Next-Token": f"{last.created_at:%Y%m%dT%H%M%S.%f}_{last.pk}"} if last else {}
     return JSONResponse([describe(row) for row in found[: page.limit]], headers=headers)
 
 
 def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response:
-    rows = actor.project().sandboxes.exclude(state__in=(*FINISHED, State.DELETED)).select_related("template")
+    rows = actor.project().sandboxes.filter(describing.in_states(states)).select_related("template")
     rows = rows.exclude(owner__startswith=VOLUME_ACCESS)
     rows = rows.filter(template__name=query.template) if query.template else rows
     rows = rows.filter(created_at__gte=query.started_after) if query.started_after else rows
@@ -91,10 +88,12 @@ def _sandboxes(actor: Actor, query: SandboxQuery, states: list[str]) -> Response
         unquote(key): unquote(value) for key, value in parse_qsl(query.metadata, keep_blank_values=True)
     }
 
-    def wanted(sandbox: Sandbox) -> bool:
-        return describing.state_of(sandbox) in states and sandbox.annotations.items() >= metadata.items()
-
-    return one_page(rows, query, wanted, describing.listed)
+    if len(metadata) > MAX_REQUIREMENTS:
+        raise TooLarge({"metadata": f"at most {MAX_REQUIREMENTS} conditions are allowed"})
+    if "\0" in "".join([*metadata, *metadata.values()]):
+        raise Invalid({"metadata": "must not hold a NUL character"})
+    rows = rows.filter(*(HasEntry("annotations", *entry) for entry in metadata.items()))
+    return one_page(rows, query, describing.listed)
 
 
 async def sandboxes(request: Request, actor: Actor) -> Response:
@@ -114,7 +113,7 @@ async def snapshots(request: Request, actor: Actor) -> Response:
     rows = project.snapshots.filter(state=Snapshot.State.READY, expires_at=None)
     rows = rows.filter(source=query.sandbox_id) if query.sandbox_id else rows
     rows = rows.filter(name=sdk_requests.snapshot_name(query.name)) if query.name else rows
-    return await in_database(one_page, rows, query, bool, described)
+    return await in_database(one_page, rows, query, described)
 
 
 async def info(request: Request, actor: Actor) -> Response:

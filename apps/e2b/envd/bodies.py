@@ -7,7 +7,7 @@ from collections.abc import AsyncIterator
 from python_multipart.exceptions import FormParserError
 from python_multipart.multipart import MultipartParser, parse_options_header
 
-from apps.common.errors import Refusal
+from apps.common.errors import Refusal, TooLarge
 
 PIECE = 1 << 20
 MAX_BOUNDARY = 200
@@ -37,7 +37,7 @@ class Form:
         if not (boundary := parse_options_header(content_type)[1].get(b"boundary")):
             raise Refusal("The form has no boundary.")
         if len(boundary) > MAX_BOUNDARY:
-            raise Refusal(f"A form's boundary may have at most {MAX_BOUNDARY} characters.")
+            raise TooLarge({"": f"A form's boundary may have at most {MAX_BOUNDARY} characters."})
         self._chunks, self._headers = chunks, bytearray()
         self._parsed: deque[tuple[str, bytes]] = deque()
         self._parser = MultipartParser(
@@ -56,7 +56,7 @@ class Form:
     def _on_header(self, data: bytes, start: int, end: int) -> None:
         self._headers += data[start:end]
         if len(self._headers) > MAX_HEADERS:
-            raise Refusal("The headers of a part are too long.")
+            raise TooLarge({"": "The headers of a part are too long."})
 
     def _on_headers_finished(self) -> None:
         lines = [

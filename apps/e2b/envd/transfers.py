@@ -111,4 +111,5 @@ async def _write(call: Call, path: str, chunks: AsyncIterator[bytes]) -> Json:
     starting = call.start_when_running("write_file", audited={"path": path}, path=path, attributes=attributes)
     (stream, _), chunks = await reading_ahead(chunks, starting)
     entry = guest.checked(guest.FileEntry, await guest.feed(stream, chunks))
-    return {"name": entry.name, "path": entry.path, "type": "file", "metadata": metadata_of(entry)}
+    metadata = {"metadata": found} if (found := metadata_of(entry)) else {}  # Older SDKs fail on the key.
+    return {"name": entry.name, "path": entry.path, "type": "file", **metadata}

@@ -11,6 +11,7 @@ from starlette.responses import JSONResponse, Response
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Role, Token
+from apps.common import callers
 from apps.common.database import in_database
 from apps.common.errors import Forbidden, Missing, parse
 from apps.e2b.describing import Json
@@ -79,6 +80,7 @@ def _uploader(signed: str) -> tuple[Project, str]:
 
 async def receive_files(request: Request) -> Response:
     project, alias = await in_database(_uploader, request.query_params.get("signature", ""))
+    callers.charge("project", project.pk)
     await uploads.receive(project, request.stream(), alias)
     return Response()
 

@@ -42,7 +42,7 @@ def _listing(*, shared: bool, is_paged: bool) -> Callable[[Request, Actor], Awai
         project = actor.project(query.team_id or None)
         rows = Template.objects.filter(project=None if shared else project).prefetch_related("versions")
         if is_paged:
-            return one_page(rows, query, bool, lambda it: describing.listed(it, project))
+            return one_page(rows, query, lambda it: describing.listed(it, project))
         return JSONResponse([describing.listed(it, project) for it in rows])
 
     async def handler(request: Request, actor: Actor) -> Response:

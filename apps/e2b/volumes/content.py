@@ -16,6 +16,7 @@ from apps.accounts.audit import audit_use
 from apps.accounts.models import Role
 from apps.accounts.revocation import cut_if_revoked
 from apps.accounts.secrets import from_header
+from apps.common import callers
 from apps.common.cleanup import when_request_ends
 from apps.common.database import in_database
 from apps.common.errors import DATABASE_TROUBLE, Refusal, Unavailable
@@ -203,6 +204,7 @@ METHODS = {
 def _authenticated(request: Request, volume_id: str) -> Call:
     actor = tokens.holder_of(from_header(request.headers.get("authorization", "")) or "", volume_id)
     volume = catalog.find(actor, volume_id)
+    callers.charge("project", volume.project.pk)
     cut_if_revoked(actor, volume.project, Role.VIEWER if request.method in ("GET", "HEAD") else Role.MEMBER)
     return Call(request, actor, volume)
 

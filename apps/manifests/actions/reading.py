@@ -5,9 +5,10 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
-from apps.common.errors import Refusal
+from apps.common.errors import Refusal, TooLarge
 from cubespec.kinds import by_manifest_kind
 from cubespec.kinds.base import Kind
+from cubespec.limits import OverLimit
 from cubespec.manifests import Manifest, ManifestError, read_manifests
 from cubespec.manifests.drafts import Draft
 from cubespec.manifests.kinds import stage_of
@@ -33,6 +34,7 @@ class Problems:
         self._first = Refusal("")
 
     def add(self, error: ManifestError, cause: Refusal | None = None) -> None:
+        cause = cause or (TooLarge({}) if isinstance(error, OverLimit) else None)
         if cause and not self._errors:
             self._first = cause
         self._errors.append(error)

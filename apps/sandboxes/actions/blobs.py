@@ -1,5 +1,6 @@
 """Saved state and images, in Django's `states` storage. Each is named by its SHA-256, and may be shared."""
 
+import asyncio
 import contextlib
 import hashlib
 from collections.abc import AsyncIterator, Iterator
@@ -8,7 +9,6 @@ from typing import IO, Any
 
 from django.core.files import File
 from django.core.files.storage import storages
-from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
@@ -46,6 +46,13 @@ def open_stored(blob: Blob) -> IO[bytes]:
     return file
 
 
+def _hash_of(file: File[Any]) -> "hashlib._Hash":
+    seen = hashlib.sha256()
+    for chunk in file.chunks(1 << 20):
+        seen.update(chunk)
+    return seen
+
+
 def keep_if_stored(digest: str) -> bool:
     """Whether the store has it whole, in which case it stays for the pause that asks.
 
@@ -57,17 +64,15 @@ def keep_if_stored(digest: str) -> bool:
     if blob.verified_at and now - blob.verified_at < TRUSTED_FOR:
         return True
     release()
-    seen = hashlib.sha256()
     with storage.open(blob.path) as file:
-        for chunk in file.chunks(1 << 20):
-            seen.update(chunk)
+        seen = _hash_of(file)
     row.update(verified_at=now if seen.hexdigest() == digest else None)
     return seen.hexdigest() == digest
 
 
-async def receive(chunks: AsyncIterator[bytes], file: TemporaryUploadedFile, most: int) -> str:
-    """Returns its digest."""
-    seen, file.size = hashlib.sha256(), 0
+async def receive(chunks: AsyncIterator[bytes], file: File[Any], most: int) -> str:
+    """Append to the file, and return the digest of all that it then holds."""
+    seen = await asyncio.to_thread(_hash_of, file) if file.size else hashlib.sha256()
     async for chunk in chunks:
         seen.update(chunk)
         file.size += file.write(chunk)

@@ -3,10 +3,10 @@
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from datetime import timedelta
-from typing import Any
+from typing import Any, cast
 
 from django.db import connection
-from django.db.models import Q
+from django.db.models import ForeignKey, Q
 from django.utils import timezone
 
 from apps.common import bulk, live
@@ -22,6 +22,10 @@ from apps.sandboxes.status import status_of, statuses
 KEPT_EVENTS = 100
 MOST_EVENTS_A_CHANGE = 4
 NOT_DELETED = ~Q(state=State.DELETED)
+RELATED = ("project", "template", "template_version", "node")
+ASKED_FOR = (
+    "labels annotations request command env requests limits network placement probes mounts avoided_nodes"
+)
 TIME_IN_STATE = {
     State.STARTING: timedelta(minutes=10),
     State.PAUSING: timedelta(minutes=5),
@@ -41,13 +45,31 @@ def lock(*conditions: Q, **fields: Any) -> list[Sandbox]:
         # Read afterwards: having waited for a row, PostgreSQL would join it to the node that it had before.
         held = list(rows.select_for_update(of=["self"], no_key=True).values_list("pk", flat=True))
         rows = rows.filter(pk__in=held)
-    return list(rows.select_related("project", "template", "template_version", "node"))
+    return list(rows.select_related(*RELATED))
 
 
 def lock_versions(sandbox_ids: Sequence[str]) -> dict[str, int]:
     """For a caller that has the rows already: one whose version is the same has not changed."""
     rows = Sandbox.objects.select_for_update(no_key=True).filter(bulk.among("pk", sandbox_ids)).order_by("pk")
     return dict(rows.values_list("pk", "version"))
+
+
+def read_many(sandbox_ids: Sequence[str], unread: Sequence[str] = ()) -> list[Sandbox]:
+    """Without the columns named in `unread`. The rows share one copy of each related row."""
+    sandboxes = list(Sandbox.objects.filter(bulk.among("pk", sandbox_ids)).order_by().defer(*unread))
+    for field in (cast("ForeignKey[Any]", Sandbox._meta.get_field(name)) for name in RELATED):
+        related = field.related_model._default_manager.in_bulk(
+            {getattr(it, field.attname) for it in sandboxes} - {None}
+        )
+        for sandbox in sandboxes:
+            field.set_cached_value(sandbox, related.get(getattr(sandbox, field.attname)))
+    return sandboxes
+
+
+def lock_many(sandbox_ids: Sequence[str]) -> list[Sandbox]:
+    """As `lock`, for hundreds. What they asked for is read only if it is used."""
+    lock_versions(sandbox_ids)
+    return read_many(sandbox_ids, ASKED_FOR.split())
 
 
 def lock_one(*conditions: Q, **fields: Any) -> Sandbox | None:
@@ -65,6 +87,8 @@ def write(sandboxes: Sequence[Sandbox], each: Sequence[dict[str, Any]]) -> None:
     if not sandboxes:
         return
     state, rows = sandboxes[0].state, []
+    if state == State.PENDING:  # So that a scheduler looks at it again.
+        each = [fields | {"tried_in": None} for fields in each]
     columns = [_COLUMNS[name] for name in ("id", "version", *each[0])]
     for sandbox, fields in zip(sandboxes, each, strict=True):
         sandbox.version += 1

@@ -154,9 +154,12 @@ def fill_snapshot(snapshot: Snapshot, saved: Saved, blobs: Iterable[Blob]) -> No
     snapshot.blobs.set(blobs)
 
 
-def give_up_pause(sandbox: Sandbox, why: str) -> None:
+def give_up_pause(sandbox: Sandbox, why: str, *, is_our_fault: bool = False) -> None:
+    """If the control plane was at fault, the sandbox is not terminated, nor spared from eviction."""
     changes.note(sandbox, Reason.PAUSE_FAILED, why, warning=True)
-    if sandbox.terminate_unless_paused:
+    if is_our_fault:
+        changes.move(sandbox, State.RUNNING, Reason.PAUSE_FAILED, why)
+    elif sandbox.terminate_unless_paused:
         changes.tear_down(sandbox, State.FAILED, sandbox.reason, sandbox.message, warning=True, graceful=True)
     else:
         failures = min(sandbox.pause_failures + 1, MOST_DOUBLINGS)

@@ -17,6 +17,7 @@ WAITING_EVENTS: dict[str, str] = {
     Reason.UNSCHEDULABLE: Event.Type.WARNING,
     Reason.PREEMPTING: Event.Type.NORMAL,
     Reason.THROTTLED: Event.Type.NORMAL,
+    Reason.CPU_SATURATED: Event.Type.NORMAL,
     Reason.OUTSIDE_SCHEDULER: Event.Type.NORMAL,
     Reason.BUILDING_TEMPLATE: Event.Type.NORMAL,
     Reason.BUILD_FAILED: Event.Type.WARNING,

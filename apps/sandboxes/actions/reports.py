@@ -101,7 +101,9 @@ def _pause_ended(sandbox: Sandbox, report: Report) -> None:
     if report.saved:
         pausing.record_saved(sandbox, report.saved)
     else:
-        pausing.give_up_pause(sandbox, report.message)
+        pausing.give_up_pause(
+            sandbox, report.message, is_our_fault=report.reason == Reason.CONTROL_PLANE_AWAY
+        )
 
 
 def _expiry(sandbox: Sandbox, start: datetime) -> datetime | None:

@@ -11,7 +11,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.audit import audit, audit_use
 from apps.accounts.models import Project, Role
 from apps.accounts.revocation import cut_if_revoked
-from apps.common.errors import Conflict, Forbidden, Invalid
+from apps.common.errors import Conflict, Forbidden, Invalid, TooLarge
 from apps.kinds.writing import changing, merged_labels
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission, sources
@@ -39,8 +39,10 @@ def create_sandbox(
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
-    if len(idempotency_key) > MAX_IDEMPOTENCY_KEY or not idempotency_key.isprintable():
-        raise Invalid({"Idempotency-Key": f"use at most {MAX_IDEMPOTENCY_KEY} printable characters"})
+    if len(idempotency_key) > MAX_IDEMPOTENCY_KEY:
+        raise TooLarge({"Idempotency-Key": f"may hold at most {MAX_IDEMPOTENCY_KEY} characters"})
+    if not idempotency_key.isprintable():
+        raise Invalid({"Idempotency-Key": "use only printable characters"})
     digest = _digest(request)
     if earlier := _made_earlier(project, idempotency_key, digest):
         return earlier, False

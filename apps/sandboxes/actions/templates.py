@@ -12,6 +12,7 @@ from apps.accounts.audit import audit
 from apps.accounts.models import Project, Role
 from apps.common import live
 from apps.common.errors import Conflict, Forbidden, Invalid, parse
+from apps.common.subscriptions import Subscriptions
 from apps.kinds import writing
 from apps.kinds.rows import discard
 from apps.sandboxes import admission, sources
@@ -29,6 +30,9 @@ CONFIG = ("env", "user", "workdir", "entrypoint", "arguments", "stop_signal", "s
 BUILT_IN_CONFIG = {"user": "user"}
 
 delete_template = delete_version = delete_registry_login = writing.delete
+
+# By a version's id, that its build has written to its log or has ended.
+build_logs: Subscriptions[int] = Subscriptions("builds")
 
 
 def require_control(actor: Actor, project: Project | None) -> None:
@@ -237,6 +241,7 @@ def drop_if_unchanged(version: TemplateVersion, image: str, config: Mapping[str,
     for sandbox in changes.lock(next_version=version):
         changes.write([sandbox], [{"next_version": same}])
     Template.objects.filter(pk=template.pk, last_number=version.number).update(last_number=version.number - 1)
+    build_logs.send([(version.pk, None)])
     version.delete()
     live.touch("template")
     schedule_changed.send(Template)
@@ -249,6 +254,7 @@ def finish_version(version: TemplateVersion, image: str, config: Mapping[str, An
         version, image, {**config, "state": TemplateVersion.State.READY, "reason": "", "message": ""}
     )
     _keep_only(version, version.images)
+    build_logs.send([(version.pk, None)])
     for sandbox in changes.lock(template=version.template_id, state=State.PENDING):
         request = NewSandbox.model_validate(sandbox.request)
         moves_on = sandbox.awaits_template and not request.pins_a_version
@@ -268,6 +274,7 @@ def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
     version.state, version.reason, version.message = TemplateVersion.State.FAILED, reason, message
     version.save()
     _keep_only(version, ())
+    build_logs.send([(version.pk, None)])
     live.touch("template")
     for sandbox in changes.lock(changes.NOT_DELETED, template_version=version):
         if sandbox.awaits_template:

@@ -7,7 +7,7 @@ from django.db import transaction
 from django.utils import timezone
 
 from apps.accounts.models import Project
-from apps.common.database import in_database
+from apps.common.database import in_database, in_store
 from apps.common.errors import Forbidden, Refusal
 from apps.sandboxes.actions import blobs, quotas
 from apps.sandboxes.models import Blob, Quota, Upload
@@ -28,7 +28,7 @@ async def receive(project: Project, chunks: AsyncIterator[bytes], alias: str = "
                 f"The quota of project {project} allows disk of {format_bytes(most)}, and this is larger."
             )
             raise Forbidden(message, code="quota_exceeded") from None
-        await in_database(_store, project, digest, file, alias or digest)
+        await in_store(_store, project, digest, file, alias or digest)
     return Blob(digest, file.size or 0)
 
 

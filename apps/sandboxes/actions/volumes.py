@@ -1,6 +1,7 @@
 """A volume is bound to a node at its first use. Its row goes only when that node has erased it."""
 
-from collections.abc import Iterable, Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
 
 from django.db import transaction
 from django.db.models import Sum
@@ -8,6 +9,7 @@ from django.db.models import Sum
 from apps.accounts.actors import Actor
 from apps.accounts.audit import audit
 from apps.accounts.models import Project
+from apps.common import bulk
 from apps.kinds import writing
 from apps.nodes.actions import set_volume_bytes
 from apps.nodes.models import Node
@@ -64,15 +66,25 @@ def _recount(node: Node) -> None:
     set_volume_bytes(node, node.volumes.aggregate(total=Sum("size", default=0))["total"])
 
 
-@transaction.atomic
+def record_all_volumes(reports: Sequence[tuple[Node, Mapping[str, int]]]) -> dict[int, list[str]]:
+    """Take each node's list of its volumes. Returns those that each is to erase, by the node's id."""
+    by_id, changed = {node.pk: (node, used) for node, used in reports}, []
+    erased, to_erase = defaultdict[int, list[str]](list), defaultdict[int, list[str]](list)
+    rows = Volume.objects.filter(bulk.among("node_id", by_id)).order_by("pk")
+    for node_id, pk, known, is_deleted in rows.values_list("node", "pk", "used", "deleted"):
+        used = by_id[node_id][1]
+        changed += [{"id": pk, "used": used[pk]}] if used.get(pk, known) != known else []
+        if is_deleted:
+            (to_erase if pk in used else erased)[node_id].append(pk)
+    if changed:
+        with transaction.atomic():
+            bulk.update(Volume, changed)
+    for node_id, ids in erased.items():
+        with transaction.atomic():
+            Volume.objects.filter(pk__in=ids).delete()
+            _recount(by_id[node_id][0])
+    return to_erase
+
+
 def record_volumes(node: Node, used: Mapping[str, int]) -> list[str]:
-    """Take a node's list of its volumes, and answer with those that it is to erase."""
-    volumes = list(node.volumes.all())
-    changed = [it for it in volumes if it.pk in used and it.used != used[it.pk]]
-    for volume in changed:
-        volume.used = used[volume.pk]
-    Volume.objects.bulk_update(changed, ["used"])
-    if erased := [it.pk for it in volumes if it.deleted and it.pk not in used]:
-        Volume.objects.filter(pk__in=erased).delete()
-        _recount(node)
-    return [it.pk for it in volumes if it.deleted and it.pk in used]
+    return record_all_volumes([(node, used)])[node.pk]

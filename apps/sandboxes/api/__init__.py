@@ -1,3 +1,4 @@
+from apps.sandboxes.api.bulk import SandboxBulkViewSet
 from apps.sandboxes.api.events import EventViewSet
 from apps.sandboxes.api.inside import SandboxInsideViewSet
 from apps.sandboxes.api.priority_classes import PriorityClassViewSet
@@ -12,6 +13,7 @@ __all__ = [
     "PriorityClassViewSet",
     "QuotaView",
     "RegistryLoginViewSet",
+    "SandboxBulkViewSet",
     "SandboxInsideViewSet",
     "SandboxSnapshotViewSet",
     "SandboxViewSet",

@@ -1,21 +1,24 @@
-from collections.abc import Callable
+import time
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any, cast
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import BaseModel, Field
 from rest_framework import viewsets
-from rest_framework.request import Request
+from rest_framework.response import Response
 
 from apps.accounts.actors import Actor
 from apps.accounts.revocation import cut_if_revoked
-from apps.common.rest import query
+from apps.common.later import Later
+from apps.common.rest import after, query
 from apps.common.schema import T, parameters
 from apps.kinds.api import InProject, etag, expected_version
 from apps.kinds.writing import unchanged_since
-from apps.sandboxes.lookup import SandboxData, described_once, find_sandbox
+from apps.sandboxes.lookup import SandboxData, described, find_sandbox, wait_for
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import State
+from apps.sandboxes.status import Status
 
 REFERENCE = OpenApiParameter("id", str, "path", description="The sandbox's id, or its name.")
 
@@ -28,10 +31,39 @@ class WaitOptions(Patience):
     wait: bool = Field(default=False, description="Answer once it has happened, or failed to.")
 
 
-def settled(sandbox: Sandbox, options: WaitOptions, *passing: State) -> SandboxData:
+def described_as(data: SandboxData, status: int = 200, headers: dict[str, str] | None = None) -> Response:
+    return Response(data, status, headers={"ETag": etag(data["version"]), **(headers or {})})
+
+
+def once(
+    sandbox_id: str,
+    reached: Callable[[Status], bool],
+    seconds: float,
+    answer: Callable[[SandboxData], Response] = described_as,
+) -> Later:
+    """Answer with the sandbox when it meets the condition, or when the time is up."""
+    return after(
+        lambda: wait_for(sandbox_id, reached, seconds), lambda status: answer(described(sandbox_id, status))
+    )
+
+
+def settled(
+    sandbox: Sandbox,
+    options: WaitOptions,
+    *passing: State,
+    answer: Callable[[SandboxData], Response] = described_as,
+) -> Response | Later:
     if not options.wait:
-        return SandboxSerializer(sandbox).data
-    return described_once(sandbox, lambda it: it["state"] not in passing, options.timeout)
+        return answer(SandboxSerializer(sandbox).data)
+    return once(sandbox.pk, lambda it: it["state"] not in passing, options.timeout, answer)
+
+
+async def all_settled(sandbox_ids: Iterable[str], seconds: float, *passing: State) -> list[Status]:
+    deadline = time.monotonic() + seconds
+    return [
+        await wait_for(pk, lambda it: it["state"] not in passing, deadline - time.monotonic())
+        for pk in sandbox_ids
+    ]
 
 
 def documented(*queries: type[BaseModel], **details: Any) -> Callable[[T], T]:
@@ -60,8 +92,3 @@ class SandboxRoutes(viewsets.GenericViewSet[Any]):
         """Carry out an action on the sandbox, if it matches `If-Match`."""
         with unchanged_since(self.actor, sandbox := self.sandbox(), expected_version(self.request)):
             return action(self.actor, sandbox, *args, **options)
-
-    def finalize_response(self, request: Request, response: Any, *args: Any, **kwargs: Any) -> Any:
-        if isinstance(data := getattr(response, "data", None), dict) and {"id", "version"} <= data.keys():
-            response["ETag"] = etag(data["version"])
-        return super().finalize_response(request, response, *args, **kwargs)

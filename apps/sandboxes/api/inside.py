@@ -2,10 +2,11 @@
 
 import json
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from django.http import StreamingHttpResponse
+from django.http import HttpResponse, StreamingHttpResponse
 from drf_spectacular.types import OpenApiTypes
 from pydantic import BaseModel, Field
 from rest_framework.decorators import action
@@ -14,12 +15,13 @@ from rest_framework.response import Response
 
 from apps.common.bodies import Upload
 from apps.common.errors import Conflict, Invalid, Missing
-from apps.common.rest import body, query
+from apps.common.later import Later
+from apps.common.rest import after, body, query
 from apps.kinds.api import routed
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.base import SandboxRoutes, documented
 from apps.sandboxes.for_guests import guest
-from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample, from_view
+from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.requests import BatchExecution, Line, Signal, Text
@@ -145,6 +147,24 @@ def _previous_source(sandbox: Sandbox) -> str:
     return "previous"
 
 
+def _done(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
+    return after(partial(guest.call, sandbox, operation, **arguments), lambda _: Response(status=204))
+
+
+def _entry(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
+    return after(
+        partial(guest.call, sandbox, operation, **arguments),
+        lambda event: Response(vars(guest.checked(FileEntry, event))),
+    )
+
+
+def _output(content_type: str, sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
+    return after(
+        partial(guest.start_operation, sandbox, operation, **arguments),
+        lambda begun: streamed(guest.output_until_done(begun[0]), content_type),
+    )
+
+
 @routed(name="sandbox-inside")
 class SandboxInsideViewSet(SandboxRoutes):
     queryset = Sandbox.objects.none()
@@ -156,98 +176,95 @@ class SandboxInsideViewSet(SandboxRoutes):
 
     @documented(request=BatchExecution, responses=ExecResult)
     @action(["POST"], detail=True, url_path="exec")
-    def execute(self, request: Request, id: str) -> Response | StreamingHttpResponse:
+    def execute(self, request: Request, id: str) -> HttpResponse:
         """Run a command. The same path is a websocket, for binary data, live input and terminals."""
         asked = body(BatchExecution, request)
         sandbox = self._enter("exec", program=asked.command[0][:200])
         arguments = asked.model_dump(exclude={"stream"}) | {"stdin": bool(asked.stdin)}
+        stdin = asked.stdin.encode()
         if not asked.stream:
-            return Response(
-                from_view(_run_to_its_end, sandbox, arguments, asked.stdin.encode()).model_dump(
-                    exclude_defaults=True
-                )
+            return after(
+                partial(_run_to_its_end, sandbox, arguments, stdin),
+                lambda result: Response(result.model_dump(exclude_defaults=True)),
             )
-        stream, started = from_view(guest.start_operation, sandbox, "exec", **arguments)
-        lines = _json_lines(started, guest.exec_events(stream, asked.stdin.encode()))
-        return streamed(lines, "application/x-ndjson")
+        return after(
+            partial(guest.start_operation, sandbox, "exec", **arguments),
+            lambda it: streamed(_json_lines(it[1], guest.exec_events(it[0], stdin)), "application/x-ndjson"),
+        )
 
     @documented(responses=RunningCommands)
     @action(["GET"], detail=True)
-    def processes(self, request: Request, id: str) -> Response:
+    def processes(self, request: Request, id: str) -> HttpResponse:
         """The commands that were started through the API and still run."""
-        running = from_view(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand)
-        return Response(RunningCommands(results=running).model_dump())
+        return after(
+            partial(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand),
+            lambda running: Response(RunningCommands(results=running).model_dump()),
+        )
 
     @documented(request=Signal, responses={204: None})
     @action(["POST"], detail=True, url_path=r"processes/(?P<pid>[0-9]{1,9})/signal")
-    def signal(self, request: Request, id: str, pid: str) -> Response:
+    def signal(self, request: Request, id: str, pid: str) -> HttpResponse:
         """Signal a command and its children."""
         details = {"pid": int(pid), "signal": body(Signal, request).signal}
-        from_view(guest.call, self._enter("signal", **details), "signal", **details)
-        return Response(status=204)
+        return _done(self._enter("signal", **details), "signal", **details)
 
     @documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
     @action(["GET"], detail=True)
-    def files(self, request: Request, id: str) -> StreamingHttpResponse:
+    def files(self, request: Request, id: str) -> HttpResponse:
         """Download a file."""
         where = query(PathQuery, request)
         sandbox = self._enter("download", path=where.path)
-        stream, _ = from_view(guest.start_operation, sandbox, "read_file", **where.arguments())
-        return streamed(guest.output_until_done(stream), BYTES)
+        return _output(BYTES, sandbox, "read_file", **where.arguments())
 
     @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
-    def upload(self, request: Request, id: str) -> Response:
+    def upload(self, request: Request, id: str) -> HttpResponse:
         """Upload a file of any size, making the folders above it. It appears whole or not at all."""
         where = query(UploadQuery, request)
         sandbox = self._enter("upload", path=where.path)
         arguments = where.arguments()
         if where.link_to:
-            return self._entry(sandbox, "link", **arguments)
-        return Response(vars(from_view(guest.upload, sandbox, Upload.of(request).chunks(), **arguments)))
+            return _entry(sandbox, "link", **arguments)
+        return after(
+            partial(guest.upload, sandbox, Upload.of(request).chunks(), **arguments),
+            lambda entry: Response(vars(entry)),
+        )
 
     @documented(PathQuery, responses={204: None})
     @files.mapping.delete
-    def remove(self, request: Request, id: str) -> Response:
+    def remove(self, request: Request, id: str) -> HttpResponse:
         """Delete a file, or a folder with all that is in it."""
         where = query(PathQuery, request)
-        from_view(guest.call, self._enter("remove_file", path=where.path), "remove", **where.arguments())
-        return Response(status=204)
+        return _done(self._enter("remove_file", path=where.path), "remove", **where.arguments())
 
     @documented(PathQuery, responses=FileEntry)
     @action(["GET"], detail=True)
-    def stat(self, request: Request, id: str) -> Response:
+    def stat(self, request: Request, id: str) -> HttpResponse:
         """Describe a file or folder, following links."""
         where = query(PathQuery, request)
-        return self._entry(self._enter("stat", path=where.path), "stat", **where.arguments())
+        return _entry(self._enter("stat", path=where.path), "stat", **where.arguments())
 
     @documented(PathQuery, responses=Listing)
     @action(["GET"], detail=True)
-    def directory(self, request: Request, id: str) -> Response:
+    def directory(self, request: Request, id: str) -> HttpResponse:
         """List a folder."""
         where = query(PathQuery, request)
         sandbox = self._enter("list_directory", path=where.path)
-        entries = from_view(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments())
-        return Response({"results": [vars(entry) for entry in entries]})
+        return after(
+            partial(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments()),
+            lambda entries: Response({"results": [vars(entry) for entry in entries]}),
+        )
 
     @documented(NewEntryQuery, request=None, responses=FileEntry)
     @directory.mapping.put
-    def make_directory(self, request: Request, id: str) -> Response:
+    def make_directory(self, request: Request, id: str) -> HttpResponse:
         """Make a folder, and those above it."""
         where = query(NewEntryQuery, request)
-        return self._entry(
-            self._enter("make_directory", path=where.path), "make_directory", **where.arguments()
-        )
-
-    def _entry(self, sandbox: Sandbox, operation: str, **arguments: Any) -> Response:
-        with guest.as_refusals():
-            return Response(
-                vars(guest.checked(FileEntry, from_view(guest.call, sandbox, operation, **arguments)))
-            )
+        return _entry(self._enter("make_directory", path=where.path), "make_directory", **where.arguments())
 
     @documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True)
-    def logs(self, request: Request, id: str) -> StreamingHttpResponse:
+    def logs(self, request: Request, id: str) -> HttpResponse:
         """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""
         options, sandbox = query(LogQuery, request), self.sandbox()
         if sandbox.node is None:
@@ -256,16 +273,16 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = options.model_dump()
         if options.source == "previous":
             arguments["source"] = _previous_source(sandbox)
-        stream, _ = from_view(guest.start_operation, sandbox, "logs", **arguments)
-        return streamed(guest.output_until_done(stream), TEXT)
+        return _output(TEXT, sandbox, "logs", **arguments)
 
     @documented(Period, responses=Samples)
     @action(["GET"], detail=True)
-    def metrics(self, request: Request, id: str) -> Response:
+    def metrics(self, request: Request, id: str) -> HttpResponse:
         """A sample for every 5 s of its last hour. One that does not run has none."""
         period, sandbox = query(Period, request), self.sandbox()
-        running = sandbox.state == State.RUNNING
-        samples = (
-            from_view(guest.collect, sandbox, "metrics", Sample, **period.model_dump()) if running else []
+        if sandbox.state != State.RUNNING:
+            return Response({"results": []})
+        return after(
+            partial(guest.collect, sandbox, "metrics", Sample, **period.model_dump()),
+            lambda samples: Response(Samples(results=samples).model_dump()),
         )
-        return Response(Samples(results=samples).model_dump())

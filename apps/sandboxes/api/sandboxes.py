@@ -1,5 +1,8 @@
+from functools import partial
+
 import django_filters
 from django.db.models import QuerySet
+from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
 from rest_framework import mixins
@@ -8,13 +11,21 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.filters import SelectorFilter
-from apps.common.rest import body, query
+from apps.common.rest import after, body, query
 from apps.common.schema import parameters
 from apps.kinds.api import routed
 from apps.sandboxes.actions import pausing, requests
-from apps.sandboxes.api.base import Patience, SandboxRoutes, WaitOptions, documented, settled
+from apps.sandboxes.api.base import (
+    Patience,
+    SandboxRoutes,
+    WaitOptions,
+    described_as,
+    documented,
+    once,
+    settled,
+)
 from apps.sandboxes.for_guests import guest
-from apps.sandboxes.lookup import SandboxData, described_once
+from apps.sandboxes.lookup import SandboxData
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
 from apps.sandboxes.states import State
@@ -61,6 +72,10 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
         fields = ["name", "scheduler_name", "priority_class", "owner"]
 
 
+def _unless_gone(data: SandboxData) -> Response:
+    return Response(status=204) if data["state"] == State.DELETED else described_as(data, 202)
+
+
 @routed()
 class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     queryset = Sandbox.objects.select_related("project", "template", "template_version", "node")
@@ -72,71 +87,70 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         return visible if self.request.query_params.get("state") else visible.exclude(state=State.DELETED)
 
     @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(WaitOptions)])
-    def create(self, request: Request) -> Response:
+    def create(self, request: Request) -> HttpResponse:
         """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
         options, key = query(WaitOptions, request), request.headers.get("Idempotency-Key", "")
         sandbox, new = requests.create_sandbox(self.actor, body(NewSandbox, request), key)
-        data = settled(sandbox, options, State.PENDING, State.STARTING)
         headers = {"Location": f"/api/v1/sandboxes/{sandbox.pk}/"} | (
             {} if new else {"Idempotent-Replayed": "true"}
         )
-        return Response(data, 201, headers=headers)
+        answer = partial(described_as, status=201, headers=headers)
+        return settled(sandbox, options, State.PENDING, State.STARTING, answer=answer)
 
     @documented(ReadOptions)
-    def retrieve(self, request: Request, id: str) -> Response:
+    def retrieve(self, request: Request, id: str) -> HttpResponse:
         options, sandbox = query(ReadOptions, request), self.sandbox()
         if (seen := options.after_version) is None:
-            return Response(SandboxSerializer(sandbox).data)
-        return Response(described_once(sandbox, lambda it: it["version"] > seen, options.timeout))
+            return described_as(SandboxSerializer(sandbox).data)
+        return once(sandbox.pk, lambda it: it["version"] > seen, options.timeout)
 
     @documented(request=LabelChange)
-    def partial_update(self, request: Request, id: str) -> Response:
+    def partial_update(self, request: Request, id: str) -> HttpResponse:
         sandbox = self.change(requests.label_sandbox, body(LabelChange, request))
-        return Response(SandboxSerializer(sandbox).data)
+        return described_as(SandboxSerializer(sandbox).data)
 
     @documented(DeleteOptions, responses={202: SandboxSerializer, 204: None})
-    def destroy(self, request: Request, id: str) -> Response:
+    def destroy(self, request: Request, id: str) -> HttpResponse:
         """204 when it is gone, 202 while its node is still removing it."""
         options = query(DeleteOptions, request)
         sandbox = self.change(requests.delete_sandbox, force=options.force, grace_period=options.grace_period)
-        data: SandboxData = SandboxSerializer(sandbox).data
         if options.wait and sandbox.state != State.DELETED:
-            data = described_once(sandbox, lambda it: it["state"] == State.DELETED, options.timeout)
-        return Response(status=204) if data["state"] == State.DELETED else Response(data, 202)
+            return once(sandbox.pk, lambda it: it["state"] == State.DELETED, options.timeout, _unless_gone)
+        return _unless_gone(SandboxSerializer(sandbox).data)
 
     @documented(request=Extension)
     @action(["POST"], detail=True)
-    def extend(self, request: Request, id: str) -> Response:
+    def extend(self, request: Request, id: str) -> HttpResponse:
         """Set what is left of its lifetime."""
         sandbox = self.change(requests.extend_sandbox, body(Extension, request).lifetime)
-        return Response(SandboxSerializer(sandbox).data)
+        return described_as(SandboxSerializer(sandbox).data)
 
     @documented(request=NetworkPolicy)
     @action(["PUT"], detail=True)
-    def network(self, request: Request, id: str) -> Response:
+    def network(self, request: Request, id: str) -> HttpResponse:
         """Replace its network policy, and answer once that is in force."""
         sandbox = self.change(requests.change_network, body(NetworkPolicy, request))
-        guest.from_view(guest.until_network_changed, sandbox)
-        return Response(SandboxSerializer(sandbox).data)
+        data = SandboxSerializer(sandbox).data
+        return after(lambda: guest.until_network_changed(sandbox), lambda _: described_as(data))
 
     @documented(WaitOptions, request=None)
     @action(["POST"], detail=True)
-    def pause(self, request: Request, id: str) -> Response:
+    def pause(self, request: Request, id: str) -> HttpResponse:
         """Save its memory and disk, and free its room. If that fails, it is Running again."""
         options = query(WaitOptions, request)
-        return Response(settled(self.change(pausing.pause_sandbox), options, State.PAUSING))
+        return settled(self.change(pausing.pause_sandbox), options, State.PAUSING)
 
     @documented(ResumeOptions, request=None)
     @action(["POST"], detail=True)
-    def resume(self, request: Request, id: str) -> Response:
+    def resume(self, request: Request, id: str) -> HttpResponse:
         """Queue a paused sandbox. If it cannot be loaded, it is Paused again."""
         options = query(ResumeOptions, request)
         sandbox = self.change(pausing.resume_sandbox, from_disk=options.from_disk)
-        return Response(settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING))
+        return settled(sandbox, options, State.PAUSING, State.PENDING, State.STARTING)
 
     @documented(responses=EventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
-    def events(self, request: Request, id: str) -> Response:
+    def events(self, request: Request, id: str) -> HttpResponse:
         """Its history, which stays for a while after it is deleted."""
         page = self.paginate_queryset(self.sandbox(deleted_too=True).events.all())
         return self.get_paginated_response(EventSerializer(page, many=True).data)

@@ -1,17 +1,18 @@
-import time
+from functools import partial
 
 import django_filters
-from asgiref.sync import async_to_sync
+from django.http import HttpResponse
 from drf_spectacular.utils import inline_serializer
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.rest import body, query
+from apps.common.rest import after, body, query
 from apps.kinds.api import Deletes, ProjectFilter, routed
 from apps.sandboxes import forking
 from apps.sandboxes.actions import snapshots
-from apps.sandboxes.api.base import SandboxRoutes, WaitOptions, documented, settled
+from apps.sandboxes.api.base import SandboxRoutes, WaitOptions, all_settled, documented, settled
+from apps.sandboxes.lookup import described
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.serializers import NamedSnapshotSerializer, SandboxSerializer
 from apps.sandboxes.states import State
@@ -37,28 +38,35 @@ class SandboxSnapshotViewSet(SandboxRoutes):
 
     @documented(request=NewSnapshot, responses={201: NamedSnapshotSerializer})
     @action(["POST"], detail=True)
-    def snapshots(self, request: Request, id: str) -> Response:
+    def snapshots(self, request: Request, id: str) -> HttpResponse:
         """Save its memory and disk under a name, and answer when that is done."""
         name = body(NewSnapshot, request).name
-        snapshot = async_to_sync(forking.saved_snapshot)(self.actor, self.sandbox(), name)
-        return Response(NamedSnapshotSerializer(snapshot).data, 201)
+        return after(
+            partial(forking.saved_snapshot, self.actor, self.sandbox(), name),
+            lambda snapshot: Response(NamedSnapshotSerializer(snapshot).data, 201),
+        )
 
     @documented(WaitOptions, request=Rollback, responses=SandboxSerializer)
     @action(["POST"], detail=True)
-    def rollback(self, request: Request, id: str) -> Response:
+    def rollback(self, request: Request, id: str) -> HttpResponse:
         """Replace its memory and disk with a snapshot's."""
         options, asked = query(WaitOptions, request), body(Rollback, request)
         sandbox = self.change(snapshots.roll_back, asked.snapshot, from_disk=asked.from_disk)
-        return Response(settled(sandbox, options, State.TERMINATING, State.PENDING, State.STARTING))
+        return settled(sandbox, options, State.TERMINATING, State.PENDING, State.STARTING)
 
     @documented(WaitOptions, request=Fork, responses={201: FORKS})
     @action(["POST"], detail=True)
-    def fork(self, request: Request, id: str) -> Response:
+    def fork(self, request: Request, id: str) -> HttpResponse:
         """Make copies that each carry on from this moment, with an identity of their own."""
         options = query(WaitOptions, request)
-        forks = async_to_sync(forking.fork)(self.actor, self.sandbox(), body(Fork, request))
-        deadline, results = time.monotonic() + options.timeout, []
-        for sandbox in forks:
-            options.timeout = max(0, deadline - time.monotonic())
-            results.append(settled(sandbox, options, State.PENDING, State.STARTING))
-        return Response({"results": results}, 201)
+
+        def answer(forks: list[Sandbox]) -> HttpResponse:
+            if not options.wait:
+                return Response({"results": SandboxSerializer(forks, many=True).data}, 201)
+            ids = [it.pk for it in forks]
+            return after(
+                partial(all_settled, ids, options.timeout, State.PENDING, State.STARTING),
+                lambda statuses: Response({"results": list(map(described, ids, statuses))}, 201),
+            )
+
+        return after(partial(forking.fork, self.actor, self.sandbox(), body(Fork, request)), answer)

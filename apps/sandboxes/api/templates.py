@@ -1,9 +1,10 @@
 import asyncio
+import contextlib
 from collections.abc import AsyncIterator
+from functools import partial
 from typing import Any
 
 import django_filters
-from asgiref.sync import async_to_sync
 from django.db.models import Q, QuerySet
 from django.db.models.functions import Substr
 from django.http import StreamingHttpResponse
@@ -21,9 +22,10 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.accounts.revocation import cut_if_revoked
 from apps.common.bodies import Upload
-from apps.common.database import in_database, release
+from apps.common.database import in_database
 from apps.common.errors import Missing
-from apps.common.rest import body, query
+from apps.common.later import Later
+from apps.common.rest import after, body, query
 from apps.common.schema import parameters
 from apps.kinds.api import Creates, Deletes, InProject, Replaces, routed
 from apps.kinds.versions import with_version
@@ -39,7 +41,8 @@ from apps.sandboxes.template_serializers import (
 )
 from cubespec.templates import NewRegistryLogin, PoolBounds
 
-FOLLOW_SECONDS = 0.25
+FOLLOW_SECONDS = 0.25  # Output that comes within this time is read together.
+RECHECK_SECONDS = 30  # In case a notice is lost.
 VERSION = r"versions/(?P<number>[0-9]{1,9})"
 
 
@@ -74,14 +77,16 @@ def _all_snapshots() -> list[dict[str, Any]]:
 
 async def _log(version: TemplateVersion, follow: bool) -> AsyncIterator[bytes]:
     sent, builds = 0, Build.objects.filter(version=version)
-    while news := await in_database(
-        builds.annotate(rest=Substr("log", sent + 1)).values_list("rest", "version__state").first
-    ):
-        sent += len(news[0])
-        yield news[0].encode()
-        if not follow or news[1] != TemplateVersion.State.BUILDING:
-            return
-        await asyncio.sleep(FOLLOW_SECONDS)
+    async with contextlib.aclosing(templates.build_logs.beats([version.pk], RECHECK_SECONDS)) as beats:
+        async for _ in beats:
+            rest = builds.annotate(rest=Substr("log", sent + 1)).values_list("rest", "version__state")
+            if not (news := await in_database(rest.first)):
+                return
+            sent += len(news[0])
+            yield news[0].encode()
+            if not follow or news[1] != TemplateVersion.State.BUILDING:
+                return
+            await asyncio.sleep(FOLLOW_SECONDS)
 
 
 class TemplateFilter(django_filters.FilterSet):  # type: ignore[misc]
@@ -156,20 +161,20 @@ class TemplateViewSet(Creates[Template], Replaces[Template], Deletes[Template]):
     def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
         log = _log(version := self._version(), query(Following, request).follow)
         cut_if_revoked(self.actor, version.template.project)
-        release()
         return streamed(log, TEXT)
 
 
 class UploadView(APIView):
     @extend_schema(request={BYTES: OpenApiTypes.BINARY}, parameters=parameters(InProject), responses=Uploaded)
-    def put(self, request: Request) -> Response:
+    def put(self, request: Request) -> Later:
         """Store a file, a context or an image for a recipe. If none names it, it goes after 15 minutes."""
         actor = Actor.of(request)
         actor.require(project := actor.project(query(InProject, request).project), Role.MEMBER)
         cut_if_revoked(actor, project, Role.MEMBER)
-        release()
-        blob = async_to_sync(uploads.receive)(project, Upload.of(request).chunks())
-        return Response(Uploaded(digest=blob.pk, size=blob.size).model_dump())
+        return after(
+            partial(uploads.receive, project, Upload.of(request).chunks()),
+            lambda blob: Response(Uploaded(digest=blob.pk, size=blob.size).model_dump()),
+        )
 
 
 @routed()

@@ -1,6 +1,5 @@
 """Calls to a sandbox that may be off its node for a while. They wait for it, and outlast a preemption."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import AsyncIterator, Awaitable, Callable
@@ -19,7 +18,8 @@ from apps.sandboxes.states import FINISHED, State
 from cubespec.reasons import Reason
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
 
-RETRY_SECONDS = 0.2
+RETRY_SECONDS = 0.2  # It doubles. A change of the sandbox ends the wait sooner.
+LONGEST_RETRY_SECONDS = 3
 FOR_EVER = 1e9
 # After these errors a request has had no effect in the guest, so it can be sent again.
 NOT_THERE = ("paused", "not_running", "unavailable")
@@ -87,7 +87,7 @@ async def changed(sandbox: Sandbox, seconds: float) -> None:
 async def once_there(
     sandbox_id: str, seconds: float, work: Callable[[Sandbox], Awaitable[T]], *, may_resume: bool = True
 ) -> T:
-    deadline = time.monotonic() + seconds
+    deadline, delay = time.monotonic() + seconds, RETRY_SECONDS
     while True:
         sandbox = await reach(sandbox_id, deadline - time.monotonic(), may_resume=may_resume)
         try:
@@ -95,7 +95,9 @@ async def once_there(
         except StreamError as error:
             if error.code not in NOT_THERE or time.monotonic() > deadline:
                 raise
-        await asyncio.sleep(RETRY_SECONDS)
+        with contextlib.suppress(Missing):
+            await changed(sandbox, min(delay, deadline - time.monotonic()))
+        delay = min(2 * delay, LONGEST_RETRY_SECONDS)
 
 
 async def follow(

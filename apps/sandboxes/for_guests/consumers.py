@@ -7,13 +7,11 @@ from collections.abc import Awaitable
 from typing import Any
 from urllib.parse import parse_qs
 
-from channels.db import database_sync_to_async
-from channels.generic.websocket import AsyncWebsocketConsumer
-
 from apps.accounts.actors import Actor
-from apps.accounts.models import Project, Role
-from apps.accounts.revocation import until_revoked
-from apps.accounts.sockets import REVOKED, identify
+from apps.accounts.models import Role
+from apps.accounts.revocation import permission_of
+from apps.accounts.sockets import FIRST_MESSAGE_SECONDS, REVOKED, CallersSocket, identify
+from apps.common.database import in_database
 from apps.common.errors import Invalid, Refusal, parse
 from apps.common.rest import read_json
 from apps.kinds.api import InProject
@@ -26,32 +24,17 @@ from cubespec.streams import Kind, Stream, StreamError
 
 STALL_SECONDS = 2
 REVOCATION = {"code": "not_authenticated", "message": "The credentials are no longer good."}
+SILENCE = {"code": "timeout", "message": f"No command came within {FIRST_MESSAGE_SECONDS} s."}
 CALLER_EVENTS: dict[str, type[Input]] = {"end_input": Input, "signal": Signal, "resize": TerminalSize}
 
 
-class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
-    channel_layer_alias = "none"
+class ExecConsumer(CallersSocket):
     _stream: Stream | None = None
     _relay: asyncio.Task[None] | None = None
-    _watch: asyncio.Task[None] | None = None
     _ended = False
 
-    async def connect(self) -> None:
-        if actor := await identify(self.scope):
-            await self.accept()
-            self._guard(actor)
-        else:
-            await self.close()
-
-    def _guard(self, actor: Actor, project: Project | None = None) -> None:
-        async def watch() -> None:
-            await until_revoked(actor, project, Role.MEMBER)
-            with contextlib.suppress(OSError):
-                await self._end({"event": "error", **REVOCATION}, REVOKED)
-
-        if self._watch:
-            self._watch.cancel()
-        self._watch = asyncio.create_task(watch())
+    async def cut_off(self, code: int) -> None:
+        await self._end({"event": "error", **(REVOCATION if code == REVOKED else SILENCE)}, code)
 
     async def receive(self, text_data: str | None = None, bytes_data: bytes | None = None) -> None:
         if self._ended:
@@ -68,8 +51,8 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
     async def _start(self, request: InteractiveExecution) -> None:
         if not (actor := await identify(self.scope)):
             raise Refusal(REVOCATION["message"], code=REVOCATION["code"])
-        sandbox = await database_sync_to_async(self._enter)(actor, request)
-        self._guard(actor, sandbox.project)
+        sandbox = await in_database(self._enter, actor, request)
+        self.guard(permission_of(actor, sandbox.project, Role.MEMBER))
         self._stream = await guest.send_request(sandbox, "exec", **request.model_dump())
         self._relay = asyncio.create_task(self._relay_output(self._stream))
 
@@ -129,8 +112,6 @@ class ExecConsumer(AsyncWebsocketConsumer):  # type: ignore[misc]
 
     async def disconnect(self, code: int) -> None:
         self._ended = True
-        if self._watch:
-            self._watch.cancel()
         if self._stream and self._relay:
             self._relay.cancel()
             self._stream.close()

@@ -122,7 +122,7 @@ def as_refusals() -> Iterator[None]:
 
 
 def from_view(function: Callable[..., Awaitable[T]], *args: Any, **kwargs: Any) -> T:
-    """Run one of the coroutines here from a view."""
+    """Run one of the coroutines here in a thread that may wait. A view returns `rest.after` instead."""
     release()  # A stream may last for hours, and needs no database.
     with as_refusals():
         return async_to_sync(function)(*args, **kwargs)

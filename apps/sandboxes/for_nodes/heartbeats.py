@@ -1,7 +1,8 @@
-"""Answers routine heartbeats in batches, before Django. Any that brings news goes on to `HeartbeatView`."""
+"""Answers heartbeats in batches, before Django. One that a batch cannot take goes on to `HeartbeatView`."""
 
 import asyncio
 import logging
+from collections.abc import Sequence
 from contextvars import Context
 
 from django.conf import settings
@@ -11,36 +12,49 @@ from starlette.responses import Response
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from apps.accounts import secrets
-from apps.common.database import in_database
+from apps.common.database import in_pool
+from apps.common.threads import FairPool
 from apps.nodes import heartbeats
-from apps.sandboxes.actions import pools
+from apps.nodes.models import Node
+from apps.sandboxes.actions import pools, pressure, volumes
 from apps.sandboxes.for_nodes import orders
-from apps.sandboxes.models import Volume
-from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, HeartbeatReply
+from cubespec.messages import OLDEST_PROTOCOL, PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, HeartbeatReply
 
 PATH = "/node/v1/heartbeat/"
+PROTOCOLS = [str(it) for it in range(OLDEST_PROTOCOL, PROTOCOL_VERSION + 1)]
 BETWEEN_BATCHES = 0.03  # Of the interval between a node's heartbeats.
 LARGEST_BODY = 64 << 10  # It is parsed before its token is known, and on the event loop.
+
+_THREAD = FairPool("heartbeats", 1, each=1)
 
 log = logging.getLogger(__name__)
 
 
+def replies(beats: Sequence[tuple[Node, Heartbeat]]) -> list[HeartbeatReply]:
+    """Act on heartbeats that have been recorded, and answer each."""
+    for node, heartbeat in beats:
+        if heartbeat.pressure:
+            pressure.relieve_pressure(node, heartbeat)
+    deleted = volumes.record_all_volumes([(node, it.volumes) for node, it in beats])
+    assignments, desired = orders.assignments([node.pk for node, _ in beats]), pools.DesiredPools()
+    return [
+        HeartbeatReply.model_validate(
+            {
+                "assignments": assignments[node.pk],
+                "deleted_volumes": deleted[node.pk],
+                "pools": desired.of(node),
+                "allocatable": node.allocatable,
+            }
+        )
+        for node, _ in beats
+    ]
+
+
 def answer_routine(beats: dict[str, Heartbeat]) -> dict[str, str]:
-    """Replies to those that need nothing but recording. Both are by the digest of the node's token."""
-    if not (nodes := heartbeats.record_routine(beats)):
-        return {}
-    volumes = Volume.objects.filter(node__in=list(nodes.values())).order_by()
-    by_id = {node.pk: digest for digest, node in nodes.items()}
-    for node_id, pk, used, deleted in volumes.values_list("node", "pk", "used", "deleted"):
-        if deleted or beats[by_id[node_id]].volumes.get(pk, used) != used:
-            nodes.pop(by_id[node_id], None)
-    assignments, desired = orders.assignments(by_id), pools.DesiredPools()
-    return {
-        digest: HeartbeatReply.model_validate(
-            {"assignments": assignments[node.pk], "pools": desired.of(node), "allocatable": node.allocatable}
-        ).model_dump_json()
-        for digest, node in nodes.items()
-    }
+    """Both the heartbeats and the replies are by the digest of the node's token."""
+    nodes = heartbeats.record_routine(beats)
+    answered = replies([(node, beats[digest]) for digest, node in nodes.items()]) if nodes else []
+    return {digest: reply.model_dump_json() for digest, reply in zip(nodes, answered, strict=True)}
 
 
 class RoutineHeartbeats:
@@ -53,19 +67,19 @@ class RoutineHeartbeats:
 
     async def _answer_batches(self) -> None:
         while batch := self._waiting:
-            self._waiting, replies = {}, {}
+            self._waiting, answers = {}, {}
             try:
-                replies = await in_database(answer_routine, {key: it[0] for key, it in batch.items()})
+                answers = await in_pool(_THREAD, answer_routine, {key: it[0] for key, it in batch.items()})
             except Exception as error:
                 log.warning("A batch of heartbeats is answered one by one: %r", error)
             finally:
                 for digest, (_, reply) in batch.items():
-                    reply.set_result(replies.get(digest))
+                    reply.set_result(answers.get(digest))
             await asyncio.sleep(BETWEEN_BATCHES * settings.HEARTBEAT_INTERVAL.total_seconds())
 
     async def _reply(self, headers: Headers, body: bytes) -> str | None:
         digest = secrets.digest(secrets.from_header(headers.get("authorization", "")) or "")
-        is_usual = headers.get(PROTOCOL_HEADER) == str(PROTOCOL_VERSION) and len(body) <= LARGEST_BODY
+        is_usual = headers.get(PROTOCOL_HEADER) in PROTOCOLS and len(body) <= LARGEST_BODY
         if not is_usual or digest in self._waiting:
             return None
         try:

@@ -8,8 +8,9 @@ from apps.common.rest import body
 from apps.nodes import actions as node_actions
 from apps.nodes.node_api import NodeView, answer
 from apps.sandboxes import sources
-from apps.sandboxes.actions import pools, pressure, reports, volumes
+from apps.sandboxes.actions import reports
 from apps.sandboxes.for_nodes import orders
+from apps.sandboxes.for_nodes.heartbeats import replies
 from cubespec import messages
 
 
@@ -27,16 +28,8 @@ class HeartbeatView(NodeView):
     def post(self, request: Request) -> Response:
         heartbeat = body(messages.Heartbeat, request)
         node_actions.record_heartbeat(self.node, heartbeat)
-        pressure.relieve_pressure(self.node, heartbeat)
-        deleted_volumes = volumes.record_volumes(self.node, heartbeat.volumes)
         self.node.refresh_from_db(fields=["memory_pressure_until", "disk_pressure_until"])
-        reply = {
-            "assignments": orders.assignments([self.node.pk])[self.node.pk],
-            "deleted_volumes": deleted_volumes,
-            "pools": pools.DesiredPools().of(self.node),
-            "allocatable": self.node.allocatable,
-        }
-        return answer(messages.HeartbeatReply.model_validate(reply))
+        return answer(*replies([(self.node, heartbeat)]))
 
 
 class OrderView(NodeView):

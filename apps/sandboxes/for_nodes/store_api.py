@@ -2,36 +2,71 @@
 
 import asyncio
 from collections.abc import AsyncIterator
-from typing import IO
+from functools import partial
+from typing import IO, Annotated
 
-from asgiref.sync import async_to_sync
-from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.http import StreamingHttpResponse
+from pydantic import BaseModel, Field
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.bodies import Upload
-from apps.common.database import release
+from apps.common.bodies import Upload, UploadBroken
+from apps.common.cleanup import when_request_ends
+from apps.common.database import in_store
 from apps.common.errors import Conflict, Missing, Refusal
+from apps.common.later import Later
+from apps.common.rest import after, query
 from apps.nodes.node_api import NodeView
 from apps.sandboxes.actions import blobs, pools
+from apps.sandboxes.for_nodes import partial_uploads
 from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import State
 from cubespec import sizes
+from cubespec.messages import OFFSET_HEADER
 
 READ_BYTES = 1 << 20
 
 
+class Part(BaseModel):
+    offset: Annotated[int, Field(ge=0, lt=1 << 60)] = 0
+
+
 async def _contents(file: IO[bytes]) -> AsyncIterator[bytes]:
-    with file:
-        while chunk := await asyncio.to_thread(file.read, READ_BYTES):
-            yield chunk
+    while chunk := await in_store(file.read, READ_BYTES):
+        yield chunk
 
 
-def _download(blob: Blob) -> StreamingHttpResponse:
-    with blobs.failures_explained("give it back"):
-        release()
-        return StreamingHttpResponse(_contents(blobs.open_stored(blob)))
+def _download(blob: Blob, request: Request) -> Later:
+    offset = query(Part, request).offset
+
+    async def opened() -> IO[bytes]:
+        with blobs.failures_explained("give it back"):
+            file = await in_store(blobs.open_stored, blob)
+            when_request_ends(file.close)
+            file.seek(offset)
+            return file
+
+    return after(opened, lambda file: StreamingHttpResponse(_contents(file), headers={OFFSET_HEADER: offset}))
+
+
+def _offer(sandbox_id: str, digest: str) -> Response:
+    with blobs.failures_explained("take it"):
+        if blobs.keep_if_stored(digest):
+            return Response()
+        return Response(status=204, headers={OFFSET_HEADER: str(partial_uploads.arrived(sandbox_id, digest))})
+
+
+async def _receive(sandbox_id: str, digest: str, offset: int, upload: Upload, most: int) -> None:
+    with blobs.failures_explained("take it"), partial_uploads.continued(sandbox_id, digest, offset) as file:
+        try:
+            if await blobs.receive(upload.chunks(), file, most) != digest:
+                raise Refusal("What arrived has another checksum.")
+            await in_store(blobs.store, digest, file)
+        except Exception as error:
+            if not isinstance(error, UploadBroken):
+                file.discard()
+            raise
+        file.discard()
 
 
 class BlobView(NodeView):
@@ -41,23 +76,19 @@ class BlobView(NodeView):
             raise Conflict(f"That sandbox is not {state} on this node.")
         return sandbox
 
-    def post(self, request: Request, sandbox_id: str, digest: str) -> Response:
-        """200 if the store has it, and now keeps it; 204 if not."""
+    def post(self, request: Request, sandbox_id: str, digest: str) -> Later:
+        """200 if the store has it, and now keeps it. Otherwise 204, with the offset to upload from."""
         self._sandbox(sandbox_id, State.PAUSING)
-        with blobs.failures_explained("take it"):
-            return Response(status=200 if blobs.keep_if_stored(digest) else 204)
+        return after(lambda: in_store(_offer, sandbox_id, digest), lambda response: response)
 
-    def put(self, request: Request, sandbox_id: str, digest: str) -> Response:
-        limits = self._sandbox(sandbox_id, State.PAUSING).limits
-        release()
+    def put(self, request: Request, sandbox_id: str, digest: str) -> Later:
+        limits, offset = self._sandbox(sandbox_id, State.PAUSING).limits, query(Part, request).offset
         most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), blobs.LARGEST_IMAGE)
-        with blobs.failures_explained("take it"), TemporaryUploadedFile("blob", None, 0, None) as file:
-            if async_to_sync(blobs.receive)(Upload.of(request).chunks(), file, most) != digest:
-                raise Refusal("What arrived has another checksum.")
-            blobs.store(digest, file)
-        return Response(status=201)
+        work = partial(_receive, sandbox_id, digest, offset, Upload.of(request), most)
+        # The file stays locked until it is stored, also if the node hangs up meanwhile.
+        return after(lambda: asyncio.shield(work()), lambda _: Response(status=201))
 
-    def get(self, request: Request, sandbox_id: str, digest: str) -> StreamingHttpResponse:
+    def get(self, request: Request, sandbox_id: str, digest: str) -> Later:
         sandbox = self._sandbox(sandbox_id, State.STARTING)
         blob = (
             (Blob.objects if digest in sandbox.template_version.images else sandbox.blobs)
@@ -66,12 +97,12 @@ class BlobView(NodeView):
         )
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
-        return _download(blob)
+        return _download(blob, request)
 
 
 class PoolImageView(NodeView):
-    def get(self, request: Request, digest: str) -> StreamingHttpResponse:
+    def get(self, request: Request, digest: str) -> Later:
         is_wanted = any(digest in it.template.images for it in pools.DesiredPools().of(self.node))
         if not (is_wanted and (blob := Blob.objects.filter(pk=digest).first())):
             raise Missing(f"No pool of this node has the image {digest[:12]}.")
-        return _download(blob)
+        return _download(blob, request)

@@ -19,6 +19,8 @@ from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
 
 IN_EVICTION_BACKOFF = Q(state=State.RUNNING, deadline__isnull=False)
+# A fork may be paused before its first start.
+HAS_RUN = (Q(started_at__isnull=False) | Q(state=State.PAUSED)) & ~Q(state=State.DELETED)
 BEING_DELETED = Q(state=State.TERMINATING, state_after_teardown=State.DELETED)
 
 
@@ -137,6 +139,11 @@ class Sandbox(models.Model):
 
     created_at = models.DateTimeField(default=timezone.now)
     queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
+    tried_in = models.PositiveBigIntegerField(
+        null=True,
+        editable=False,
+        help_text="The commit in which a scheduler left it waiting. Any change ends this.",
+    )
     start_by = models.DateTimeField(null=True, help_text="Or else it is deleted.")
     placed_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
@@ -161,6 +168,12 @@ class Sandbox(models.Model):
                 fields=["next_version"], condition=Q(next_version__isnull=False), name="sandbox_next_version"
             ),
             models.Index(fields=["state"], condition=Q(nominated_node__gt=""), name="sandbox_nominated"),
+            models.Index(
+                fields=["state", "tried_in", "-priority", "created_at"],
+                condition=Q(state=State.PENDING),
+                name="sandbox_untried",
+            ),
+            models.Index(fields=["project", "created_at", "id"], condition=HAS_RUN, name="sandbox_has_run"),
             models.Index(
                 fields=[
                     "state",

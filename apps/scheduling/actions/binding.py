@@ -37,10 +37,15 @@ class Plan:
     decision: engine.Decision | None = None
     wait: Wait | None = None
     placed: engine.Workload | None = None  # As it will stand on its node.
+    likeness: str = ""  # Of one that waits. Those with the same would get the same plan.
 
     @cached_property
     def is_news(self) -> bool:
         return self.wait is None or self.wait != Wait.of(self.sandbox) or _preempts(self)
+
+    @cached_property
+    def is_written(self) -> bool:
+        return self.is_news or self.sandbox.tried_in is None
 
     @property
     def node(self) -> str | None:
@@ -60,9 +65,9 @@ def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[st
 
 def commit(view: ClusterView, plans: Sequence[Plan]) -> list[Sandbox]:
     """Carry out the plans that still hold. Returns the sandboxes that are now known to have to wait."""
-    if not (news := [plan for plan in plans if plan.is_news]):
+    if not (news := [plan for plan in plans if plan.is_written]):
         return [plan.sandbox for plan in plans]
-    decisions = [plan.decision for plan in news if plan.decision]
+    decisions = [plan.decision for plan in news if plan.decision and plan.is_news]
     others = [victim.key for it in decisions for victim in it.victims]
     others += [key for it in decisions for key in it.displaced]
     nodes = [name for it in decisions if (name := it.node or it.nominated)]
@@ -70,7 +75,10 @@ def commit(view: ClusterView, plans: Sequence[Plan]) -> list[Sandbox]:
         epoch = view.epoch
         versions = _lock(view, [*(plan.sandbox.pk for plan in news), *others], nodes)
         valid = list(_still_valid(view, plans, versions, disturbed=view.epoch is not epoch))
-        _write(view, [plan for plan in valid if plan.is_news], others)
+        _write(view, [plan for plan in valid if plan.is_news])
+        _mark_as_tried([plan.sandbox for plan in valid if plan.wait and plan.is_written])
+        for plan in filter(_preempts, valid):
+            _preempt(plan, {it.pk: it for it in changes.lock(pk__in=others)})
     return [plan.sandbox for plan in valid if plan.wait]
 
 
@@ -82,7 +90,7 @@ def _still_valid(
     Where no node's revision has moved, the cluster is the very one on which the plans were found to fit.
     """
     for plan in plans:
-        if plan.is_news and versions.get(plan.sandbox.pk) != plan.sandbox.version:
+        if plan.is_written and versions.get(plan.sandbox.pk) != plan.sandbox.version:
             if plan.wait is None:
                 return
             disturbed = True
@@ -95,14 +103,22 @@ def _still_valid(
             yield plan
 
 
-def _write(view: ClusterView, plans: Sequence[Plan], others: Sequence[str]) -> None:
+def _write(view: ClusterView, plans: Sequence[Plan]) -> None:
     _record(plans)
     bindings = [(plan.sandbox, view.nodes[plan.node]) for plan in plans if plan.node]
     placing.bind(bindings)
     view.note_bound(bindings)
     placing.keep_waiting([(plan.sandbox, plan.wait) for plan in plans if plan.wait])
-    for plan in filter(_preempts, plans):
-        _preempt(plan, {it.pk: it for it in changes.lock(pk__in=others)})
+
+
+def _mark_as_tried(sandboxes: Sequence[Sandbox]) -> None:
+    """Commits are numbered under the lock, so another scheduler can read just what it has not seen."""
+    if sandboxes:
+        BindingLock.objects.update(commits=F("commits") + 1)
+        number = BindingLock.objects.values_list("commits", flat=True).get()
+        Sandbox.objects.filter(bulk.among("pk", [it.pk for it in sandboxes])).update(tried_in=number)
+        for sandbox in sandboxes:
+            sandbox.tried_in = number
 
 
 def _preempts(plan: Plan) -> bool:

@@ -15,12 +15,13 @@ from apps.nodes import health
 from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.actions import changes, pausing, reports, restarts
+from apps.sandboxes.actions.changes import RELATED
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
 from apps.scheduling.view import ClusterView
-from apps.scheduling.workloads import RELATED, as_engine_taint, as_workload
+from apps.scheduling.workloads import as_engine_taint, as_workload
 from cubespec.placement import Toleration
 from cubespec.reasons import Reason
 

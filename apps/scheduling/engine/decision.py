@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
+from apps.scheduling.engine.hints import Change
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.ranking import Ranking
 
@@ -14,7 +15,7 @@ class Outcome(StrEnum):
     PREEMPT = "preempt"
     # The nominated node is still being vacated.
     AWAITING_VICTIMS = "awaiting-victims"
-    # A node has room, but is at its cap of concurrent starts.
+    # A node has room, but is at its cap of concurrent starts, or its CPU is saturated.
     THROTTLED = "throttled"
     UNSCHEDULABLE = "unschedulable"
 
@@ -34,6 +35,8 @@ class Decision:
     # Score plugins that failed and were left out.
     warnings: tuple[str, ...] = ()
     explanation: dict[str, Any] | None = None
+    # Of one that waits and is explained: the changes that could help it.
+    cures: frozenset[Change] = field(default=frozenset(), repr=False, compare=False)
     ranking: Ranking | None = field(default=None, repr=False, compare=False)
 
     @property

@@ -43,6 +43,7 @@ class Node:
     max_vm_memory: int | None = None
     # With none, it loads only the state of a VM that had its `platform`.
     support: Support | None = None
+    saturated: bool = False  # Its CPU is, so it takes no new starts for now.
 
 
 @dataclass(frozen=True, slots=True)

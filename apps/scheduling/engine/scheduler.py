@@ -11,6 +11,7 @@ from apps.scheduling.engine.explanation import explain as write_explanation
 from apps.scheduling.engine.explanation import objections
 from apps.scheduling.engine.filters import START_LIMIT
 from apps.scheduling.engine.filters.node_affinity import CONFLICTING_TERMS
+from apps.scheduling.engine.hints import cures
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.preemption import Eviction, find_eviction
 from apps.scheduling.engine.profiles import DEFAULT, Profile
@@ -48,6 +49,7 @@ def decide(
             )
         else:
             decision = _without_room(verdict, profile, nominated, rng, preempt)
+            decision.cures = cures(verdict, profile) if explain else decision.cures
         if explain:
             decision.explanation = write_explanation(decision, verdict, profile, chosen)
         return decision

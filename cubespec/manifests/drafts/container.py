@@ -34,7 +34,7 @@ class _Variables:
             value = "$" if match[1] is None else self.env.get(match[1], match[0])
             self._added += len(value) - len(match[0])
             if self._added > MAX_PROGRAM_BYTES:
-                raise field.error(f"variables expand to more than {MAX_PROGRAM_BYTES} bytes")
+                raise field.too_large(f"variables expand to more than {MAX_PROGRAM_BYTES} bytes")
             return value
 
         return _REFERENCE.sub(replace, field.literal())
