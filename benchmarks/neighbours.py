@@ -16,7 +16,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import httpx
-from e2b import AsyncSandbox, SandboxException, TimeoutException
+from e2b import AsyncSandbox, ServiceBusyException, TimeoutException
 
 from benchmarks.figures import Spread, judge, timed
 from cubeweb import env_file
@@ -56,7 +56,7 @@ def is_silent(connection):
 def latencies(cluster, sandbox):
     """A token is made about each second meanwhile."""
     requests, commands = [], []
-    for number in range(100):
+    for number in range(60):  # Few enough that the silent sockets are not closed first.
         if number % 10 == 0:
             cluster.call("POST", "tokens/", {"name": "passing"})
         requests += [timed(cluster.call, "GET", "whoami/") for _ in range(5)]
@@ -78,11 +78,12 @@ def waits(cluster):
     sockets = open_many(cluster, token, [f"sandboxes/{ids[0]}/exec/"] * SOCKETS, UPGRADE)
     assert all(b" 101 " in it.recv(4096) for it in sockets)
     loaded, grown = latencies(cluster, sandbox), (web.memory_info().rss - memory) / 1e6
-    assert all(map(is_silent, waiting + sockets)), "some did not stay open"
+    still_open = sum(map(is_silent, waiting)), sum(map(is_silent, sockets))
     for name, spread in loaded.items():
         print(f"Another project's {name}: {at_rest[name]} at rest, {spread} beside them")
         judge(f"p95 of its {name}, over that at rest", spread.p95 / at_rest[name].p95, at_most=2)
     judge("MB that the web process grew by", grown, at_most=200)
+    assert still_open == (WAITS, SOCKETS), still_open
 
     for connection in waiting + sockets:
         connection.close()
@@ -98,7 +99,7 @@ async def session(outcomes):
         try:
             sandbox = await AsyncSandbox.create(timeout=1800)
             break
-        except SandboxException as error:
+        except ServiceBusyException as error:
             outcomes["creates refused"].append(str(error))
     outcomes["create"].append(time.monotonic() - began)
     for _ in range(COMMANDS):

@@ -166,7 +166,8 @@ class Node:
                 for it in reconciler.sandboxes.values()
                 if (pid := it.pid)
             ]
-            load = await asyncio.to_thread(self._saturation.measure, vms)
+            starting = sum(bool(it.machine and not it.record.report) for it in reconciler.sandboxes.values())
+            load = await asyncio.to_thread(self._saturation.measure, vms, starting)
             if self._saturation.update(load, reconciler.starts, time.monotonic()):
                 self._news.set()
 

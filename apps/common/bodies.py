@@ -51,18 +51,14 @@ class BoundedBodies:
         self._streamed = re.compile(streamed_puts)
 
     async def __call__(self, scope: Message, receive: Receive, send: Send) -> None:
-        upload = Upload(receive)
-        body, limit = bytearray(), self._limits.get(scope["path"], settings.MAX_BODY_BYTES)
         if b"%00" in scope["query_string"] or "\0" in scope["path"]:  # PostgreSQL cannot even look for one.
             return await _refuse(Refusal("A path or a query must not hold a NUL character."), send)
+        upload, body = None, b""
         if scope["method"] == "PUT" and self._streamed.fullmatch(scope["path"]):
-            scope = {**scope, "upload": upload}
+            upload = Upload(receive)
         else:
             try:
-                _check_length(int(dict(scope["headers"]).get(b"content-length", 0)), limit)
-                async for chunk in upload.chunks():
-                    body += chunk
-                    _check_length(len(body), limit)
+                body = await _read(scope, receive, self._limits.get(scope["path"], settings.MAX_BODY_BYTES))
             except Refusal as refusal:
                 return await _refuse(refusal, send)
         # DRF takes a body with no length, as a chunked one has, for empty.
@@ -70,16 +66,26 @@ class BoundedBodies:
             pair for pair in scope["headers"] if pair[0] not in (b"content-length", b"transfer-encoding")
         ]
         headers.append((b"content-length", b"%d" % len(body)))
-        unread = [{"type": "http.request", "body": bytes(body)}]
+        unread = [{"type": "http.request", "body": body}]
 
         async def replay() -> Message:
             if unread:
                 return unread.pop()
-            await upload.read_to_end.wait()
+            if upload:
+                await upload.read_to_end.wait()
             return await receive()
 
         with request_scope():
-            return await self._application({**scope, "headers": headers}, replay, send)
+            return await self._application({**scope, "headers": headers, "upload": upload}, replay, send)
+
+
+async def _read(scope: Message, receive: Receive, limit: int) -> bytes:
+    _check_length(int(dict(scope["headers"]).get(b"content-length", 0)), limit)
+    body = bytearray()
+    async for chunk in Upload(receive).chunks():
+        body += chunk
+        _check_length(len(body), limit)
+    return bytes(body)
 
 
 def _check_length(length: int, limit: int) -> None:

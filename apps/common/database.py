@@ -1,8 +1,9 @@
 """The database, from coroutines that no Django request surrounds."""
 
+import asyncio
+import contextvars
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
-from typing import ParamSpec, TypeVar, cast
+from typing import ParamSpec, TypeVar
 
 from asgiref.sync import sync_to_async
 from django.db import DatabaseError, connection
@@ -45,8 +46,7 @@ async def in_pool(
         finally:
             finish_work()
 
-    threads = cast(ThreadPoolExecutor, callers.threads(pool))  # Any executor will do.
-    return await sync_to_async(call, thread_sensitive=False, executor=threads)()
+    return await asyncio.wrap_future(callers.threads(pool).submit(contextvars.copy_context().run, call))
 
 
 async def in_database(

@@ -40,6 +40,10 @@ def _current(sandbox_id: str, *related: str) -> Sandbox:
     return found[0]
 
 
+def _is_at(sandbox_id: str, version: int) -> bool:
+    return Sandbox.objects.filter(pk=sandbox_id, version=version).exists()
+
+
 class _Wait:
     """Follows one sandbox's status, and wakes its waiter only when that has something to do."""
 
@@ -75,15 +79,18 @@ class _Wait:
         await self._woken
 
 
-async def wait_for(sandbox_id: str, reached: Callable[[Status], bool], seconds: float) -> Status:
-    """Its status when it met the condition, or when the time is up."""
+async def wait_for(
+    sandbox_id: str, reached: Callable[[Status], bool], seconds: float, known: Status | None = None
+) -> Status:
+    """Its status when it met the condition, or when the time is up. `known` spares reading all of it."""
 
     async def read() -> Status:
         return status_of(await briefly(_current, sandbox_id))
 
     wait = _Wait(reached)
     async with statuses.taking([sandbox_id], wait.take):
-        wait.begin(await read())
+        is_current = known and await briefly(_is_at, sandbox_id, known["version"])
+        wait.begin(known if known and is_current else await read())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):
                 while not wait.is_over:

@@ -65,8 +65,8 @@ class Saturation:
     def _idle_seconds(self) -> float:
         return sum(it.idle for core, it in enumerate(psutil.cpu_times(percpu=True)) if core in self._cores)
 
-    def measure(self, vms: Iterable[Vm]) -> float:
-        """The mean number of starved VMs for each core, since the last call."""
+    def measure(self, vms: Iterable[Vm], starting: int) -> float:
+        """The starved VMs for each core, since the last call. Those that are starting will soon be some."""
         before, began = self._times, self._sampled_at
         self._sampled_at = time.monotonic()
         if self._has_time_to_spare(seconds := self._sampled_at - began):
@@ -79,7 +79,7 @@ class Saturation:
             for vm, times in now.items()
             if vm.pid in before
         }
-        return sum(starved(*it) for it in rates.items()) / len(self._cores)
+        return (starting + sum(starved(*it) for it in rates.items())) / len(self._cores)
 
     def update(self, load: float, starts: int, now: float) -> bool:
         """`starts` is how many the node has begun in all. Returns whether `is_reported` has changed."""

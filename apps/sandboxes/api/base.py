@@ -1,5 +1,6 @@
 import time
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Annotated, Any, cast
 
 from drf_spectacular.utils import OpenApiParameter, extend_schema
@@ -18,7 +19,7 @@ from apps.sandboxes.lookup import SandboxData, described, find_sandbox, wait_for
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import State
-from apps.sandboxes.status import Status
+from apps.sandboxes.status import Status, status_of
 
 REFERENCE = OpenApiParameter("id", str, "path", description="The sandbox's id, or its name.")
 
@@ -36,15 +37,15 @@ def described_as(data: SandboxData, status: int = 200, headers: dict[str, str] |
 
 
 def once(
-    sandbox_id: str,
+    sandbox: Sandbox,
     reached: Callable[[Status], bool],
     seconds: float,
     answer: Callable[[SandboxData], Response] = described_as,
 ) -> Later:
     """Answer with the sandbox when it meets the condition, or when the time is up."""
-    return after(
-        lambda: wait_for(sandbox_id, reached, seconds), lambda status: answer(described(sandbox_id, status))
-    )
+    pk = sandbox.pk  # The wait keeps nothing else of the row.
+    work = partial(wait_for, pk, reached, seconds, status_of(sandbox))
+    return after(work, lambda status: answer(described(pk, status)))
 
 
 def settled(
@@ -55,7 +56,7 @@ def settled(
 ) -> Response | Later:
     if not options.wait:
         return answer(SandboxSerializer(sandbox).data)
-    return once(sandbox.pk, lambda it: it["state"] not in passing, options.timeout, answer)
+    return once(sandbox, lambda it: it["state"] not in passing, options.timeout, answer)
 
 
 async def all_settled(sandbox_ids: Iterable[str], seconds: float, *passing: State) -> list[Status]:

@@ -102,7 +102,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         options, sandbox = query(ReadOptions, request), self.sandbox()
         if (seen := options.after_version) is None:
             return described_as(SandboxSerializer(sandbox).data)
-        return once(sandbox.pk, lambda it: it["version"] > seen, options.timeout)
+        return once(sandbox, lambda it: it["version"] > seen, options.timeout)
 
     @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> HttpResponse:
@@ -115,7 +115,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         options = query(DeleteOptions, request)
         sandbox = self.change(requests.delete_sandbox, force=options.force, grace_period=options.grace_period)
         if options.wait and sandbox.state != State.DELETED:
-            return once(sandbox.pk, lambda it: it["state"] == State.DELETED, options.timeout, _unless_gone)
+            return once(sandbox, lambda it: it["state"] == State.DELETED, options.timeout, _unless_gone)
         return _unless_gone(SandboxSerializer(sandbox).data)
 
     @documented(request=Extension)
