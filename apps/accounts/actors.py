@@ -50,7 +50,18 @@ class Actor:
 
     def narrow(self, rows: QuerySet[Row], path: str = "project", role: Role = Role.VIEWER) -> QuerySet[Row]:
         """The rows of its own projects. `path` leads from a row to its project."""
-        return rows if self.is_operator else rows.filter(**{f"{path}__in": self.projects(role)})
+        if self.is_operator:
+            return rows
+        # With one project named, the database can read a page in its index's order, and need not sort all.
+        own = {path: self._only_project} if self._only_project else {}
+        return rows.filter(**own, **{f"{path}__in": self.projects(role)})
+
+    @cached_property
+    def _only_project(self) -> int | None:
+        if self.token:
+            return self.token.project_id
+        found = list(self.projects().values_list("pk", flat=True)[:2])
+        return found[0] if len(found) == 1 else None
 
     @cached_property
     def writable(self) -> frozenset[int]:

@@ -334,3 +334,33 @@ def test_a_create_that_fails_or_is_given_up_leaves_nothing(tmp_path, cluster):
             Sandbox.create(metadata=nowhere, api_url=f"{impatient.url}/e2b", api_key=impatient.token)
         states = impatient.call("GET", "sandboxes/", state=["Pending", "Deleted"])["results"]
         assert [it["state"] for it in states] == ["Deleted"]
+
+
+@pytest.mark.long
+def test_a_full_quota_refuses_snapshots_and_forks_and_leaves_nothing(cluster):
+    sandbox, quota = Sandbox.create(), "projects/default/quota/"
+    limits = cluster.call("GET", f"sandboxes/{sandbox.sandbox_id}/")["limits"]
+    before = cluster.call("GET", "snapshots/")["results"]
+    try:
+        cluster.call("PUT", quota, {"memory_limits": limits["memory"]})
+        refused = cluster.api.post(f"sandboxes/{sandbox.sandbox_id}/fork/", json={"count": 1})
+        assert refused.json()["code"] == "quota_exceeded"
+        cluster.call("PUT", quota, {"disk": limits["ephemeral-storage"]})
+        with pytest.raises(Exception, match="quota"):
+            sandbox.create_snapshot()
+    finally:
+        cluster.call("PUT", quota, {})
+    assert cluster.call("GET", "snapshots/")["results"] == before
+    assert sandbox.commands.run("echo on").stdout == "on\n"
+
+
+@pytest.mark.long
+def test_resumes_during_a_pause_leave_it_running_with_few_events(cluster):
+    sandbox = cluster.create()
+    path = f"sandboxes/{sandbox['id']}"
+    cluster.shell(sandbox, "head -c 100M /dev/urandom > /dev/shm/data")
+    cluster.call("POST", f"{path}/pause/")
+    answers = [cluster.call("POST", f"{path}/resume/") for _ in range(20)]
+    assert (answers[0]["state"], answers[0]["reason"]) == ("Pausing", "Resuming")
+    cluster.reaches(sandbox, "Running", generation=2)
+    assert [it["reason"] for it in cluster.events(sandbox)].count("Resuming") == 1

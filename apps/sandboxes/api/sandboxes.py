@@ -83,7 +83,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     filterset_class = SandboxFilter
 
     def get_queryset(self) -> QuerySet[Sandbox]:
-        visible = super().get_queryset().filter(project__in=self.actor.projects())
+        visible = self.actor.narrow(super().get_queryset())
         return visible if self.request.query_params.get("state") else visible.exclude(state=State.DELETED)
 
     @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(WaitOptions)])

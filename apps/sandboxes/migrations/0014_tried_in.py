@@ -20,6 +20,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddIndex(
             model_name="sandbox",
+            index=models.Index(fields=["project", "state", "created_at", "id"], name="sandbox_age_in_state"),
+        ),
+        migrations.AddIndex(
+            model_name="sandbox",
             index=models.Index(
                 condition=models.Q(("state", "Pending")),
                 fields=["state", "tried_in", "-priority", "created_at"],
@@ -35,6 +39,14 @@ class Migration(migrations.Migration):
                 ),
                 fields=["project", "created_at", "id"],
                 name="sandbox_has_run",
+            ),
+        ),
+        migrations.AddIndex(
+            model_name="sandbox",
+            index=models.Index(
+                condition=models.Q(("state", "Pending")),
+                fields=["project", "state", "-priority", "created_at"],
+                name="sandbox_queue_in_project",
             ),
         ),
     ]

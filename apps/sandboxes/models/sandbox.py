@@ -160,6 +160,7 @@ class Sandbox(models.Model):
             models.Index(fields=["state", "expires_at"], name="sandbox_expiry"),
             models.Index(fields=["created_at", "id"], name="sandbox_age"),
             models.Index(fields=["project", "created_at", "id"], name="sandbox_age_in_project"),
+            models.Index(fields=["project", "state", "created_at", "id"], name="sandbox_age_in_state"),
             models.Index(fields=["project", "owner"], name="sandbox_owner"),
             # Few rows are in these, so most writes pass them by.
             models.Index(fields=["start_by"], condition=Q(start_by__isnull=False), name="sandbox_start_by"),
@@ -174,6 +175,11 @@ class Sandbox(models.Model):
                 name="sandbox_untried",
             ),
             models.Index(fields=["project", "created_at", "id"], condition=HAS_RUN, name="sandbox_has_run"),
+            models.Index(
+                fields=["project", "state", "-priority", "created_at"],
+                condition=Q(state=State.PENDING),
+                name="sandbox_queue_in_project",
+            ),
             models.Index(
                 fields=[
                     "state",
