@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from e2b_dockerfile_utils import DockerfileInstruction, DockerfileSyntaxError, ShellLex, parse_dockerfile_ast
 
 from cubespec.images import validate_image
+from cubespec.limits import OverLimit
 from cubespec.placement.base import advise
 from cubespec.requests import MAX_PROGRAM_BYTES
 
@@ -57,6 +58,10 @@ class DockerfileError(ValueError):
     pass
 
 
+class DockerfileTooLarge(DockerfileError, OverLimit):
+    pass
+
+
 @dataclass(eq=False)
 class Stage:
     line: int
@@ -75,7 +80,8 @@ def at_line(line: int) -> Iterator[None]:
     except DockerfileError:
         raise
     except ValueError as error:
-        raise DockerfileError(f"line {line}: {str(error)[:500]}") from None
+        fault = DockerfileTooLarge if isinstance(error, OverLimit) else DockerfileError
+        raise fault(f"line {line}: {str(error)[:500]}") from None
 
 
 def flags_of(instruction: Instruction) -> dict[str, str]:
@@ -135,7 +141,7 @@ class Dockerfile:
     def expand(self, word: str, variables: Mapping[str, str], *, keep_quotes: bool = False) -> str:
         lexer = ShellLex(self._escape, env=variables, skip_unset_env=False, skip_process_quotes=keep_quotes)
         if len(expanded := lexer.process_word(word)) > MAX_CHARACTERS:
-            raise ValueError(f"a value may hold at most {MAX_CHARACTERS:,} characters")
+            raise OverLimit(f"a value may hold at most {MAX_CHARACTERS:,} characters")
         return expanded
 
     def declare(self, instruction: Instruction, variables: Mapping[str, str]) -> dict[str, str]:
@@ -238,7 +244,7 @@ def _parse(text: str) -> tuple[list[Instruction], str]:
     except RecursionError:
         raise DockerfileError("it has a list that is nested too deeply") from None
     if len(parsed.instructions) > MAX_INSTRUCTIONS:
-        raise DockerfileError(f"it may have at most {MAX_INSTRUCTIONS:,} instructions")
+        raise DockerfileTooLarge(f"it may have at most {MAX_INSTRUCTIONS:,} instructions")
     return parsed.instructions, parsed.escape_token
 
 
@@ -251,7 +257,7 @@ def _check_run(instruction: Instruction) -> None:
     if (network := flags_of(instruction).get("network", "default")) not in ("default", "host"):
         raise ValueError(f"RUN --network={network} is not supported")
     if len(json.dumps([instruction.args, *(it.content for it in instruction.heredocs)])) > MAX_PROGRAM_BYTES:
-        raise ValueError(f"a command may hold at most {MAX_PROGRAM_BYTES:,} bytes. COPY it as a script")
+        raise OverLimit(f"a command may hold at most {MAX_PROGRAM_BYTES:,} bytes. COPY it as a script")
     for mount in mounts_of(instruction):
         if mount["type"] not in ("bind", "cache", "tmpfs"):
             raise ValueError(f"a mount of type {mount['type']} is not supported")

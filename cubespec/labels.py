@@ -78,10 +78,14 @@ def as_integer(text: str | None) -> int | None:
     return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
+def _fault(text: object, longest: int) -> type[ValueError]:
+    return OverLimit if isinstance(text, str) and len(text) > longest else ValueError
+
+
 def validate_name(text: object) -> str:
     """Return `text` if it is a DNS-1123 subdomain, as the name of an object must be."""
     if not isinstance(text, str) or len(text) > 253 or not _SUBDOMAIN.fullmatch(text):
-        raise ValueError(
+        raise _fault(text, 253)(
             f"{_quote(text)} is not a valid name: use at most 253 lower-case letters, digits, '-' or '.', "
             "starting and ending with a letter or digit"
         )
@@ -93,9 +97,11 @@ def validate_key(key: object) -> str:
         raise ValueError(f"the key {_quote(key)} must be text")
     prefix, slash, name = key.rpartition("/")
     if slash and (len(prefix) > 253 or not _SUBDOMAIN.fullmatch(prefix)):
-        raise ValueError(f"{_quote(key)} is not a valid key: the part before '/' must be a lower-case domain")
+        raise _fault(prefix, 253)(
+            f"{_quote(key)} is not a valid key: the part before '/' must be a lower-case domain"
+        )
     if not _WORD.fullmatch(name):
-        raise ValueError(f"{_quote(key)} is not a valid key: use {_WORD_RULE}")
+        raise _fault(name, 63)(f"{_quote(key)} is not a valid key: use {_WORD_RULE}")
     return key
 
 
@@ -103,7 +109,7 @@ def validate_value(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"the value {_quote(value)} must be text: put it in quotes")
     if value and not _WORD.fullmatch(value):
-        raise ValueError(f"{_quote(value)} is not a valid value: use {_WORD_RULE}")
+        raise _fault(value, 63)(f"{_quote(value)} is not a valid value: use {_WORD_RULE}")
     return value
 
 
@@ -118,7 +124,7 @@ def validate_labels(mapping: object) -> dict[str, str]:
         try:
             validate_value(value)
         except ValueError as error:
-            raise ValueError(f"label {key}: {error}") from None
+            raise type(error)(f"label {key}: {error}") from None
     return dict(mapping)
 
 

@@ -80,3 +80,7 @@ class Reason(StrEnum):
     STOPPED = "Stopped"
     TEARDOWN_OVERDUE = "TeardownOverdue"
     FORCED = "Forced"
+
+
+# A node has room for such a sandbox, and will start it soon.
+ONLY_DELAYED = (Reason.THROTTLED, Reason.CPU_SATURATED)

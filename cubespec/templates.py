@@ -138,7 +138,7 @@ class Recipe(Input):
             try:
                 self.read_dockerfile()
             except DockerfileError as error:
-                raise ValueError(f"dockerfile: {error}") from None
+                raise type(error)(f"dockerfile: {error}") from None
         if self.readiness and not self.start:
             raise ValueError("a readiness probe needs a start command")
         longest = max(self.commands, key=len, default="")

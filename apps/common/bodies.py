@@ -11,6 +11,8 @@ from django.conf import settings
 from apps.common.cleanup import request_scope
 from apps.common.errors import Refusal
 
+BODY_SECONDS = 120
+
 Message = dict[str, Any]
 Receive = Callable[[], Awaitable[Message]]
 Send = Callable[[Message], Awaitable[None]]
@@ -82,9 +84,15 @@ class BoundedBodies:
 async def _read(scope: Message, receive: Receive, limit: int) -> bytes:
     _check_length(int(dict(scope["headers"]).get(b"content-length", 0)), limit)
     body = bytearray()
-    async for chunk in Upload(receive).chunks():
-        body += chunk
-        _check_length(len(body), limit)
+    try:
+        async with asyncio.timeout(BODY_SECONDS):  # It is charged to nobody yet.
+            async for chunk in Upload(receive).chunks():
+                body += chunk
+                _check_length(len(body), limit)
+    except TimeoutError:
+        raise Refusal(
+            f"The request's body did not arrive in {BODY_SECONDS} s.", code="timeout", status=408
+        ) from None
     return bytes(body)
 
 

@@ -14,12 +14,13 @@ from apps.common.errors import Refusal
 from apps.common.threads import FairPool
 
 REMEMBERED = 50_000
+# The SDK names a guest's user in `Authorization`, which is then the same for all tenants.
 CREDENTIALS = (
-    b"authorization",
     b"x-api-key",
     b"x-access-token",
     b"cubeweb-token",
     b"e2b-traffic-access-token",
+    b"authorization",
     b"cookie",
 )
 HEALTH_PATHS = ("/healthz", "/readyz")

@@ -1,8 +1,9 @@
 """The two kinds of view: a page, whose regions are live, and a form, which is a dialog or a page."""
 
+import contextlib
 import json
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Collection
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
@@ -150,6 +151,8 @@ class FormView(ConsoleView, ABC):
     button: ClassVar[StrOrPromise] = _("Save")
     done: ClassVar[StrOrPromise] = _("Saved.")
     is_destructive: ClassVar[bool] = False
+    # Whether `perform` takes the scheduler's locks, which must not be taken while a row is locked.
+    locks_by_itself: ClassVar[bool] = False
     opened_version: int | None = None
 
     @property
@@ -193,6 +196,14 @@ class FormView(ConsoleView, ABC):
         self.opened_version = version_of(self.edited) if self.kwargs else None
         return self.show(self.make_form())
 
+    @contextlib.contextmanager
+    def _if_unchanged(self, form: Form) -> Iterator[None]:
+        with contextlib.ExitStack() as held:
+            held.enter_context(writing.unchanged_since(self.actor, self.edited, self.expected_version(form)))
+            if self.locks_by_itself:
+                held.close()
+            yield
+
     def finish_after(
         self,
         form: Form,
@@ -216,7 +227,7 @@ class FormView(ConsoleView, ABC):
         try:
             self.opened_version = read_version(request.POST.get(VERSION_FIELD), VERSION_FIELD)
             if form.is_valid():
-                with writing.unchanged_since(self.actor, self.edited, self.expected_version(form)):
+                with self._if_unchanged(form):
                     return self.perform(form) or self.finish()
         except Stale as stale:
             self.opened_version = stale.version  # Having seen what changed, they may send it again.

@@ -9,7 +9,7 @@ from django.db.models import ProtectedError
 
 from apps.accounts.actors import Actor
 from apps.accounts.audit import audit
-from apps.common.errors import Conflict, Invalid
+from apps.common.errors import Conflict, Invalid, TooLarge
 
 MOST_OF_A_KIND = 10_000
 USERS_NAMED = 10
@@ -27,6 +27,9 @@ def write(row: models.Model, columns: Sequence[str] | None = None) -> None:
     try:
         row.full_clean(validate_unique=False, validate_constraints=False)
     except ValidationError as error:
+        for name, problems in error.error_dict.items():
+            if long := next((it.params for it in problems if it.code == "max_length"), None):
+                raise TooLarge({name: f"may hold at most {long['limit_value']:,} characters"}) from None
         raise Invalid({name: " ".join(texts) for name, texts in error.message_dict.items()}) from None
     try:
         row.validate_unique()

@@ -49,13 +49,15 @@ class Store:
 
     async def put(self, path: Path) -> str:
         """Returns the file's digest, once the store has it durably."""
-        digest = await digest_of(path)
+        digest, sent = await digest_of(path), 0
 
         async def chunks(offset: int) -> AsyncIterator[bytes]:
+            nonlocal sent
             with path.open("rb") as file:
                 file.seek(offset)
                 while chunk := await asyncio.to_thread(file.read, READ_BYTES):
                     yield chunk
+                    sent = file.tell()
 
         async def send_the_rest() -> None:
             if (offset := await self._needed_from(digest)) is not None:
@@ -64,7 +66,7 @@ class Store:
                 ):
                     pass
 
-        await _carried_on(send_the_rest)
+        await _carried_on(send_the_rest, lambda: sent)
         return digest
 
     async def get(self, digest: str, path: Path, what: str = "The saved state") -> None:
@@ -83,25 +85,23 @@ class Store:
                         seen.update(chunk)
                         file.write(chunk)
 
-            await _carried_on(fetch_the_rest)
+            await _carried_on(fetch_the_rest, file.tell)
             file.flush()
             if seen.hexdigest() != digest:
                 raise NodeError(f"{what} is damaged: its part {digest[:12]} has another checksum.")
             partial.replace(path)
 
 
-async def _carried_on(attempt: Callable[[], Awaitable[T]]) -> T:
-    """Try again until the control plane has been away for too long."""
-    broken_since = None
+async def _carried_on(attempt: Callable[[], Awaitable[T]], progress: Callable[[], int] = int) -> T:
+    """Try again until the bytes that have arrived, as `progress` counts them, stand still for too long."""
+    furthest, moved_at = progress(), time.monotonic()
     while True:
-        began = time.monotonic()
         try:
             return await attempt()
         except Interrupted:
-            now = time.monotonic()
-            if broken_since is None or now - began > PATIENCE_SECONDS:
-                broken_since = now
-            if now - broken_since > PATIENCE_SECONDS:
+            if progress() > furthest:
+                furthest, moved_at = progress(), time.monotonic()
+            if time.monotonic() - moved_at > PATIENCE_SECONDS:
                 raise
         await asyncio.sleep(RETRY_SECONDS)
 

@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from pydantic_core import ErrorDetails
 
 from cubespec.labels import MAX_LABELS, validate_key, validate_value
-from cubespec.limits import over_limit
+from cubespec.limits import OverLimit, over_limit
 from cubespec.manifests.errors import ManifestError, ManifestTooLarge
 from cubespec.manifests.tree import Item
 from cubespec.placement.base import advise, resembling
@@ -157,7 +157,7 @@ class Field:
             try:
                 labels[validate_key(key)] = validate_value(value)
             except ValueError as error:
-                raise field.error(str(error)) from None
+                raise (field.too_large if isinstance(error, OverLimit) else field.error)(str(error)) from None
         return labels
 
     def model(self, annotation: Any, resolved: Mapping[Location, object] | None = None) -> Any:

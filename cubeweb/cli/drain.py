@@ -1,7 +1,7 @@
 import argparse
 import time
 
-from cubespec.reasons import Reason
+from cubespec.reasons import ONLY_DELAYED, Reason
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
@@ -65,7 +65,7 @@ def _progress(sandbox: Object, node: str, move: Object | None) -> str:
 
 
 def _is_moving(sandbox: Object) -> bool:
-    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in (Reason.DRAINED, Reason.THROTTLED)
+    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in (Reason.DRAINED, *ONLY_DELAYED)
     return about_to_start or sandbox["state"] in ON_THE_WAY
 
 

@@ -165,3 +165,14 @@ def test_a_saturated_node_takes_no_starts_until_it_has_eased(api, schedule, wake
         heartbeat(busy)
     schedule()
     assert where(second) == ("Starting", "busy")
+
+
+def test_schedulers_that_met_the_nodes_in_different_orders_agree(schedule):
+    for name in "bca":
+        fake_node(name)
+        schedule()
+    sandbox = submit(node_selector={"no": "where"})
+    schedule()
+    version = fresh(sandbox).version
+    settle(Scheduler(ClusterView()))
+    assert (fresh(sandbox).version, fresh(sandbox).suggestion.endswith("and a fits")) == (version, True)

@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import hashlib
 import os
+import sys
 from types import SimpleNamespace
 
 import httpx
@@ -15,7 +16,7 @@ from apps.sandboxes.actions import pausing
 from apps.sandboxes.models import Blob, Sandbox
 from cubenode import layout
 from cubenode.control_plane import store
-from cubenode.control_plane.control import ControlPlane
+from cubenode.control_plane.control import ControlPlane, Interrupted
 from tests.support.fakes import fake_node, fresh, report
 
 DATA = os.urandom(8 << 20)
@@ -96,3 +97,10 @@ def test_a_victim_is_not_spared_for_the_control_planes_fault(running):
         None,
         0,
     )
+
+
+def test_a_transfer_that_gets_no_further_is_given_up(wire, running, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "PATIENCE_SECONDS", 0)
+    monkeypatch.setattr(sys.modules[__name__], "BREAKS_AFTER", 0)
+    with pytest.raises(Interrupted):
+        wire.run(running(), lambda it: it.put(tmp_path / "state"))

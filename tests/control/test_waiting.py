@@ -15,7 +15,7 @@ from websockets.exceptions import InvalidStatus
 
 from apps.accounts import actions, revocation, sockets, watching
 from apps.accounts.actors import CLUSTER
-from apps.common import callers, live, subscriptions
+from apps.common import bodies, callers, live, subscriptions
 from apps.common.threads import FairPool
 from apps.sandboxes.actions import templates
 from apps.sandboxes.actions.requests import label_sandbox
@@ -183,3 +183,12 @@ def test_a_followed_build_log_is_woken_by_the_builds_end(server, dev, monkeypatc
         with transaction.atomic():
             templates.fail_version(TemplateVersion.objects.get(template__name="slow"), "BuildFailed", "No.")
         assert followed.result().status_code == 200
+
+
+def test_a_body_that_never_comes_is_not_waited_for(server, monkeypatch):
+    monkeypatch.setattr(bodies, "BODY_SECONDS", 0.05)
+    with socket.create_connection(server.split(":"), 60) as connection:
+        connection.sendall(
+            b"POST /api/v1/sandboxes/ HTTP/1.1\r\nHost: localhost\r\nContent-Length: 9\r\n\r\n{"
+        )
+        assert b" 408 " in connection.recv(100)

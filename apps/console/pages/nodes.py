@@ -102,7 +102,7 @@ class Retaint(NodeForm):
     """Nobody is evicted whom the operator has not been shown. The taints of its health stay."""
 
     form_class, title = TaintsForm, _("Taints of %(name)s")
-    waits = True  # For the scheduler's view of the cluster.
+    locks_by_itself = True
 
     def _present(self) -> list[Taint]:
         return [Taint(**it) for it in self.row.taints.values("key", "value", "effect")]

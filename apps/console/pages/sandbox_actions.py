@@ -199,6 +199,7 @@ class Bind(SandboxAction):
         _("In place of its outside scheduler. It must pass the same filters as any other."),
         True,
     )
+    locks_by_itself = True
 
     def perform(self, form: Form) -> None:
         bind_from_outside(self.actor, shared_view, self.row, form.as_request(Binding).node)

@@ -8,7 +8,7 @@ from apps.deployments.models import Deployment, Revision
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import FINISHED, State
 from cubespec.labels import TEMPLATE_HASH
-from cubespec.reasons import Reason
+from cubespec.reasons import ONLY_DELAYED
 
 Progress = Deployment.Progress
 ENDED = (*FINISHED, State.PAUSED)  # A replica is Paused only when its state could not be loaded.
@@ -102,7 +102,7 @@ def _what_is_left(deployment: Deployment, updated: int, outdated: int, lagging: 
         parts.append(f"{outdated} outdated still {'has' if outdated == 1 else 'have'} to go.")
     if updated < deployment.replicas and deployment.failure:
         parts.append(deployment.failure)
-    elif stuck := next((it for it in lagging if it.message and it.reason != Reason.THROTTLED), None):
+    elif stuck := next((it for it in lagging if it.message and it.reason not in ONLY_DELAYED), None):
         parts.append(f"{stuck.name} is {stuck.state}: {stuck.message}")
     elif stuck := next((it for it in lagging if it.state == State.RUNNING and not is_ready(it)), None):
         why = "is on a node that is not ready" if _is_cut_off(stuck) else "has yet to pass its probes"

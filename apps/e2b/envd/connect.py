@@ -9,7 +9,7 @@ from typing import Any
 from starlette.requests import Request
 from starlette.responses import Response, StreamingResponse
 
-from apps.common.errors import Model, Refusal, parse, refusal_for
+from apps.common.errors import Model, Refusal, TooLarge, parse, refusal_for
 from apps.common.rest import read_json
 from apps.e2b.describing import Json
 from apps.e2b.envd.call import Call
@@ -62,8 +62,10 @@ async def messages_of(request: Request) -> AsyncIterator[Any]:
         buffer += chunk
         while len(buffer) >= ENVELOPE.size:
             flags, length = ENVELOPE.unpack_from(buffer)
-            if flags or length > MAX_MESSAGE:
-                raise Refusal(f"A message must be plain JSON of at most {MAX_MESSAGE >> 20} MiB.")
+            if flags:
+                raise Refusal("A message must be plain JSON.")
+            if length > MAX_MESSAGE:
+                raise TooLarge({"": f"A message may hold at most {MAX_MESSAGE >> 20} MiB."})
             if len(buffer) < (end := ENVELOPE.size + length):
                 break
             yield read_json(bytes(buffer[ENVELOPE.size : end]))

@@ -86,6 +86,8 @@ class RoutineHeartbeats:
             heartbeat = Heartbeat.model_validate_json(body)
         except ValidationError:
             return None
+        if heartbeat.pressure:  # An eviction waits for its sandbox's lock, which a batch must not.
+            return None
         reply: asyncio.Future[str | None] = asyncio.get_running_loop().create_future()
         self._waiting[digest] = heartbeat, reply
         if not self._batching or self._batching.done():

@@ -11,6 +11,7 @@ from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Group, Scene
 from apps.scheduling.engine.verdict import Verdict
 from apps.scheduling.engine.view.cluster import Cluster
+from apps.scheduling.engine.view.nodes import NodeTable, derived
 
 MAX_SUGGESTIONS = 3
 MAX_CHANGES = 3
@@ -33,7 +34,7 @@ class Suggestion:
 def suggest(verdict: Verdict, profile: Profile) -> list[Suggestion]:
     cluster, workload = verdict.scene.cluster, verdict.scene.workload
     rejections = [each for name in profile.lasting_filters for each in verdict.rejections.get(name, ())]
-    distance = _distance(rejections, verdict.scene.size)
+    distance = _distance(rejections, verdict.scene.size) + verdict.scene.of(_tie_breaks(cluster.nodes))
     found: dict[tuple[str, ...], Suggestion] = {}
     for row in _nearest_of_each_kind(rejections, distance):
         if len(found) < MAX_SUGGESTIONS and (remedies := _remedies(cluster, workload, profile, row)):
@@ -49,6 +50,12 @@ def suggest(verdict: Verdict, profile: Profile) -> list[Suggestion]:
         if change := _outrank(cluster, workload, profile, row):
             suggestions.append(Suggestion(cluster.nodes.all[row].name, (change,)))
     return sorted(suggestions, key=lambda it: it.is_last_resort)[:MAX_SUGGESTIONS]
+
+
+@derived("name")
+def _tie_breaks(nodes: NodeTable) -> Floats:
+    """By name, since schedulers that learnt of the nodes in different orders must suggest the same."""
+    return np.argsort(np.argsort([node.name for node in nodes.all])) * 1e-13
 
 
 def _distance(rejections: list[Rejection], size: int) -> Floats:
