@@ -101,6 +101,8 @@ async def session(outcomes):
             break
         except ServiceBusyException as error:
             outcomes["creates refused"].append(str(error))
+        except httpx.TimeoutException as error:
+            outcomes["creates unanswered"].append(str(error))
     outcomes["create"].append(time.monotonic() - began)
     for _ in range(COMMANDS):
         began = time.monotonic()
@@ -130,6 +132,7 @@ def sessions(cluster):
         print(
             f"{count} at once: a create takes {creates}, and {len(outcomes['creates refused'])} were refused"
         )
+        print(f"  {len(outcomes['creates unanswered'])} creates got no answer in the SDK's time")
         print(f"  A command takes {commands}, and the slowest {max(outcomes['command']):.1f} s")
         cluster.said("delete", "sandboxes", "--all", timeout=600)
     judge("Commands that timed out", len(outcomes["timeouts"]), at_most=0)

@@ -34,6 +34,8 @@ class NodeConfig(BaseModel):
     cgroup: Path | None
     cgroup_problem: str  # Why it has none.
     address: str  # On which it offers host ports.
+    peer_host: str = "127.0.0.1"  # Where it listens for other nodes.
+    peer_port: int = 0
     opened_ranges: list[IPv4Network]  # Private ones that its guests may reach all the same.
     image_cache_bytes: int
     has_libvirt_daemon: bool

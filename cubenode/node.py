@@ -21,6 +21,10 @@ from cubenode.host.room import vm_memory_cap
 from cubenode.host.usage import UsageMeter
 from cubenode.host.volumes import Volumes
 from cubenode.network import Network
+from cubenode.network.interception import Interception
+from cubenode.peers.directory import Directory
+from cubenode.peers.links import Links
+from cubenode.peers.relay import Relay
 from cubenode.sandboxes.reconciler import Reconciler
 from cubenode.sandboxes.records import guests_of, stored_records
 from cubenode.sandboxes.sandbox import Services
@@ -33,12 +37,21 @@ from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
 from cubenode.warm_pools import spare
 from cubenode.warm_pools.pools import Pools
-from cubespec.messages import PROTOCOL_VERSION, Accelerator, Heartbeat, Registration, TemplateSpec, Welcome
+from cubespec.messages import (
+    PROTOCOL_VERSION,
+    Accelerator,
+    Heartbeat,
+    HostReport,
+    Registration,
+    TemplateSpec,
+    Welcome,
+)
 from cubespec.platforms import Support, VmPlatform
 from cubespec.resources import CPU, MEMORY
 from cubespec.version import VERSION
 
 RETRY_SECONDS = 1
+CONTACT_SECONDS = 3
 
 log = logging.getLogger(__name__)
 
@@ -79,9 +92,14 @@ class Node:
         await volumes.listen()
         gateway = Gateway(reconciler)
         registration = self._registration(choice, services, await gateway.listen(config), gateway.secret)
+        directory, links = Directory(self._control), Links(config, host.network, self._control)
         try:
             async with asyncio.TaskGroup() as group:
-                group.create_task(host.network.serve())
+                group.create_task(host.network.serve(directory.addresses))
+                group.create_task(Interception(host.network).serve())
+                group.create_task(Relay(host.network, directory, links).serve())
+                group.create_task(links.serve())
+                group.create_task(self._report_hosts(host.network))
                 group.create_task(reconciler.fence.keep())
                 group.create_task(pools.keep())
                 group.create_task(_tidy(host.hypervisor))
@@ -90,6 +108,7 @@ class Node:
                 # It registers again after any trouble, since the database may have been restored.
                 while True:
                     welcome = await self._register(registration, reconciler)
+                    links.announce()
                     for template in welcome.prepare:
                         group.create_task(_prepare(snapshots, template))
                     await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
@@ -157,6 +176,14 @@ class Node:
                 for sandbox_id in sandbox_ids:
                     reconciler.nudge(sandbox_id)
             await asyncio.sleep(RETRY_SECONDS)
+
+    async def _report_hosts(self, network: Network) -> None:
+        while True:
+            await asyncio.sleep(CONTACT_SECONDS)
+            with contextlib.suppress(Unreachable, NodeError):
+                for occupant in await network.read_contacts():
+                    if contacts := occupant.new_contacts():
+                        await self._control.report_hosts(occupant.order.id, HostReport(contacts=contacts))
 
     async def _watch_cpu(self, reconciler: Reconciler) -> None:
         while True:

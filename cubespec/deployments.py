@@ -1,6 +1,7 @@
 """What callers may ask of deployments and their autoscalers."""
 
 import re
+from collections.abc import Collection
 from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
@@ -25,6 +26,20 @@ def _share(value: object) -> object:
 Share = Annotated[int | str, BeforeValidator(_share)]
 
 
+def as_replica(sandbox: NewSandbox, added_labels: Collection[str], *implied: str) -> NewSandbox:
+    """Refuses what only its owner may set, and leaves out the fields that the owner implies."""
+    if own := sandbox.stored().keys() & {"name", "project", "lifetime", "queue_timeout"}:
+        raise ValueError(f"a replica cannot be given a {min(own)}")
+    if "restart_policy" in sandbox.model_fields_set and sandbox.restart_policy != "Always":
+        raise ValueError("a replica's restart policy is Always")
+    if sandbox.labels.keys() & added_labels or len(sandbox.labels) + len(added_labels) > MAX_LABELS:
+        raise ValueError(f"its labels must leave room for {', '.join(added_labels)}, which its owner adds")
+    stated = sandbox.stored()
+    return NewSandbox.model_validate(
+        {it: stated[it] for it in stated if it not in ("restart_policy", *implied)}
+    )
+
+
 class NewDeployment(Input):
     name: Name
     project: Line | None = Field(default=None, description="By default, the token's.")
@@ -45,18 +60,9 @@ class NewDeployment(Input):
     @field_validator("sandbox")
     @classmethod
     def _suits_a_replica(cls, sandbox: NewSandbox) -> NewSandbox:
-        if own := sandbox.stored().keys() & {"name", "project", "lifetime", "queue_timeout"}:
-            raise ValueError(f"a replica cannot be given a {min(own)}")
-        if "restart_policy" in sandbox.model_fields_set and sandbox.restart_policy != "Always":
-            raise ValueError("a replica's restart policy is Always")
         if "on_eviction" in sandbox.model_fields_set and sandbox.on_eviction != "Terminate":
             raise ValueError("an evicted replica is replaced, so it cannot be paused")
-        if TEMPLATE_HASH in sandbox.labels or len(sandbox.labels) >= MAX_LABELS:
-            raise ValueError(f"its labels must leave room for {TEMPLATE_HASH}, which the deployment adds")
-        implied = {"restart_policy", "on_eviction"}
-        return NewSandbox.model_validate(
-            {key: it for key, it in sandbox.stored().items() if key not in implied}
-        )
+        return as_replica(sandbox, [TEMPLATE_HASH], "on_eviction")
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -37,6 +37,7 @@ FLAGS = {
     "HEALTHCHECK": {"interval", "timeout", "start-period", "start-interval", "retries"},
 }
 MOUNT_OPTIONS = {"type", "target", "source", "from", "id", "mode", "uid", "gid"}
+SECRET_OPTIONS = {"type", "id", "target", "env", "required", "mode", "uid", "gid"}
 UNNEEDED_MOUNT_OPTIONS = {"sharing", "size", "ro", "readonly", "rw", "readwrite"}
 MOUNT_ALIASES = {"dst": "target", "destination": "target", "src": "source"}
 WITHOUT_EFFECT = {
@@ -259,9 +260,12 @@ def _check_run(instruction: Instruction) -> None:
     if len(json.dumps([instruction.args, *(it.content for it in instruction.heredocs)])) > MAX_PROGRAM_BYTES:
         raise OverLimit(f"a command may hold at most {MAX_PROGRAM_BYTES:,} bytes. COPY it as a script")
     for mount in mounts_of(instruction):
-        if mount["type"] not in ("bind", "cache", "tmpfs"):
+        is_secret = mount["type"] == "secret"
+        if mount["type"] not in ("bind", "cache", "tmpfs", "secret"):
             raise ValueError(f"a mount of type {mount['type']} is not supported")
-        if unknown := mount.keys() - MOUNT_OPTIONS - UNNEEDED_MOUNT_OPTIONS:
+        if unknown := mount.keys() - (
+            SECRET_OPTIONS if is_secret else MOUNT_OPTIONS | UNNEEDED_MOUNT_OPTIONS
+        ):
             raise ValueError(f"a mount's option {min(unknown)} is not supported")
-        if not mount.get("target"):
-            raise ValueError("a mount needs a target")
+        if not (mount.get("target") or (is_secret and mount.get("id"))):
+            raise ValueError("a secret needs an id or a target" if is_secret else "a mount needs a target")

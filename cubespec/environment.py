@@ -4,6 +4,11 @@ import shlex
 
 # Older E2B SDKs refuse a key unless it is `e2b_` and hex digits, so each token has that spelling too.
 TOKEN_PREFIX, SDK_TOKEN_PREFIX = "cw_", "e2b_"
+# For a guest with network rules. Python's clients and Node.js would not read the system's certificates.
+CERTIFICATE_BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
+TRUST_VARIABLES = dict.fromkeys(
+    ("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE", "NODE_EXTRA_CA_CERTS", "AWS_CA_BUNDLE"), CERTIFICATE_BUNDLE
+)
 
 
 def _respelt(token: str, old: str, new: str) -> str:

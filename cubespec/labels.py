@@ -10,6 +10,7 @@ HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 ON_EVICTION = "cubeweb/on-eviction"  # An annotation, for manifests that Kubernetes must take too.
+PRIVATE_NETWORK = "cubeweb/private-network"  # Likewise.
 TEMPLATE_HASH = "pod-template-hash"  # The same for the replicas of one revision of one deployment.
 ZONE = "topology.kubernetes.io/zone"
 

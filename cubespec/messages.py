@@ -14,11 +14,12 @@ from cubespec.placement import HostPorts
 from cubespec.placement.base import Name
 from cubespec.platforms import Accelerator as Accelerator
 from cubespec.platforms import Support, VmPlatform
-from cubespec.probes import Probe, Probes
+from cubespec.probes import Lifecycle, Probe, Probes
 from cubespec.qos import QoS
 from cubespec.version import FIRST_RELEASE
 
-PROTOCOL_VERSION = 2
+PROTOCOL_VERSION = 3
+PROTOCOL_WITH_SECRETS = 3  # It also brought private networks and lifecycle hooks.
 OLDEST_PROTOCOL = 1  # Nodes are upgraded after their control plane, and go on working meanwhile.
 STATE_FORMAT = 2
 TEMPLATE_FORMAT = 2  # It has layers, and its nodes can run cached steps. A version without layers keeps 1.
@@ -26,6 +27,7 @@ MAX_LAYERS = 32  # Above a template's image.
 PROTOCOL_HEADER = "CubeWeb-Protocol"
 OFFSET_HEADER = "CubeWeb-Offset"  # Where in its file a transfer begins, or may.
 MAX_MESSAGE = 4000
+KEPT_HOSTS = 100
 
 
 def _storable(text: str) -> str:
@@ -88,11 +90,14 @@ def _certificate(text: str) -> str:
     return ssl.DER_cert_to_PEM_cert(der)
 
 
+Certificate = Annotated[str, Field(max_length=4096), AfterValidator(_certificate)]
+
+
 class Application(Message):
     """To join."""
 
     name: Name
-    certificate: Annotated[str, Field(max_length=4096), AfterValidator(_certificate)]
+    certificate: Certificate
 
 
 class Admission(Message):
@@ -224,6 +229,11 @@ class SandboxSpec(Message):
     mounts: list[MountSpec] = []
     network: NetworkPolicy = NetworkPolicy()
     host_ports: HostPorts = ()
+    lifecycle: Lifecycle = Lifecycle()
+    takes_values: bool = False  # Those of secrets and config maps, which are fetched apart from the order.
+    project: str = ""
+    project_id: int | None = None
+    private_network: str = ""
 
 
 class Base(Message):
@@ -299,3 +309,14 @@ class Report(Message):
     agent_version: Version = FIRST_RELEASE
     pause: Amount | None = None
     saved: SavedState | None = None
+
+
+class Contact(Message):
+    """A host that a guest tried to reach: its name if the guest had looked it up, or else its address."""
+
+    host: Word
+    is_refused: bool
+
+
+class HostReport(Message):
+    contacts: Annotated[list[Contact], Field(max_length=KEPT_HOSTS)]

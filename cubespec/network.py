@@ -2,16 +2,23 @@
 
 import re
 from ipaddress import IPv4Network, collapse_addresses, ip_network
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
 
-from cubespec.placement.base import Spec
+from cubespec.placement.base import FrozenMap, Items, Spec, has_duplicates
+from cubespec.placement.ports import Port
 from cubespec.quantity import format_bytes, parse_bytes
+from cubespec.sources import KEY, OBJECT_NAME
 
 EVERYTHING = "0.0.0.0/0"
 MAX_RULES = 256
 LEAST_BANDWIDTH, MOST_BANDWIDTH = 16 << 10, 1 << 32
+
+SECRET_USE = re.compile(rf"\$\{{secret:({OBJECT_NAME})(?:/({KEY}))?\}}")
+HEADER_VALUE = re.compile(r"[\t -~]{0,16384}")
+# These say where a request goes, or where it ends.
+FIXED_HEADERS = ("host", "content-length", "transfer-encoding", "connection", "upgrade", "trailer", "expect")
 
 _DOMAIN = re.compile(r"(\*\.)?([a-z0-9_]([a-z0-9_-]{0,61}[a-z0-9])?\.)*[a-z]([a-z0-9-]{0,61}[a-z0-9])?")
 
@@ -54,6 +61,39 @@ Bandwidth = Annotated[
 ]
 
 
+def _host(entry: str) -> str:
+    if not is_domain(name := entry.lower().removesuffix(".")):
+        raise ValueError(f"{entry[:80]!r} is not a host name, such as api.example.org or *.example.org")
+    return name
+
+
+def _headers(headers: dict[str, str]) -> dict[str, str]:
+    for name, value in headers.items():
+        if not re.fullmatch(r"[-\w!#$%&'*+.^`|~]{1,100}", name, re.ASCII) or name.lower() in FIXED_HEADERS:
+            raise ValueError(f"a rule cannot set a header named {name[:80]!r}")
+        if not HEADER_VALUE.fullmatch(value):
+            raise ValueError(f"{name} must be one line of at most 16,384 ASCII characters")
+        if "${" in SECRET_USE.sub("", value):
+            raise ValueError(f"{name}: write ${{secret:NAME}} or ${{secret:NAME/KEY}}")
+    return FrozenMap(headers)
+
+
+def matches_host(pattern: str, name: str) -> bool:
+    """As in a certificate, `*` stands for one part of a name."""
+    is_plain = is_domain(name) and not name.startswith("*")
+    return is_plain and pattern in (name, f"*.{name.partition('.')[2]}")
+
+
+class Rule(Spec):
+    """Its node sets these headers in each HTTPS request to the host, so the guest never has their values."""
+
+    host: Annotated[str, AfterValidator(_host)]
+    port: Port = 443
+    headers: Annotated[dict[str, str], Field(max_length=20), AfterValidator(_headers)] = Field(
+        description="`${secret:NAME}` or `${secret:NAME/KEY}` in a value stands for a secret's value."
+    )
+
+
 class NetworkPolicy(Spec):
     offline: bool = Field(default=False, description="No packet passes, in or out.")
     allow: tuple[Annotated[str, AfterValidator(_destination)], ...] = Field(
@@ -64,6 +104,18 @@ class NetworkPolicy(Spec):
     )
     deny: tuple[Annotated[str, AfterValidator(_range)], ...] = Field(default=(), max_length=MAX_RULES)
     bandwidth: Bandwidth | None = Field(default=None, description="Bytes a second, each way.")
+    rules: Items[Rule] = Field(default=(), description="They set headers, and allow nothing by themselves.")
+
+    @model_validator(mode="after")
+    def _one_rule_a_host(self) -> Self:
+        if has_duplicates((it.host, it.port) for it in self.rules):
+            raise ValueError("two rules have the same host and port")
+        return self
+
+    @property
+    def secrets(self) -> set[str]:
+        values = (value for rule in self.rules for value in rule.headers.values())
+        return {name for value in values for name, _ in SECRET_USE.findall(value)}
 
     @property
     def allowed(self) -> list[IPv4Network]:

@@ -1,4 +1,4 @@
-"""Kubernetes' probes, in its spelling."""
+"""Kubernetes' probes and lifecycle hooks, in its spelling."""
 
 from typing import Annotated, Literal, Self
 
@@ -52,3 +52,24 @@ class Probes(Spec):
     startup: Probe | None = Field(default=None, description="The others wait until it has passed.")
     readiness: Probe | None = Field(default=None, description="Sets `ready`.")
     liveness: Probe | None = Field(default=None, description="When it fails, the sandbox ends.")
+
+
+class SleepAction(Spec):
+    seconds: Annotated[int, Field(strict=True, ge=0, le=600)]
+
+
+class Hook(Spec):
+    exec: ExecAction | None = None
+    http_get: HttpGetAction | None = None
+    sleep: SleepAction | None = None
+
+    @model_validator(mode="after")
+    def _one_action(self) -> Self:
+        if [self.exec, self.http_get, self.sleep].count(None) != 2:
+            raise ValueError("give one of exec, httpGet and sleep")
+        return self
+
+
+class Lifecycle(Spec):
+    post_start: Hook | None = Field(default=None, description="It runs once this is done, or else fails.")
+    pre_stop: Hook | None = Field(default=None, description="Before SIGTERM, within the grace period.")

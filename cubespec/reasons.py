@@ -17,6 +17,7 @@ class Reason(StrEnum):
     BUILDING_TEMPLATE = "BuildingTemplate"
     BUILD_FAILED = "BuildFailed"
     IMAGE_PULL_BACK_OFF = "ImagePullBackOff"
+    MISSING_CONFIGURATION = "CreateContainerConfigError"  # As Kubernetes calls it.
     RESUMING = "Resuming"
 
     # Its way to running.

@@ -24,11 +24,13 @@ from cubespec.labels import validate_key, validate_labels, validate_name, valida
 from cubespec.limits import OverLimit
 from cubespec.network import NetworkPolicy
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
-from cubespec.placement.base import Labels, Name, advise, has_duplicates
-from cubespec.probes import Probes
+from cubespec.placement.base import MAX_ITEMS, Labels, Name, advise, has_duplicates
+from cubespec.placement.ports import Port
+from cubespec.probes import Lifecycle, Probes
 from cubespec.profiles import DEFAULT_PROFILE, ProfileSpec
 from cubespec.quantity import format_bytes, parse_bytes
 from cubespec.resources import DISK, Resources, format_resources, parse_resources
+from cubespec.sources import MAX_FILE_SOURCES, MAX_VARIABLES, EnvSource, FileSource, Reference
 
 MAX_PROGRAM_BYTES = 120_000  # Of a command and its environment together, as JSON.
 MAX_ANNOTATION_BYTES = 256 << 10
@@ -108,6 +110,7 @@ Text = Annotated[str, AfterValidator(_without_nul)]
 Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
 SnapshotName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$")]
 AbsolutePath = Annotated[Line, AfterValidator(_absolute_path)]
+PortName = Annotated[str, Field(pattern=r"^[^\x00]{1,63}$")]
 TemplateName = Annotated[str, AfterValidator(_template_name)]
 TemplateReference = Annotated[str, AfterValidator(_template_reference)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
@@ -125,6 +128,12 @@ Quantities = Annotated[
             "examples": [{"cpu": "500m", "memory": "1Gi", "disk": "4Gi"}],
         }
     ),
+]
+VolumeSize = Annotated[
+    int,
+    BeforeValidator(_volume_size),
+    PlainSerializer(format_bytes, when_used="json"),
+    WithJsonSchema({"type": ["string", "number"], "examples": ["10Gi"]}),
 ]
 NodeQuantities = Annotated[
     Resources,
@@ -234,6 +243,22 @@ class NewSandbox(Program, Placement):
     restart_policy: Literal["Always", "OnFailure", "Never"] = "Never"
     probes: Probes = Field(default_factory=Probes)
     mounts: Annotated[list[Mount], Field(max_length=MAX_MOUNTS)] = Field(default_factory=list)
+    lifecycle: Lifecycle = Field(default_factory=Lifecycle)
+    env_from: Annotated[list[EnvSource], Field(max_length=MAX_VARIABLES)] = Field(
+        default_factory=list, description="Variables from secrets, config maps and its own fields."
+    )
+    expand_command: bool = Field(
+        default=False, description="Replace `$(NAME)` and `$$` in `command` and `args` at each start."
+    )
+    files_from: Annotated[list[FileSource], Field(max_length=MAX_FILE_SOURCES)] = Field(
+        default_factory=list, description="Files from secrets, config maps and its own fields."
+    )
+    port_names: Annotated[dict[PortName, Port], Field(max_length=MAX_ITEMS)] = Field(
+        default_factory=dict, description="A service's `target_port` may use these names."
+    )
+    private_network: Name | None = Field(
+        default=None, description="Sandboxes of its project with the same one reach each other by name."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -244,9 +269,23 @@ class NewSandbox(Program, Placement):
             raise ValueError(f"a sandbox from a snapshot cannot be given {', '.join(sorted(fixed))}")
         if self.from_disk and not self.snapshot:
             raise ValueError("give from_disk only with a snapshot")
-        if has_duplicates(mount.path for mount in self.mounts):
+        folders = {(it.path, it.sub_path) for it in self.files_from}
+        if has_duplicates([*(mount.path for mount in self.mounts), *(path for path, _ in folders)]):
             raise ValueError("two mounts have the same path")
+        if sum(len(it.value or "") for it in self.env_from) > MAX_PROGRAM_BYTES:
+            raise OverLimit(f"the values of env_from may hold at most {MAX_PROGRAM_BYTES} bytes")
         return self
+
+    @property
+    def references(self) -> set[Reference]:
+        """The secrets and config maps that it names."""
+        named = {it.reference for it in (*self.env_from, *self.files_from) if it.reference}
+        return named | {Reference("Secret", name) for name in self.network.secrets}
+
+    @property
+    def takes_values(self) -> bool:
+        """Whether its node must fetch more than its order."""
+        return bool(self.env_from or self.files_from or self.expand_command or self.network.rules)
 
     @property
     def pins_a_version(self) -> bool:
@@ -286,12 +325,7 @@ class NewVolume(Input):
     name: Name
     project: Line | None = Field(default=None, description="By default, the token's.")
     labels: Labels = Field(default_factory=FrozenMap)
-    size: Annotated[
-        int,
-        BeforeValidator(_volume_size),
-        PlainSerializer(format_bytes, when_used="json"),
-        WithJsonSchema({"type": ["string", "number"], "examples": ["10Gi"]}),
-    ]
+    size: VolumeSize
 
 
 class Extension(Input):

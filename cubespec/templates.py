@@ -25,6 +25,7 @@ from cubespec.requests import (
     Text,
 )
 from cubespec.signals import parse_signal
+from cubespec.sources import KEY, OBJECT_NAME
 
 BASE = "base"
 CODE_INTERPRETER = "code-interpreter-v1"
@@ -46,6 +47,7 @@ def _signal(text: str) -> str:
     return text
 
 
+SecretValue = Annotated[str, Field(pattern=f"^{OBJECT_NAME}(/{KEY})?$")]
 Packages = Annotated[list[Annotated[str, AfterValidator(_package)]], Field(max_length=200)]
 
 
@@ -97,6 +99,10 @@ class Recipe(Input):
         default=None, description="In place of the context's `.dockerignore`."
     )
     build_args: Env = Field(default_factory=dict, description="For the Dockerfile's ARG.")
+    secrets: Annotated[dict[Line, SecretValue], Field(max_length=64)] = Field(
+        default_factory=dict,
+        description="For the id of each `RUN --mount=type=secret`: `NAME` or `NAME/KEY`.",
+    )
     target: Line | None = Field(default=None, description="The stage to build. By default, the last.")
     sdk_steps: Annotated[list[SdkStep], Field(max_length=1000)] | None = Field(
         default=None, description="Set by the E2B SDK's `Template.build`."
@@ -128,7 +134,9 @@ class Recipe(Input):
     def _consistent(self) -> Self:
         if len(sources := self._given("image", "archive", "parent", "dockerfile")) > 1:
             raise ValueError(f"give only one of {', '.join(sources)}")
-        if not self.dockerfile and (idle := self._given("context", "ignore", "build_args", "target")):
+        if not self.dockerfile and (
+            idle := self._given("context", "ignore", "build_args", "secrets", "target")
+        ):
             raise ValueError(f"give {idle[0]} only with a dockerfile")
         if self.dockerfile and (steps := self._given("packages", "python_packages", "commands", "sdk_steps")):
             raise ValueError(f"with a dockerfile, write {steps[0]} as its steps")

@@ -12,6 +12,7 @@ from django.core.exceptions import ImproperlyConfigured
 from cubespec.requests import NewVolume
 
 SHORTEST_SECRET_KEY = 50
+SHORTEST_ENCRYPTION_KEY = 32
 
 
 def number(variable: str, default: float) -> float:
@@ -61,6 +62,22 @@ def secret_key() -> str | None:
     if (key := os.environ.get("CUBEWEB_SECRET_KEY")) and len(key) < SHORTEST_SECRET_KEY:
         raise ImproperlyConfigured(f"CUBEWEB_SECRET_KEY must have at least {SHORTEST_SECRET_KEY} characters.")
     return key
+
+
+def encryption_keys() -> list[str]:
+    if any(len(it) < SHORTEST_ENCRYPTION_KEY for it in words("CUBEWEB_ENCRYPTION_KEYS")):
+        raise ImproperlyConfigured(
+            f"Each of CUBEWEB_ENCRYPTION_KEYS must have at least {SHORTEST_ENCRYPTION_KEY} characters."
+        )
+    return words("CUBEWEB_ENCRYPTION_KEYS")
+
+
+def encrypts(what: str) -> bool:
+    if not (chosen := set(words("CUBEWEB_ENCRYPT"))) <= {"backups", "store"}:
+        raise ImproperlyConfigured("CUBEWEB_ENCRYPT must be backups, store, or both with a comma between.")
+    if chosen and not encryption_keys():  # The default key lies in the home, and in every backup.
+        raise ImproperlyConfigured("CUBEWEB_ENCRYPT needs a key in CUBEWEB_ENCRYPTION_KEYS.")
+    return what in chosen
 
 
 def database_connections() -> int:

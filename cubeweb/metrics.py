@@ -18,10 +18,13 @@ from rest_framework.views import APIView
 from apps.accounts.models import Scope
 from apps.common import metrics
 from apps.common.errors import Forbidden
+from apps.deployments.models import StatefulSet
 from apps.nodes.models import Node
 from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
+from apps.secrets.models import ConfigMap, Secret
+from apps.services.models import Service
 from cubespec.resources import CPU, MEMORY
 
 LATENCIES = {
@@ -47,6 +50,14 @@ def _sandboxes() -> Iterator[Metric]:
         yield GaugeMetricFamily(
             "cubeweb_sweep_timestamp_seconds", "About when a scheduler last swept.", swept.timestamp()
         )
+
+
+def _objects() -> Iterator[Metric]:
+    family = GaugeMetricFamily("cubeweb_objects", "Other objects, by kind.", labels=["project", "kind"])
+    for model in (Secret, ConfigMap, Service, StatefulSet):
+        for project, count in model.objects.order_by().values_list("project__name").annotate(Count("pk")):
+            family.add_metric([project, model.__name__], count)
+    yield family
 
 
 def _nodes() -> Iterator[Metric]:
@@ -97,6 +108,7 @@ def _tallies() -> Iterator[Metric]:
 class ClusterCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _sandboxes()
+        yield from _objects()
         yield from _nodes()
         with contextlib.suppress(redis.RedisError):  # The rest is wanted most while something is down.
             yield from _tallies()

@@ -54,6 +54,8 @@ MAX_BODY_BYTES = DATA_UPLOAD_MAX_MEMORY_SIZE = 1 << 20
 
 _home.create()
 SECRET_KEY = configuration.secret_key() or _home.secret_key()
+ENCRYPTION_KEYS = [*configuration.encryption_keys(), SECRET_KEY]
+ENCRYPTS_STORE = configuration.encrypts("store")
 DEBUG = False
 ALLOWED_HOSTS = ["localhost", "127.0.0.1", "[::1]"]
 ALLOWED_HOSTS += configuration.words("CUBEWEB_ALLOWED_HOSTS")
@@ -72,6 +74,8 @@ INSTALLED_APPS = [
     "apps.kinds",
     "apps.nodes",
     "apps.sandboxes",
+    "apps.secrets",
+    "apps.services",
     "apps.scheduling",
     "apps.deployments",
     "apps.builds",

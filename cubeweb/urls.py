@@ -17,8 +17,10 @@ from apps.sandboxes.api import (
     QuotaView,
     UploadView,
 )
-from apps.sandboxes.for_nodes.node_api import HeartbeatView, OrderView, RegistrationView
+from apps.sandboxes.for_nodes.node_api import HeartbeatView, HostsView, OrderView, RegistrationView
 from apps.sandboxes.for_nodes.store_api import BlobView, PoolImageView
+from apps.secrets.node_api import ValuesView
+from apps.services.node_api import NameView, PeerView, RouteView
 from cubeweb import health
 from cubeweb.metrics import MetricsView
 
@@ -31,6 +33,11 @@ urlpatterns = [
     path("node/v1/nudges/", NudgeView.as_view()),
     path("node/v1/heartbeat/", HeartbeatView.as_view()),
     path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/values/", ValuesView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/hosts/", HostsView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/names/", NameView.as_view()),
+    path("node/v1/sandboxes/<slug:sandbox_id>/routes/", RouteView.as_view()),
+    path("node/v1/peer/", PeerView.as_view()),
     re_path(
         r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
     ),

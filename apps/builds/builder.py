@@ -118,7 +118,7 @@ class Builder:
                 self._workspace.announce_once(f"Warning: {warning}")
             images = {name: await self._image_named(name) for name in file.outside_names}
             context = Context(recipe.context, from_recipe.files_of(recipe), recipe.ignore)
-            return from_dockerfile.plan(file, images, context)
+            return from_dockerfile.plan(file, images, context, recipe.secrets)
         base = await self._source()
         if recipe.sdk_steps is not None:
             return [from_sdk.plan(recipe.sdk_steps, base, is_template=not recipe.image)]

@@ -19,6 +19,7 @@ from apps.builds.plan import (
     MakeFolder,
     Mount,
     Run,
+    SecretMount,
     Source,
     Stage,
     Step,
@@ -29,10 +30,13 @@ from cubespec.requests import MAX_PROGRAM_BYTES
 from cubespec.signals import parse_signal
 
 DEFAULT_SHELL = ["/bin/sh", "-c"]
+DEFAULT_MODES = {"tmpfs": "1777", "secret": "400"}
 SCRIPTS = "/dev/pipes"  # Where Docker puts a heredoc that begins with `#!`.
 
 
-def plan(file: Dockerfile, images: Mapping[str, Image], context: Context) -> list[Stage]:
+def plan(
+    file: Dockerfile, images: Mapping[str, Image], context: Context, secrets: Mapping[str, str] | None = None
+) -> list[Stage]:
     """The target is last. `images` has those that the file names."""
     planned: dict[dockerfile.Stage, _Planner] = {}
 
@@ -46,6 +50,7 @@ def plan(file: Dockerfile, images: Mapping[str, Image], context: Context) -> lis
             sources = {"": context} | {name: source(it) for name, it in stage.sources.items()}
             inherited = {} if isinstance(stage.base, str) else planned[stage.base].args
             planned[stage] = planner = _Planner(file, source(stage.base), sources, dict(inherited))
+            planner.secrets = secrets or {}
             for instruction in stage.instructions:
                 with at_line(instruction.start_line):
                     planner.add(instruction)
@@ -62,6 +67,7 @@ class _Planner:
         self.stage = Stage(base, copy.deepcopy(EMPTY_CONFIG | base.config))
         self._config, self._settings = self.stage.config, self.stage.config["build_settings"]
         self._has_own_command = False
+        self.secrets: Mapping[str, str] = {}
 
     @property
     def _env(self) -> dict[str, str]:
@@ -127,7 +133,10 @@ class _Planner:
         return []
 
     def _run(self, instruction: Instruction) -> Run:
-        mounts, heredocs = list(map(self._mount, dockerfile.mounts_of(instruction))), instruction.heredocs
+        mounts, heredocs = (
+            list(filter(None, map(self._mount, dockerfile.mounts_of(instruction)))),
+            instruction.heredocs,
+        )
         words = self._command(instruction)
         if heredocs and not parse_heredoc(words[-1]):  # The shell reads them.
             words[-1] += "\n" + "".join(f"{it.content}{it.name}\n" for it in heredocs)
@@ -141,13 +150,28 @@ class _Planner:
         proxies = {name: it for name, it in self._file.build_args.items() if name in dockerfile.PROXY_ARGS}
         return Run([Command(words)], self._env, self._user, self._absolute("."), mounts, proxies)
 
-    def _mount(self, given: dict[str, str]) -> Mount:
+    def _secret(self, options: dict[str, str]) -> SecretMount | None:
+        """As with Docker, a Dockerfile gets only the secrets that its build is given."""
+        name = options.get("id") or posixpath.basename(options["target"])
+        if name not in self.secrets:
+            if options.get("required", "false").lower() in ("", "true", "1"):
+                raise ValueError(f"the secret {name} is required. Give it with --secret id={name}")
+            return None
+        path = options.get("target") or ("" if "env" in options else f"/run/secrets/{name}")
+        variable = options.get("env", "")
+        return SecretMount(path and self._absolute(path), secret=self.secrets[name], variable=variable)
+
+    def _mount(self, given: dict[str, str]) -> Mount | None:
         options = {name: self._expand(value) for name, value in given.items()}
-        mount = Mount(self._absolute(options["target"]), source_path=options.get("source", "/"))
+        mount: Mount | None
+        if options["type"] != "secret":
+            mount = Mount(self._absolute(options["target"]), source_path=options.get("source", "/"))
+        elif not (mount := self._secret(options)):
+            return None
         if options["type"] == "bind" or "from" in given:
             mount.source = self._sources[given.get("from", "")]
         mount.cache = options.get("id", mount.path) if options["type"] == "cache" else ""
-        mount.mode = octal_mode(options.get("mode", "1777" if options["type"] == "tmpfs" else "755"))
+        mount.mode = octal_mode(options.get("mode", DEFAULT_MODES.get(options["type"], "755")))
         if not all(
             it.isdecimal() and int(it) < 2**31 for it in (options.get(it, "0") for it in ("uid", "gid"))
         ):

@@ -58,6 +58,14 @@ class Mount:
     gid: int = 0
 
 
+@dataclass
+class SecretMount(Mount):
+    """A file, a variable or both. Its value is read when its step runs, and is not in the cache's key."""
+
+    secret: str = ""  # `NAME` or `NAME/KEY`.
+    variable: str = ""
+
+
 class Command(NamedTuple):
     words: list[str]
     title: str = ""

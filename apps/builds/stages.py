@@ -2,15 +2,32 @@
 
 import asyncio
 import contextlib
+import dataclasses
+import io
+import tarfile
 import time
 from collections.abc import Iterator, Sequence
 
-from apps.builds import accounts, contexts, copying
+from apps.builds import accounts, contexts, copying, secrets
 from apps.builds.errors import BuildError
-from apps.builds.plan import AddUser, Context, Copy, Image, MakeFolder, Mount, Run, Source, Stage, Step, Write
+from apps.builds.plan import (
+    AddUser,
+    Context,
+    Copy,
+    Image,
+    MakeFolder,
+    Mount,
+    Run,
+    SecretMount,
+    Source,
+    Stage,
+    Step,
+    Write,
+)
 from apps.builds.root import Entry, Root
 from apps.builds.steps import LOST_SANDBOX
 from apps.builds.working_root import WorkingRoot
+from apps.common.database import in_database
 from cubespec.streams import StreamError
 
 # They do not change what a step makes.
@@ -111,12 +128,20 @@ class Stages:
 
     async def _run(self, root: Root, step: Run) -> None:
         _make_folder(root, step.workdir or "/", step.user)
-        tops = [await self._top_of(mount) for mount in step.mounts]
+        mounts = [it for it in step.mounts if not isinstance(it, SecretMount)]
+        tops = [await self._top_of(mount) for mount in mounts]
+        values, variables = [], dict[str, str]()
+        for it in (it for it in step.mounts if isinstance(it, SecretMount)):
+            values.append(value := await in_database(secrets.read, self._workspace.build, it.secret))
+            variables |= {it.variable: value.decode(errors="surrogateescape")} if it.variable else {}
+            if it.path:
+                mounts.append(it)
+                tops.append(_file_of(it, value))
         vm = await self._working_root.vm()
-        for mount, top in zip(step.mounts, tops, strict=True):
+        for mount, top in zip(mounts, tops, strict=True):
             await vm.mount(mount, top)
         self._workspace.last_output = ""
-        await vm.run(step)
+        await vm.run(dataclasses.replace(step, env=step.env | variables), secrets.Redaction(values))
         await vm.take(root)
 
     async def _top_of(self, mount: Mount) -> Entry:
@@ -124,6 +149,12 @@ class Stages:
             return Entry(mode=mount.mode, uid=mount.uid, gid=mount.gid, modified=int(time.time()))
         ((_, top),) = await self._select(reading)
         return top
+
+
+def _file_of(mount: Mount, content: bytes) -> Entry:
+    entry = Entry(tarfile.REGTYPE, mount.mode, mount.uid, mount.gid, int(time.time()))
+    entry.size, entry.open = len(content), lambda: io.BytesIO(content)
+    return entry
 
 
 def _reading_of(mount: Mount) -> Copy | None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, Field
 from apps.builds.errors import BuildError
 from apps.builds.plan import Mount, Run
 from apps.builds.root import ATTRIBUTE, KEPT_ATTRIBUTES, MAX_BYTES, Changes, Entry, Listing, Root
+from apps.builds.secrets import Redaction
 from apps.builds.workspace import Workspace
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.guest import RawText
@@ -76,7 +77,8 @@ class Vm:
                 await stream.send_event("end_input")
             await stream.receive_event("done")
 
-    async def run(self, step: Run) -> None:
+    async def run(self, step: Run, redacted: Redaction | None = None) -> None:
+        redacted = redacted or Redaction(())
         setting = {"env": step.proxies | step.env, "user": step.user, "workdir": step.workdir}
         for number, command in enumerate(step.commands):
             if number:
@@ -85,7 +87,7 @@ class Vm:
                 self._sandbox, "exec", command=command.words, timeout=STEP_SECONDS, **setting
             )
             async for event in guest.exec_events(stream, b""):
-                self._workspace.write(event.get("data", ""))
+                self._workspace.write(redacted(event.get("data", ""), is_last="exit_code" in event))
             if event["exit_code"]:
                 how = "timed out" if event["timed_out"] else f"ended with status {event['exit_code']}"
                 how = "ran out of memory" if event.get("out_of_memory") else how

@@ -46,6 +46,10 @@ class ListPage(Page):
             self.selector_problem = refusal.fields["selector"]
             return rows.none()
 
+    def searched(self, model: type[Row]) -> QuerySet[Row]:
+        """Those of a kind with labels that the page's search, selector and project leave."""
+        return self.selected(self.in_project(self.visible(model)).filter(name__icontains=self.asked("q")))
+
     def sliced(self, rows: Any) -> Slice[Any]:
         return Slice(rows, self.asked("page"), self.size)
 

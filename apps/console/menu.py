@@ -16,9 +16,13 @@ MENU = (
         (
             ("sandboxes", _("Sandboxes"), "box"),
             ("deployments", _("Deployments"), "boxes"),
+            ("stateful-sets", _("Stateful sets"), "database"),
+            ("services", _("Services"), "network"),
             ("templates", _("Templates"), "layers"),
             ("snapshots", _("Snapshots"), "camera"),
             ("volumes", _("Volumes"), "hard-drive"),
+            ("secrets", _("Secrets"), "lock-keyhole"),
+            ("config-maps", _("Config maps"), "file-cog"),
             ("apply", _("Apply a manifest"), "file-code"),
         ),
     ),

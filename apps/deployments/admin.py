@@ -4,7 +4,7 @@ from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin, KindAdmin
 from apps.common.errors import parse
 from apps.deployments.actions import requests
-from apps.deployments.models import Autoscaler, Deployment, DeploymentEvent, Revision
+from apps.deployments.models import Autoscaler, Deployment, DeploymentEvent, Revision, StatefulSet
 from cubespec.deployments import NewDeployment
 
 
@@ -49,3 +49,11 @@ class AutoscalerAdmin(KindAdmin):
     list_display = ["name", "project", "deployment", "min_replicas", "max_replicas", "replicas", "message"]
     list_filter = ["project"]
     search_fields = ["name", "deployment"]
+
+
+@admin.register(StatefulSet)
+class StatefulSetAdmin(KindAdmin):
+    readonly_fields = ["state", "message", "updated_replicas", "ready_replicas"]
+    list_display = ["name", "project", "state", "replicas", "ready_replicas"]
+    list_filter = ["state", "project"]
+    search_fields = ["name"]

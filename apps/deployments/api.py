@@ -5,16 +5,19 @@ from rest_framework.request import Request
 from rest_framework.response import Response
 
 from apps.common.rest import body
-from apps.deployments.actions import requests
-from apps.deployments.models import Autoscaler, Deployment
+from apps.deployments.actions import requests, stateful_sets
+from apps.deployments.models import Autoscaler, Deployment, StatefulSet
 from apps.deployments.serializers import (
     AutoscalerSerializer,
     DeploymentEventSerializer,
     DeploymentSerializer,
     RevisionSerializer,
+    StatefulSetSerializer,
 )
+from apps.kinds import writing
 from apps.kinds.api import Creates, Deletes, LabelledFilter, ProjectFilter, Replaces, routed
 from cubespec.deployments import DeploymentChange, NewDeployment, Undo
+from cubespec.stateful_sets import StatefulSetChange
 
 
 @routed()
@@ -61,6 +64,31 @@ class DeploymentViewSet(Deletes[Deployment]):
     @action(["GET"], detail=True, filterset_class=None)
     def events(self, request: Request, name: str) -> Response:
         return self.page_of(self.get_object().events.all(), DeploymentEventSerializer)
+
+
+@routed()
+class StatefulSetViewSet(Creates[StatefulSet], Replaces[StatefulSet], Deletes[StatefulSet]):
+    queryset = StatefulSet.objects.select_related("project")
+    serializer_class = StatefulSetSerializer
+    filterset_class = LabelledFilter
+    notes = {"destroy": "Its replicas get their grace period, and their volumes stay."}
+
+    @extend_schema(request=StatefulSetChange)
+    def partial_update(self, request: Request, name: str) -> Response:
+        """Scale it, or label it."""
+        change = body(StatefulSetChange, request)
+
+        def changed(row: StatefulSet) -> dict[str, object]:
+            count = row.replicas if change.replicas is None else change.replicas
+            return {"replicas": count, "labels": writing.merged_labels(row.labels, change.labels)}
+
+        return self.answer(writing.update(self.actor, StatefulSet, self.get_object().pk, changed))
+
+    @extend_schema(request=None)
+    @action(["POST"], detail=True)
+    def restart(self, request: Request, name: str) -> Response:
+        """Replace every replica, from the highest number down."""
+        return self.answer(stateful_sets.restart(self.actor, self.get_object()))
 
 
 class AutoscalerFilter(ProjectFilter):

@@ -6,6 +6,7 @@ from apps.sandboxes.models import Event, Sandbox, random_word
 from apps.sandboxes.states import State
 
 OWNER_PREFIX = "Deployment/"
+STATEFUL_PREFIX = "StatefulSet/"
 
 
 def new_host_id() -> str:
@@ -151,3 +152,58 @@ class Autoscaler(models.Model):
 
     def __str__(self) -> str:
         return self.name
+
+
+class StatefulSet(models.Model):
+    """Keeps numbered replicas, each with a name and volumes of its own."""
+
+    project = models.ForeignKey(Project, models.PROTECT, related_name="stateful_sets")
+    name = models.CharField(max_length=58)
+    labels = models.JSONField(default=dict, blank=True)
+    annotations = models.JSONField(default=dict, blank=True)
+    replicas = models.PositiveIntegerField(default=1)
+    selector = models.JSONField(default=dict, blank=True)
+    sandbox = models.JSONField(blank=True, help_text="What each replica is made from.")
+    service_name = models.CharField(max_length=63, blank=True)
+    claims = models.JSONField(default=list, blank=True)
+    pod_management_policy = models.CharField(max_length=16, default="OrderedReady")
+    strategy = models.CharField(max_length=16, default="RollingUpdate")
+    partition = models.PositiveIntegerField(default=0)
+    min_ready_seconds = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    # Kept by the controller, as a deployment's are.
+    state = models.CharField(
+        max_length=16, choices=Deployment.Progress, default=Deployment.Progress.PROGRESSING, editable=False
+    )
+    message = models.TextField(blank=True, editable=False)
+    current_replicas = models.PositiveIntegerField(default=0, editable=False)
+    updated_replicas = models.PositiveIntegerField(default=0, editable=False)
+    ready_replicas = models.PositiveIntegerField(default=0, editable=False)
+    available_replicas = models.PositiveIntegerField(default=0, editable=False)
+    partitioned_sandbox = models.JSONField(
+        null=True, editable=False, help_text="What the replicas below the partition are made from."
+    )
+    due_at = models.DateTimeField(null=True, editable=False)
+    seen = models.JSONField(default=list, editable=False)
+
+    class Meta:
+        ordering = ["name", "id"]
+        constraints = [
+            models.UniqueConstraint(
+                fields=["project", "name"],
+                name="one_stateful_set_a_name",
+                violation_error_message="The project already has a stateful set of that name.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return self.name
+
+    @property
+    def owner(self) -> str:
+        return STATEFUL_PREFIX + self.name
+
+    @property
+    def sandboxes(self) -> models.QuerySet[Sandbox]:
+        return Sandbox.objects.filter(project=self.project_id, owner=self.owner).exclude(state=State.DELETED)

@@ -1,10 +1,11 @@
 from rest_framework import serializers
 
 from apps.common.schema import shaped_like
-from apps.deployments.models import Autoscaler, Deployment, DeploymentEvent, Revision
+from apps.deployments.models import Autoscaler, Deployment, DeploymentEvent, Revision, StatefulSet
 from apps.nodes.serializers import TextMapField
 from apps.sandboxes.serializers import RequestField
 from cubespec.placement import LabelSelector
+from cubespec.stateful_sets import Claim
 
 
 @shaped_like(LabelSelector)
@@ -74,3 +75,21 @@ class AutoscalerSerializer(serializers.ModelSerializer[Autoscaler]):
     class Meta:
         model = Autoscaler
         exclude = ["id", "recommendations", "due_at"]
+
+
+@shaped_like(Claim)
+class ClaimField(serializers.ReadOnlyField):
+    pass
+
+
+class StatefulSetSerializer(serializers.ModelSerializer[StatefulSet]):
+    project = serializers.CharField(source="project.name")
+    labels = TextMapField()
+    annotations = TextMapField()
+    selector = SelectorField()
+    sandbox = RequestField()
+    claims = serializers.ListField(child=ClaimField())
+
+    class Meta:
+        model = StatefulSet
+        exclude = ["id", "partitioned_sandbox", "due_at", "seen"]

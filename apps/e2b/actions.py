@@ -9,7 +9,7 @@ from django.utils import timezone
 from apps.accounts.actors import Actor
 from apps.accounts.audit import audit_use
 from apps.accounts.models import Role
-from apps.common.errors import Conflict, Missing
+from apps.common.errors import Conflict, Missing, Refusal
 from apps.e2b import sdk_requests
 from apps.e2b.models import SdkOptions
 from apps.e2b.wire import patience
@@ -17,6 +17,7 @@ from apps.sandboxes.actions import changes, pausing, requests
 from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
+from apps.secrets.values import what_is_missing
 from cubespec.reasons import Reason
 
 # If the web process dies while it waits for a sandbox, the sweep removes that this much later.
@@ -48,6 +49,8 @@ def create(actor: Actor, asked: sdk_requests.Create, key: str) -> Sandbox:
     request = sdk_requests.as_request(actor, asked, patience() + ABANDONED_AFTER_SECONDS)
     sandbox, new = requests.create_sandbox(actor, request, key)
     if new:
+        if missing := what_is_missing(sandbox):  # Its caller would only wait, and give up.
+            raise Refusal(missing)
         network = asked.network.model_dump(by_alias=True, exclude_none=True)
         SdkOptions.objects.create(
             sandbox=sandbox,

@@ -1,6 +1,7 @@
 """From what the SDK asks for to our own requests."""
 
 import json
+import re
 from collections.abc import Callable
 from typing import Annotated, Any
 
@@ -11,7 +12,7 @@ from apps.common.errors import Invalid, Missing, parse
 from apps.e2b.templates import names
 from apps.e2b.wire import NotOffered, Timeout, Wire
 from apps.sandboxes import sources
-from cubespec.labels import ON_EVICTION
+from cubespec.labels import ON_EVICTION, PRIVATE_NETWORK
 from cubespec.network import EVERYTHING, NetworkPolicy, is_domain
 from cubespec.placement.base import advise
 from cubespec.requests import MAX_SECONDS, NewSandbox, Text
@@ -20,6 +21,30 @@ from cubespec.resources import CPU, MEMORY, format_resources
 DEFAULT_TIMEOUT = 300
 OUR_KEYS = "cubeweb/"
 BANDWIDTH = "cubeweb/bandwidth"
+PLACEHOLDER = re.compile(r"\$\{e2b\.secrets\.([^{}]*)\}")
+
+
+class Transform(Wire):
+    headers: dict[str, Text] | None = None
+
+
+class Rule(Wire):
+    transform: Transform | None = None
+
+
+def _as_rule(host: str, rules: list[Rule]) -> dict[str, Any]:
+    """Of two rules that set the same header, the later wins."""
+    given = (pair for it in rules if it.transform for pair in (it.transform.headers or {}).items())
+    headers = {
+        name.lower(): PLACEHOLDER.sub(lambda it: f"${{secret:{it[1].lower()}}}", value)
+        for name, value in given
+    }
+    if any("${e2b." in it for it in headers.values()):
+        raise NotOffered("workload identity (iam)")
+    name, colon, port = host.partition(":")
+    return {"host": name, "headers": headers} | (
+        {"port": int(port) if port.isdecimal() and len(port) < 9 else port} if colon else {}
+    )
 
 
 class Egress(Wire):
@@ -27,21 +52,19 @@ class Egress(Wire):
     deny_out: list[Text] | None = None
     dns_servers: list[Text] | None = None
     egress_proxy: Any = None
-    rules: Any = None
+    rules: dict[Text, list[Rule]] | None = None
 
     def policy(self, internet: bool | None, bandwidth: object) -> NetworkPolicy:
-        for feature, given in (
-            ("an egress proxy", self.egress_proxy),
-            ("rules that change requests", self.rules),
-        ):
-            if given:
-                raise NotOffered(feature)
+        if self.egress_proxy:
+            raise NotOffered("an egress proxy")
+        rules = [it for pair in (self.rules or {}).items() if (it := _as_rule(*pair))["headers"]]
         allow = [*(self.allow_out or ()), *(self.dns_servers or ())]
         deny = [*(self.deny_out or ()), *[EVERYTHING] * (internet is False)]
         # For E2B a list of addresses alone denies nothing.
         restricts = bool(deny) or any(is_domain(it.lower()) for it in allow)
         return parse(
-            NetworkPolicy, {"allow": allow if restricts else [], "deny": deny, "bandwidth": bandwidth}
+            NetworkPolicy,
+            {"allow": allow if restricts else [], "deny": deny, "bandwidth": bandwidth, "rules": rules},
         )
 
 
@@ -110,6 +133,7 @@ SCHEDULING: dict[str, tuple[str, Callable[[str], object]]] = {
     "cubeweb/labels": ("labels", _pairs),
     "cubeweb/requests": ("requests", _pairs),
     ON_EVICTION: ("on_eviction", str),
+    PRIVATE_NETWORK: ("private_network", str),
 }
 
 

@@ -14,12 +14,14 @@ from apps.sandboxes.models import (
     Build,
     CachedStep,
     Event,
+    HostLog,
     LayerIndex,
     PriorityClass,
     Quota,
     RegistryLogin,
     Sandbox,
     Snapshot,
+    SourceUse,
     Template,
     TemplateVersion,
     Upload,
@@ -175,3 +177,14 @@ class PriorityClassAdmin(KindAdmin):
 class QuotaAdmin(KindAdmin):
     list_display = ["project", "cpu", "memory", "disk", "sandboxes", "priority_classes"]
     search_fields = ["project__name"]
+
+
+@admin.register(SourceUse)
+class SourceUseAdmin(ActionAdmin):
+    list_display = ["source", "sandbox", "project"]
+    search_fields = ["source", "sandbox__name"]
+
+
+@admin.register(HostLog)
+class HostLogAdmin(ActionAdmin):
+    search_fields = ["sandbox__name"]

@@ -67,6 +67,8 @@ def admit(
         **request.model_dump(include=STORED_AS_GIVEN),
         start_by=timezone.now() + timedelta(seconds=request.queue_timeout) if request.queue_timeout else None,
         network=request.network.model_dump(mode="json", exclude_defaults=True),
+        private_network=request.private_network or "",
+        takes_values=request.takes_values,
         placement=request.stored_placement(),
         qos=qos_class(requests, limits if request.default_requests else request.limits),
         probes=request.probes.model_dump(mode="json", exclude_defaults=True),

@@ -89,7 +89,7 @@ async def wait_for(
 
     wait = _Wait(reached)
     async with statuses.taking([sandbox_id], wait.take):
-        is_current = known and await briefly(_is_at, sandbox_id, known["version"])
+        is_current: bool = await briefly(_is_at, sandbox_id, known["version"]) if known else False
         wait.begin(known if known and is_current else await read())
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(seconds):

@@ -89,6 +89,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "paused_retention",
             "network",
             "public_ports",
+            "private_network",
             "placement",
             "scheduler_name",
             "priority_class",
@@ -162,6 +163,12 @@ class EventSerializer(serializers.ModelSerializer[Event]):
             "sandbox_name",
             "project",
         ]
+
+
+class HostSerializer(serializers.Serializer[None]):
+    host = serializers.CharField(help_text="Its name if the sandbox looked it up, or else its address.")
+    refused = serializers.BooleanField()
+    at = serializers.DateTimeField()
 
 
 class PriorityClassSerializer(serializers.ModelSerializer[PriorityClass]):

@@ -18,6 +18,7 @@ from apps.scheduling.engine.hints import Change
 from apps.scheduling.view import ClusterView
 from apps.scheduling.waiting import Group, Place, Waiting, untried
 from apps.scheduling.workloads import as_workload, load
+from apps.secrets.values import what_is_missing
 from cubespec.reasons import Reason
 
 PASS_SIZE = 500
@@ -131,6 +132,8 @@ class _Pass:
         if sandbox.awaits_template:
             wait = Wait.for_template(sandbox.template_version)
             return Plan(sandbox, wait=wait, likeness=f"template {sandbox.template_version_id}")
+        if missing := what_is_missing(sandbox):
+            return Plan(sandbox, wait=Wait(Reason.MISSING_CONFIGURATION, missing), likeness=sandbox.pk)
         if not (profile := self._view.profiles.get(name := sandbox.scheduler_name)):
             wait = Wait(
                 Reason.OUTSIDE_SCHEDULER, f"No profile is named {name}: an outside scheduler must bind it."

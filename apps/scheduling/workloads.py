@@ -28,7 +28,7 @@ UNREAD = """
     memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
     network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
     start_failures pauses pause_failures terminate_unless_paused start_by placed_at
-    is_pod agent_version
+    is_pod agent_version private_network
 """
 
 

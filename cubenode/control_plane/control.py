@@ -17,12 +17,15 @@ from cubespec.messages import (
     PROTOCOL_VERSION,
     Heartbeat,
     HeartbeatReply,
+    HostReport,
     Message,
     Order,
     Registration,
     Report,
     Welcome,
 )
+from cubespec.peers import Addresses, NameQuery, PeerListener, Route, RouteQuery
+from cubespec.values import Values
 
 CALL_SECONDS = 15
 TRANSFER_SECONDS = 300
@@ -127,6 +130,23 @@ class ControlPlane:
         """None means that it is not bound here: said with 204, so that a proxy's 404 destroys nothing."""
         response = await self._call(f"sandboxes/{sandbox_id}/")
         return Order.model_validate_json(response.content) if response.status_code != 204 else None
+
+    async def values(self, sandbox_id: str) -> Values:
+        return Values.model_validate_json((await self._call(f"sandboxes/{sandbox_id}/values/")).content)
+
+    async def look_up(self, sandbox_id: str, query: NameQuery) -> Addresses:
+        return Addresses.model_validate_json(
+            (await self._call(f"sandboxes/{sandbox_id}/names/", query)).content
+        )
+
+    async def route(self, sandbox_id: str, query: RouteQuery) -> Route:
+        return Route.model_validate_json((await self._call(f"sandboxes/{sandbox_id}/routes/", query)).content)
+
+    async def announce(self, listener: PeerListener) -> None:
+        await self._call("peer/", listener)
+
+    async def report_hosts(self, sandbox_id: str, report: HostReport) -> None:
+        await self._call(f"sandboxes/{sandbox_id}/hosts/", report)
 
     async def report(self, sandbox_id: str, report: Report) -> bool:
         """Whether it was taken."""

@@ -15,6 +15,7 @@ from cubenode.guest import boot, identity, linux, volumes
 from cubenode.guest.building import Building
 from cubenode.guest.cgroups import Workload
 from cubenode.guest.commands import Commands
+from cubenode.guest.configuration import Configuration
 from cubenode.guest.files import Files
 from cubenode.guest.jobs import Jobs
 from cubenode.guest.metrics import Metrics
@@ -59,6 +60,7 @@ class Agent:
             "save_empty_dirs": self._save_empty_dirs,
             "restore_empty_dirs": lambda _, stream: volumes.restore_empty_dirs(self._disk, stream),
             "flush": volumes.flush,
+            "configure": Configuration(self._defaults).configure,
             "wake": self._wake,
             "terminate": self.commands.terminate,
             "exec": self.commands.execute,

@@ -39,6 +39,7 @@ class Defaults:
     workdir: str = ""
     env: dict[str, str] = field(default_factory=dict)
     supplied: frozenset[str] = frozenset()  # Those of `env` that nobody stated.
+    added: dict[str, str] = field(default_factory=dict)  # From secrets and the like. They win over `env`.
 
     def account(self, request: Event) -> User:
         return find_user(request.get("user") or self.user)
@@ -114,7 +115,8 @@ class Process:
         workdir = defaults.resolve(request.get("workdir") or ".", user)
         if not os.path.isdir(workdir):
             raise StreamError("invalid", f"The working folder {os.path.normpath(workdir)} does not exist.")
-        self.command: list[str] = request["command"]
+        # The command that is listed and logged has no secret filled in.
+        self.command: list[str] = request.get("shown") or request["command"]
         self.user = user.name
         self.killed_by: int | None = None
         self.ran_out_of_memory = False
@@ -123,9 +125,11 @@ class Process:
         self.has_terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self.has_terminal else {})
-        env |= defaults.env | request.get("env", {})
-        stated = (defaults.env.keys() - defaults.supplied) | request.get("env", {}).keys()
-        command = logins.keep_stated(self.command, env, stated)
+        env |= defaults.env | defaults.added | request.get("env", {})
+        stated = (
+            (defaults.env.keys() - defaults.supplied) | defaults.added.keys() | request.get("env", {}).keys()
+        )
+        command = logins.keep_stated(request["command"], env, stated)
 
         self._workload, self._cgroup = workload, workload.take()
         self._earlier_memory_kills = self._cgroup.memory_kills()

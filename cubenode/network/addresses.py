@@ -9,10 +9,12 @@ GUESTS = IPv4Network("10.210.0.0/16")
 GATEWAY = GUESTS[1]
 READER = GUESTS[-2]  # The node's second address, to which a volume's server allows only reading.
 VOLUME_PORTS = range(20490, 20490 + MAX_MOUNTS)
+PEER_PORT, INTERCEPTION_PORT = 20488, 20489  # Only what the firewall redirects reaches these.
 GATEWAY_MAC = "02:cb:00:00:00:01"  # The same on every tap, so a guest that moves still knows it.
 TAP_PREFIX = "cw"
 SLOTS = range(2, GUESTS.num_addresses - 2)
 UPLINK = "uplink"
+GATE, REFUSALS = "gate", "refusals"  # The devices of `cubenode.peers.gate`.
 
 
 @dataclass(frozen=True)

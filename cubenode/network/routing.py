@@ -4,9 +4,11 @@ import asyncio
 import itertools
 import logging
 import os
-from collections.abc import Callable, Sequence
+import re
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from ipaddress import IPv4Address, IPv4Network
+from pathlib import Path
 
 from pyroute2 import NetlinkError
 
@@ -16,9 +18,10 @@ from cubenode.errors import NodeError
 from cubenode.guest import linux
 from cubenode.host import programs
 from cubenode.network import rules
-from cubenode.network.addresses import SLOTS, Slot
+from cubenode.network.addresses import SLOTS, TAP_PREFIX, Slot
 from cubenode.network.guests import Forward, Guest
-from cubenode.network.resolver import Resolver
+from cubenode.network.occupants import Occupant
+from cubenode.network.resolver import InternalNames, Resolver
 from cubenode.network.taps import Taps
 from cubenode.threads import finish
 from cubenode.uplink.client import Uplink
@@ -28,14 +31,15 @@ from cubespec.streams import StreamError
 
 RELAY_PORTS = range(1024, 20000)
 SYNC_SECONDS = 2
+DEVICES = Path("/proc/net/dev")
 
 log = logging.getLogger(__name__)
 
 
-def _run_nft(script: str) -> None:
+def _run_nft(script: str) -> str:
     if os.geteuid() != 0:  # Only this thread passes the capability on, and it starts nothing but nft.
         linux.raise_ambient_capability(linux.CAP_NET_ADMIN)
-    programs.run("nft", "-f", "-", stdin=script)
+    return programs.run("nft", "-f", "-", stdin=script)
 
 
 class Network:
@@ -44,7 +48,7 @@ class Network:
         # pyroute2's blocking calls need a thread with no event loop, and keep a socket for each thread.
         self._thread = ThreadPoolExecutor(1, "netlink")
         self._taps = self._thread.submit(Taps).result()
-        self._uplink = Uplink(layout.SOCKETS / config.uplink_socket)
+        self.uplink = Uplink(layout.SOCKETS / config.uplink_socket)
         self._taken: set[Slot] = set()
         # Numbers go round, so that a new guest never meets the connections of an old one.
         self._numbers, self._relay_ports = itertools.cycle(SLOTS), itertools.cycle(RELAY_PORTS)
@@ -52,6 +56,9 @@ class Network:
         self._on_change: dict[Slot, Callable[[], None]] = {}
         self._protected: list[IPv4Address] | None = None
         self._syncing = asyncio.Lock()
+        self.occupants: dict[str, Occupant] = {}  # By their address.
+        self._departed: dict[str, Occupant] = {}  # Until their last contacts have been read.
+        self._packets: dict[str, str] = {}
 
     async def _apply(self, script: str) -> None:
         await finish(_run_nft, script, executor=self._thread)
@@ -64,9 +71,9 @@ class Network:
         await self._apply(rules.whole_table(self._config.opened_ranges) + own)
         await finish(self._taps.prepare, {slot.tap for slot in in_use}, executor=self._thread)
 
-    async def serve(self) -> None:
+    async def serve(self, internal: InternalNames | None = None) -> None:
         """Answer lookups, and follow the uplink, which may restart or get other addresses."""
-        async with Resolver(self._uplink, self._guest_at, self._learn).listening():
+        async with Resolver(self.uplink, self._guest_at, self._learn, self.occupants, internal).listening():
             while True:
                 try:
                     await self._sync()
@@ -79,7 +86,7 @@ class Network:
     async def _sync(self) -> dict[str, str]:
         async with self._syncing:
             forwards = [it.model_dump() for guest in self._guests.values() for it in guest.forwards]
-            addresses, problems = await self._uplink.sync(forwards)
+            addresses, problems = await self.uplink.sync(forwards)
             # An operator opens one of the host's own only by naming exactly that.
             protected = [it for it in addresses if IPv4Network(it) not in self._config.opened_ranges]
             if protected != self._protected:
@@ -120,6 +127,8 @@ class Network:
             return
         self._guests[slot] = guest
         await self._apply(rules.for_guest(slot, guest) + rules.ports(self._guests))
+        if occupant := self.occupants.get(slot.address):
+            occupant.cut(only_forbidden=True)
         try:
             problems = await self._sync() if guest.forwards else {}
         except StreamError as error:
@@ -127,6 +136,39 @@ class Network:
         for it in guest.forwards:
             if problem := problems.get(str(it.relay_port)):
                 raise NodeError(f"Cannot take the host port {it.address}:{it.port}/{it.protocol}: {problem}")
+
+    def may_reach(self, guest: Guest, address: str, name: str = "") -> bool:
+        """What the firewall would say, for a connection that the node makes in a guest's place."""
+        policy, target = guest.policy, IPv4Address(address)
+
+        def among(ranges: Iterable[IPv4Network]) -> bool:
+            return any(target in it for it in ranges)
+
+        is_named = any(map(policy.allows_name, filter(None, [name, guest.learned.get(address)])))
+        if policy.offline or (among(policy.denied) and not (is_named or among(policy.allowed))):
+            return False
+        if self._protected is None or target in self._protected or target.is_loopback:
+            return False
+        return not among(map(IPv4Network, rules.PRIVATE.split())) or among(self._config.opened_ranges)
+
+    async def read_contacts(self) -> list[Occupant]:
+        """Tell the occupants, also those that have just left, what the firewall saw of them."""
+        everyone, self._departed = self._departed | self.occupants, {}
+        rows = (line.replace(":", " ").split() for line in DEVICES.read_text().splitlines())
+        before, self._packets = self._packets, {it[0]: it[2] for it in rows if it[0].startswith(TAP_PREFIX)}
+        if everyone and (before != self._packets or len(everyone) > len(self.occupants)):
+            listing = await finish(_run_nft, rules.contacts(), executor=self._thread)
+            for is_refused, part in enumerate(listing.split("set refused")):
+                for source, destination in re.findall(r"([0-9.]{7,}) \. ([0-9.]{7,})", part):
+                    if occupant := everyone.get(source):
+                        occupant.note(destination, is_refused=bool(is_refused))
+        return list(everyone.values())
+
+    async def original_destination(self, sender: tuple[str, int], port: int) -> tuple[str, int]:
+        try:
+            return await finish(self._taps.original_destination, sender, port, executor=self._thread)
+        except NetlinkError as error:
+            raise NodeError(f"A datagram's destination is not known: {error}") from error
 
     def _guest_at(self, address: str) -> Guest:
         return self._guests.get(Slot.at(address)) or Guest()
@@ -147,6 +189,9 @@ class Network:
             raise NodeError(f"Cannot make the network device {slot.tap}: {error}") from error
 
     async def release(self, slot: Slot) -> None:
+        if occupant := self.occupants.pop(slot.address, None):
+            occupant.cut()
+            self._departed[slot.address] = occupant
         try:
             await finish(self._taps.remove, slot.tap, executor=self._thread)
         except NetlinkError as error:

@@ -3,13 +3,25 @@
 from collections.abc import Iterable
 from ipaddress import IPv4Address, IPv4Network
 
-from cubenode.network.addresses import GATEWAY, TAP_PREFIX, UPLINK, VOLUME_PORTS, Slot
+from cubenode.network.addresses import (
+    GATE,
+    GATEWAY,
+    INTERCEPTION_PORT,
+    PEER_PORT,
+    TAP_PREFIX,
+    UPLINK,
+    VOLUME_PORTS,
+    Slot,
+)
 from cubenode.network.guests import Guest
+from cubespec import peers
 
 TABLE = "inet cubeweb"
 TAPS = f'"{TAP_PREFIX}*"'
 MAX_CONNECTIONS = 4096
 LOOKUPS_A_SECOND = 100
+CONTACT_SECONDS = 15
+NOTED = "ip saddr limit rate 50/second burst 200 packets"  # So that no guest fills the sets of contacts.
 LEAST_BURST = 128 << 10  # Two of the largest packets that a guest hands over.
 # Private, shared, link-local, reserved and multicast ranges, and the clouds' metadata services.
 PRIVATE = """
@@ -32,12 +44,17 @@ table {TABLE} {{
     set opened {{ type ipv4_addr; flags interval; auto-merge; {elements} }}
     set lookups {{ type ipv4_addr; flags dynamic; timeout 10s; }}
     set connections {{ type ipv4_addr; flags dynamic; }}
+    set noted {{ type ipv4_addr; flags dynamic; timeout 10s; }}
+    set reached {{ type ipv4_addr . ipv4_addr; flags dynamic; timeout {CONTACT_SECONDS}s; }}
+    set refused {{ type ipv4_addr . ipv4_addr; flags dynamic; timeout {CONTACT_SECONDS}s; }}
+    map sent {{ type ifname : verdict; }}
     map outbound {{ type ifname : verdict; }}
     map inbound {{ type ifname : verdict; }}
     chain host {{
         drop
     }}
     chain refuse {{
+        oifname "{UPLINK}" ct state new update @noted {{ {NOTED} }} update @refused {{ ip saddr . ip daddr }}
         meta l4proto tcp reject with tcp reset
         reject with icmpx admin-prohibited
     }}
@@ -45,11 +62,38 @@ table {TABLE} {{
         update @lookups {{ ip saddr limit rate over {LOOKUPS_A_SECOND}/second burst 500 packets }} drop
         accept
     }}
+    chain from_guest_to_relay {{
+        iifname vmap @sent
+        accept
+    }}
+    chain output {{
+        type filter hook output priority filter
+        ct state related accept
+        ct status dnat oifname vmap @inbound
+        ct direction original oifname vmap @inbound
+    }}
+    chain first_packets {{
+        type filter hook prerouting priority raw
+        iifname {TAPS} ip daddr {peers.RANGE} tcp flags & (syn | ack) == syn notrack
+    }}
+    chain to_gate {{
+        iifname != {TAPS} goto refuse
+        iifname vmap @sent
+        ct state untracked accept
+        goto refuse
+    }}
+    chain to_peers {{
+        type nat hook prerouting priority dstnat - 1
+        iifname "{GATE}" meta l4proto tcp dnat ip to {GATEWAY}:{PEER_PORT}
+        iifname {TAPS} ip daddr {peers.RANGE} meta l4proto udp dnat ip to {GATEWAY}:{PEER_PORT}
+    }}
     chain input {{
         type filter hook input priority filter
         iifname != {TAPS} accept
         meta nfproto ipv6 drop
         ip daddr {GATEWAY} meta l4proto {{ tcp, udp }} th dport 53 goto name_server
+        ct status dnat goto from_guest_to_relay
+        ct direction reply goto from_guest_to_relay
         ct state established accept
         ip daddr {GATEWAY} tcp dport {VOLUME_PORTS[0]}-{VOLUME_PORTS[-1]} accept
         goto refuse
@@ -57,6 +101,7 @@ table {TABLE} {{
     chain forward {{
         type filter hook forward priority filter; policy drop
         meta nfproto ipv6 drop
+        oifname "{GATE}" goto to_gate
         ct state invalid drop
         iifname {TAPS} goto from_guest
         oifname vmap @inbound
@@ -70,6 +115,7 @@ table {TABLE} {{
         jump host
         ip daddr @private ip daddr != @opened goto refuse
         ct state new add @connections {{ ip saddr ct count over {MAX_CONNECTIONS} }} goto refuse
+        ct state new update @noted {{ {NOTED} }} update @reached {{ ip saddr . ip daddr }}
         accept
     }}
     chain ports {{
@@ -105,7 +151,8 @@ def for_guest(slot: Slot, guest: Guest) -> str:
         else []
     )
     both += ["goto refuse"] if guest.policy.offline else []
-    for way, rules in (("outbound", [*both, *_outbound(guest)]), ("inbound", both)):
+    outbound = [f"jump sent_{slot.tap}", *_outbound(guest)]
+    for way, rules in (("sent", both), ("outbound", outbound), ("inbound", both)):
         chain = f"{way}_{slot.tap}"
         script += [f"add chain {TABLE} {chain}", f"flush chain {TABLE} {chain}"]
         script += [f"add rule {TABLE} {chain} {rule}" for rule in rules]
@@ -116,7 +163,7 @@ def for_guest(slot: Slot, guest: Guest) -> str:
 def without_guest(slot: Slot) -> str:
     return "".join(
         f'delete element {TABLE} {way} {{ "{slot.tap}" }}\ndelete chain {TABLE} {way}_{slot.tap}\n'
-        for way in ("outbound", "inbound")
+        for way in ("outbound", "sent", "inbound")
     )
 
 
@@ -127,4 +174,14 @@ def ports(guests: dict[Slot, Guest]) -> str:
         for slot, guest in guests.items()
         for it in guest.forwards
     ]
+    rules += [
+        f'add rule {TABLE} ports iifname "{slot.tap}" ip daddr != {peers.RANGE} ip daddr != {GATEWAY} '
+        f"tcp dport {_set({it.port for it in guest.policy.rules})} dnat ip to {GATEWAY}:{INTERCEPTION_PORT}"
+        for slot, guest in guests.items()
+        if guest.policy.rules
+    ]
     return "\n".join([f"flush chain {TABLE} ports", *rules, ""])
+
+
+def contacts() -> str:
+    return f"list set {TABLE} reached\nlist set {TABLE} refused\n"

@@ -13,7 +13,9 @@ from cubenode.errors import NodeError, Unable
 from cubenode.host.usage import disk_is_full
 from cubenode.logs import Log
 from cubenode.network import Slot
+from cubenode.network.occupants import Occupant
 from cubenode.sandboxes import probes, saving
+from cubenode.sandboxes.configuring import Configuring
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
 from cubenode.sandboxes.services import Services as Services
@@ -53,6 +55,7 @@ class Sandbox:
         self.restarts_here = False  # The control plane has said so, whatever the restart policy is.
         self._services = services
         self.store = Store(services.control, f"sandboxes/{self.order.id}")
+        self.configuring = Configuring(self.order.id, self.order.spec, services.control)
         self._life: asyncio.Task[None] | None = None
         self._winding_down: asyncio.Task[None] | None = None
         self._grace_period = GracePeriod()
@@ -134,10 +137,20 @@ class Sandbox:
         self.record.network.policy = order.spec.network
         if self.machine:
             await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
+        if self.machine and not self.ended and (order.spec.takes_values or self.order.spec.takes_values):
+            await self.configuring.fetch()
+            if self._is_running():
+                await self.configuring.update(self.machine.channel)
         changed = order.model_dump(include={"network_changes", "replaced_after"})
-        changed["spec"] = self.order.spec.model_copy(update={"grace_period": order.spec.grace_period})
+        changed["spec"] = self.order.spec.model_copy(
+            update=order.spec.model_dump(include={"grace_period", "takes_values"})
+        )
         self.record.order = self.order.model_copy(update=changed)
         self.record.save_if_possible()
+
+    def _is_running(self) -> bool:
+        is_pausing = self.wanted_pause not in (None, self.pause_report and self.pause_report.pause)
+        return bool(self.machine) and self._reachable.is_set() and not (is_pausing or self._is_fenced)
 
     def report_of(self, outcome: Outcome, **details: object) -> Report:
         known = {"generation": self.order.generation, "agent_version": self.agent_version}
@@ -244,6 +257,8 @@ class Sandbox:
         self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         self._services.volumes.grant(slot, self.order.spec.mounts)
         self._services.host.network.watch(slot, self.record.save_if_possible)
+        self.configuring.occupant = Occupant(self.order, slot, self.record.network, self._is_running)
+        self._services.host.network.occupants[slot.address] = self.configuring.occupant
         return machine
 
     async def _set_up(self) -> Report | None:
@@ -342,7 +357,10 @@ class Sandbox:
                 )
 
         delayed, self._is_fresh = self._is_fresh, False
-        await probes.watch(self.order.spec.probes, machine.channel, on_ready, delayed=delayed)
+        await together(
+            probes.watch(self.order.spec.probes, machine.channel, on_ready, delayed=delayed),
+            self.configuring.catch_up(machine.channel, is_needed=self.order.spec.takes_values),
+        )
 
     async def _pause(self) -> None:
         """Save the VM, and keep it stopped. Once the control plane has the state, it orders the teardown.

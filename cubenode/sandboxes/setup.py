@@ -4,20 +4,24 @@ import contextlib
 from typing import TYPE_CHECKING
 
 from cubenode import layout
+from cubenode.errors import NodeError, Unable
 from cubenode.host.volumes import mount_request
 from cubenode.sandboxes import starting
 from cubenode.sandboxes.services import Services
 from cubenode.sandboxes.steps import Step, run_until_one_fails
 from cubenode.vm.machine import Machine
+from cubenode.vm.probing import run_hook
 from cubenode.vm.snapshots import Snapshot
 from cubenode.vm.waking import wake
 from cubespec.streams import StreamError
+from cubespec.version import FIRST_RELEASE
 
 if TYPE_CHECKING:
     from cubenode.sandboxes.sandbox import Sandbox
 
 START_SECONDS = 120
 RESUME_SECONDS = 480
+HOOK_SECONDS = 90
 SHELL_STATUS = {"command_not_found": 127, "cannot_execute": 126, "invalid": 126}
 
 
@@ -42,6 +46,7 @@ class SetUp:
             (self.choose_cpu, self.resumes),
             (self.get_snapshot, True),
             (self.take_vm, True),
+            (self.fetch_values, spec.takes_values),
             (self.connect_network, True),
             (self.prepare_volumes, True),
             (self.limit_time, True),
@@ -50,7 +55,9 @@ class SetUp:
             (self.launch, not self.resumes),
             (self.personalize, not self.resumes),
             (self.mount, not self.resumes and bool(spec.mounts)),
+            (self.configure, spec.takes_values),
             (self.start_main_command, not self.resumes and bool(spec.command)),
+            (self.run_start_hook, not self.resumes and bool(spec.lifecycle.post_start)),
         ]
         return [step for step, applies in steps if applies]
 
@@ -80,6 +87,11 @@ class SetUp:
             self._machine = sandbox.make_machine(
                 self._services.host.network.reserve(), self._snapshot, self._cpu_model
             )
+
+    async def fetch_values(self) -> None:
+        await self._sandbox.configuring.fetch()
+        if (problem := self._sandbox.configuring.values.problem) and not self.resumes:
+            raise Unable(problem)  # It went after the binding, so the sandbox waits for it in the queue.
 
     async def connect_network(self) -> None:
         record, network = self._sandbox.record, self._services.host.network
@@ -124,10 +136,29 @@ class SetUp:
             await self._sandbox.carryover.restore_empty_dirs(self._machine.channel)
         await self._machine.channel.call("mount", **mount_request(self._order.spec.mounts))
 
+    async def configure(self) -> None:
+        configuring, channel = self._sandbox.configuring, self._machine.channel
+        variables = configuring.variables()
+        if self._sandbox.agent_version == FIRST_RELEASE and (variables or configuring.values.folders):
+            raise NodeError("Its saved memory has an agent that takes no secrets. Start it with from_disk.")
+        await (configuring.update if self.resumes else configuring.deliver)(channel, variables)
+
     async def start_main_command(self) -> None:
+        command, shown = self._sandbox.configuring.command(), self._order.spec.command
         try:
-            await self._machine.channel.call("start_main", command=self._order.spec.command)
+            await self._machine.channel.call(
+                "start_main", command=command, shown=shown if shown != command else None
+            )
         except StreamError as error:
             if not (status := SHELL_STATUS.get(error.code)):
                 raise
             self.cannot_run = status, error.message
+
+    async def run_start_hook(self) -> None:
+        hook = self._order.spec.lifecycle.post_start
+        if (
+            hook
+            and not self.cannot_run
+            and (fault := await run_hook(hook, self._machine.channel, HOOK_SECONDS))
+        ):
+            self.cannot_run = 1, f"Its postStart hook failed: {fault}"

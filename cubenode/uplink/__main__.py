@@ -19,6 +19,7 @@ from cubenode.uplink.relay import Relay
 from cubespec.streams import Event, SocketStream, StreamError
 
 LOOKUP_SECONDS = 8
+CONNECT_SECONDS = 5
 REFRESH_SECONDS = 30
 
 
@@ -43,8 +44,12 @@ class Server:
     async def serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         stream = SocketStream(reader, writer)
         with contextlib.closing(writer), contextlib.suppress(StreamError):
-            request = await stream.receive_event("sync", "look_up")
+            request = await stream.receive_event("sync", "look_up", "connect", "listen")
             try:
+                if request["event"] in ("connect", "listen"):
+                    with await _open_socket(request) as opened, writer.get_extra_info("socket").dup() as own:
+                        socket.send_fds(own, [b"\0"], [opened.fileno()])
+                    return
                 answer = self._sync(request) if request["event"] == "sync" else await _look_up(request)
             except (dns.exception.DNSException, NodeError, OSError) as error:
                 await stream.send_error(StreamError("failed", str(error)))
@@ -67,6 +72,18 @@ class Server:
         own = {it.address for card in cards for it in card if it.family == socket.AF_INET}
         addresses = sorted(own.union(*self._protected.values()))
         return {"addresses": addresses, "problems": problems}
+
+
+async def _open_socket(request: Event) -> socket.socket:
+    """One in the machine's own network, for connections between nodes. The worker gets its descriptor."""
+    host, port = request["host"], request["port"]
+    if request["event"] == "listen":
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, dualstack_ipv6=host == "::")
+    _, writer = await asyncio.wait_for(asyncio.open_connection(host, port), CONNECT_SECONDS)
+    with contextlib.closing(writer):
+        opened: socket.socket = writer.get_extra_info("socket").dup()
+        return opened
 
 
 async def _look_up(request: Event) -> Event:

@@ -5,7 +5,7 @@ import contextlib
 import re
 
 from cubenode.vm.channel import Channel
-from cubespec.probes import HttpGetAction, Probe
+from cubespec.probes import Hook, HttpGetAction, Probe
 from cubespec.streams import Kind, Stream, StreamError, decode_event
 
 AGENT_SECONDS = 5  # For the agent to start a command, which its timeout does not cover.
@@ -36,6 +36,13 @@ async def try_once(probe: Probe, channel: Channel) -> str:
         return f"no answer in {probe.timeout_seconds} s."
     except StreamError as error:
         return error.message
+
+
+async def run_hook(hook: Hook, channel: Channel, seconds: int) -> str:
+    """What went wrong, if anything."""
+    if hook.sleep:
+        return await asyncio.sleep(min(hook.sleep.seconds, seconds), "")
+    return await try_once(Probe(exec=hook.exec, http_get=hook.http_get, timeout_seconds=seconds), channel)
 
 
 async def _command_fault(stream: Stream) -> str:

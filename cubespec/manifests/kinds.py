@@ -7,10 +7,9 @@ from cubespec.placement.base import resembling
 
 # Leaving one of these out changes no sandbox: whatever would use it is refused, or warned of.
 _MEANINGLESS = """
-    ClusterRole ClusterRoleBinding ConfigMap Endpoints EndpointSlice Event Ingress PersistentVolume Role
-    RoleBinding RuntimeClass Secret Service ServiceAccount StorageClass"""
+    ClusterRole ClusterRoleBinding Endpoints EndpointSlice Event Ingress PersistentVolume Role RoleBinding
+    RuntimeClass ServiceAccount StorageClass"""
 _INSTEAD = {
-    **dict.fromkeys(("ReplicaSet", "ReplicationController", "StatefulSet"), "use a Deployment"),
     **dict.fromkeys(("Job", "CronJob"), "use a Pod with restartPolicy OnFailure"),
     "DaemonSet": "use a Deployment with anti-affinity",
     "ResourceQuota": "an operator sets a project's quota in the console, or over REST",
@@ -22,11 +21,11 @@ def stage_of(manifest: Manifest) -> int | None:
     kind, field, version = manifest.kind, manifest.root["kind"], manifest.root["apiVersion"]
     if version.text().startswith("cubeweb") and version.text() != OWN_VERSION:
         raise version.error(f"this release reads only {OWN_VERSION}")
-    if kind in (known := by_manifest_kind()):
-        return known[kind].stage
     if kind in _MEANINGLESS.split() or (kind == "ReplicaSet" and manifest.controller):
         field.warn(f"a {kind} has no meaning here, and is skipped")
         return None
+    if kind in (known := by_manifest_kind()):
+        return known[kind].stage
     if meant := resembling(kind, known, 0.8):
         raise field.error(f"unknown kind {kind[:80]}; did you mean {meant}?")
     advice = _INSTEAD.get(kind) or f"the kinds are {', '.join(sorted(known))}"

@@ -14,10 +14,10 @@ POD_SPEC = _fields("""
     activeDeadlineSeconds affinity automountServiceAccountToken containers dnsConfig dnsPolicy
     enableServiceLinks ephemeralContainers hostAliases hostIPC hostNetwork hostPID hostUsers hostname
     hostnameOverride imagePullSecrets initContainers network nodeName nodeSelector onEviction os overhead
-    preemptionPolicy priority priorityClassName readinessGates resourceClaims resources restartPolicy
-    runtimeClassName schedulerName schedulingGates securityContext serviceAccount serviceAccountName
-    setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds tolerations
-    topologySpreadConstraints volumes""")
+    preemptionPolicy priority priorityClassName privateNetwork readinessGates resourceClaims resources
+    restartPolicy runtimeClassName schedulerName schedulingGates securityContext serviceAccount
+    serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds
+    tolerations topologySpreadConstraints volumes""")
 POD_TEMPLATE = _fields("metadata spec")
 CONTAINER = _fields("""
     args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe
@@ -53,3 +53,9 @@ CLAIM_SPEC = _fields("""
 AUTOSCALER_SPEC = _fields(
     "behavior maxReplicas metrics minReplicas scaleTargetRef targetCPUUtilizationPercentage"
 )
+SERVICE_SPEC = _fields("""
+    allocateLoadBalancerNodePorts clusterIP clusterIPs externalIPs externalName externalTrafficPolicy
+    healthCheckNodePort internalTrafficPolicy ipFamilies ipFamilyPolicy loadBalancerClass loadBalancerIP
+    loadBalancerSourceRanges ports publishNotReadyAddresses selector sessionAffinity sessionAffinityConfig
+    trafficDistribution type""")
+STATEFUL_SET_SPEC = REPLICATED_SPEC - _fields("paused progressDeadlineSeconds strategy") | {"sandbox"}

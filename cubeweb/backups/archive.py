@@ -12,11 +12,16 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import IO
 
+from cryptography.exceptions import InvalidTag
+
+from cubespec.encryption import Keys, UnknownKey
+from cubeweb import configuration
 from cubeweb.backups.disk import sync
 from cubeweb.backups.manifest import FORMAT, MANIFEST, Manifest
 from cubeweb.cli.errors import CommandError
 
 CHUNK = 1 << 20
+ENCRYPTED_AS = "backup"
 SAFE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 # All that zipfile raises for wrong bytes. A flipped flag reads as a password, or as another compression.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OSError)
@@ -42,6 +47,12 @@ class Writer:
         self._packed.writestr(MANIFEST, manifest.model_dump_json(indent=1))
 
 
+def _encrypting(file: IO[bytes]) -> contextlib.AbstractContextManager[IO[bytes]]:
+    if not configuration.encrypts("backups"):
+        return contextlib.nullcontext(file)
+    return Keys(configuration.encryption_keys()).writer(file, ENCRYPTED_AS)
+
+
 @contextlib.contextmanager
 def create(path: Path) -> Iterator[Writer]:
     """It is private, and gets its name only when it is whole and on the disk."""
@@ -54,7 +65,8 @@ def create(path: Path) -> Iterator[Writer]:
     try:
         with (
             open(descriptor, "wb") as file,
-            zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed,
+            _encrypting(file) as target,
+            zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed,
         ):
             yield Writer(packed)
         sync(Path(draft))
@@ -126,12 +138,22 @@ class Reader:
 
 
 @contextlib.contextmanager
-def read(path: Path) -> Iterator[Reader]:
+def read(path: Path, scratch: Path | None = None) -> Iterator[Reader]:
+    """An encrypted archive is first decrypted into a nameless file in `scratch`, since ZIP has to seek."""
     with contextlib.ExitStack() as held:
         try:
-            file = held.enter_context(path.open("rb"))
+            file: IO[bytes] = held.enter_context(path.open("rb"))
         except OSError as error:
             raise CommandError(f"Cannot read {path}: {error.strerror}") from None
+        try:
+            if chunks := Keys(configuration.encryption_keys()).decrypted(file, ENCRYPTED_AS):
+                if scratch:
+                    scratch.mkdir(0o700, parents=True, exist_ok=True)
+                (file := held.enter_context(tempfile.TemporaryFile(dir=scratch))).writelines(chunks)
+        except UnknownKey as error:
+            raise CommandError(f"Cannot read {path}. {error}") from None
+        except InvalidTag:
+            raise CommandError(f"{path} is cut short, or is damaged.") from None
         try:
             packed = held.enter_context(zipfile.ZipFile(file))
         except DAMAGE:

@@ -6,6 +6,8 @@ from pathlib import Path
 
 from django.db import connection, transaction
 
+from apps.common.encryption import encrypted_columns, keys
+from cubespec.encryption import UnknownKey
 from cubeweb.backups import rows, schema, settling, stored
 from cubeweb.backups.archive import Reader
 from cubeweb.backups.disk import sync
@@ -18,6 +20,16 @@ from cubeweb.home import Home
 def require_empty_database() -> None:
     if connection.vendor != "sqlite" and connection.introspection.table_names():
         raise CommandError("The database of CUBEWEB_DATABASE_URL already has data. Restore into a new one.")
+
+
+def _require_keys() -> None:
+    own = keys()
+    try:
+        for table, column in encrypted_columns():
+            for value in table.values_list(column, flat=True).iterator(20):
+                own.decrypt(value)
+    except UnknownKey as error:
+        raise CommandError(f"A secret in the archive cannot be read. {error}") from None
 
 
 @contextlib.contextmanager
@@ -49,5 +61,6 @@ def loaded(archive: Reader, saved: ControlPlane, home: Home, journal: Journal) -
         schema.migrate(saved.migrations)
         rows.load(archive, apps, saved.tables)
         schema.migrate()
+        _require_keys()
         settling.settle(archive.manifest.created_at)
         yield

@@ -35,7 +35,7 @@ def _prepare_control_plane(reader: Reader, home: Home, journal: Journal) -> None
 
 
 def restore(home: Home, path: Path) -> Manifest:
-    with archive.read(path) as reader, claims.lock_home(home):
+    with archive.read(path, home.path) as reader, claims.lock_home(home):
         manifest, journal = reader.manifest, Journal(home)
         _require_absent(home.database, home.membership)
         journal.undo()  # Of a restore that was killed.

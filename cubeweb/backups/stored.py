@@ -8,7 +8,7 @@ from django.apps.registry import Apps
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 
-from apps.common.errors import Refusal
+from apps.common.errors import Missing, Refusal
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Blob
 from cubeweb.backups.archive import CHUNK, Damaged, Reader, Writer
@@ -47,10 +47,10 @@ def _contents(digest: str) -> Iterator[bytes]:
     """None, if it is missing."""
     with (
         _failures_explained("give a file back"),
-        contextlib.suppress(FileNotFoundError),
-        storages["states"].open(Blob(pk=digest).path) as file,
+        contextlib.suppress(Missing),
+        blobs.open_stored(Blob(pk=digest)) as file,
     ):
-        yield from file.chunks(CHUNK)
+        yield from iter(lambda: file.read(CHUNK), b"")
 
 
 def _users(apps: Apps, digest: str) -> list[str]:
@@ -89,7 +89,7 @@ def restored(archive: Reader, digests: Sequence[str]) -> Iterator[None]:
                 with _failures_explained("take a file"):
                     if not storage.exists(path):
                         added.append(path)
-                    storage.save(path, file)
+                    blobs.write_stored(Blob(pk=digest), file)
         yield
     except BaseException:
         with contextlib.suppress(Exception):  # The store may be what failed. A retry overwrites them.

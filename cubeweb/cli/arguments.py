@@ -71,13 +71,32 @@ def add_network_options(parser: argparse.ArgumentParser) -> None:
     )
     parser.add_argument("--deny", action="append", default=[], metavar="RANGE,...")
     parser.add_argument("--bandwidth", metavar="BYTES", help="a second, each way, such as 10Mi")
+    parser.add_argument(
+        "--header",
+        action="append",
+        default=[],
+        metavar="HOST[:PORT]=NAME:VALUE",
+        help="the node sets it in HTTPS requests to the host; ${secret:NAME} stands for a secret's value",
+    )
+
+
+def _rules(headers: Iterable[str]) -> list[dict[str, object]]:
+    found: dict[tuple[str, int], dict[str, str]] = {}
+    for text in headers:
+        if not (match := re.fullmatch(r"([^=:]+)(?::([0-9]{1,5}))?=([^:]+):(.*)", text)):
+            raise CommandError(
+                "--header: write 'HOST=NAME: VALUE', as in 'api.example.org=X-Key: ${secret:api}'"
+            )
+        found.setdefault((match[1], int(match[2] or 443)), {})[match[3]] = match[4].strip()
+    return [{"host": host, "port": port, "headers": it} for (host, port), it in found.items()]
 
 
 def network_policy(args: argparse.Namespace) -> dict[str, object]:
     lists = {
         name: [it for text in getattr(args, name) for it in text.split(",")] for name in ("allow", "deny")
     }
-    return {"offline": args.offline, "bandwidth": args.bandwidth, **lists}
+    rules = {"rules": _rules(args.header)} if getattr(args, "header", None) else {}
+    return {"offline": args.offline, "bandwidth": args.bandwidth, **lists, **rules}
 
 
 def add_listening_options(parser: argparse.ArgumentParser) -> None:

@@ -10,7 +10,12 @@ from cubeweb.local.environment import faults_explained
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("file", type=Path, metavar="FILE", help="the new archive; it holds every secret")
+    parser.add_argument(
+        "file",
+        type=Path,
+        metavar="FILE",
+        help="the new archive; unless CUBEWEB_ENCRYPT says so, it is not encrypted",
+    )
     parser.add_argument(
         "--skip-busy-volumes", action="store_true", help="leave out the volumes that running sandboxes use"
     )

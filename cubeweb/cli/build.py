@@ -32,6 +32,9 @@ def configure(parser: argparse.ArgumentParser) -> None:
     many: Object = {"action": "append", "default": []}
     parser.add_argument("--context", type=Path, metavar="FOLDER", help="default: that of the Dockerfile")
     parser.add_argument("--build-arg", dest="build_args", metavar="NAME[=VALUE]", help="for an ARG", **many)
+    parser.add_argument(
+        "--secret", metavar="id=ID[,secret=NAME][,key=KEY]", help="one of the project's, for a RUN", **many
+    )
     parser.add_argument("--target", metavar="STAGE", help="default: the last")
     parser.add_argument("--no-cache", action="store_true", help="run every step, and look every image up")
     parser.add_argument("--package", dest="packages", metavar="NAME", help="for apt, apk or dnf", **many)
@@ -94,8 +97,8 @@ def _queue(client: Client, args: argparse.Namespace, request: Object) -> int:
 def _dockerfile(client: Client, args: argparse.Namespace) -> Object:
     """It is checked here first, so that nothing is uploaded for one that would be refused."""
     if not args.file:
-        if args.context or args.build_args or args.target:
-            raise CommandError("--context, --build-arg and --target need -f DOCKERFILE.")
+        if args.context or args.build_args or args.secret or args.target:
+            raise CommandError("--context, --build-arg, --secret and --target need -f DOCKERFILE.")
         return {}
     file = args.file / "Dockerfile" if args.file.is_dir() else args.file
     context, text = args.context or file.parent, build_context.read_text(file)
@@ -107,6 +110,7 @@ def _dockerfile(client: Client, args: argparse.Namespace) -> Object:
     request = {
         "dockerfile": text,
         "build_args": assignments("--build-arg", stated, commas=False),
+        "secrets": dict(map(_secret, args.secret)),
         "target": args.target,
     }
     try:
@@ -122,6 +126,16 @@ def _dockerfile(client: Client, args: argparse.Namespace) -> Object:
                 "ignore": "# Applied before the upload.",
             }
     return request
+
+
+def _secret(text: str) -> tuple[str, str]:
+    options = assignments("--secret", [text if "=" in text else f"id={text}"])
+    if "id" not in options or options.keys() - {"id", "secret", "key"}:
+        raise CommandError(
+            "--secret: write id=ID, or id=ID,secret=NAME,key=KEY. Store the value first, "
+            "with `cubeweb create secret generic NAME --from-file=FILE`."
+        )
+    return options["id"], "/".join(filter(None, [options.get("secret", options["id"]), options.get("key")]))
 
 
 def _wish(client: Client, args: argparse.Namespace) -> Object:

@@ -6,7 +6,7 @@ from cubeweb.cli.arguments import number_between, seconds
 from cubeweb.cli.client import LONG_POLL_SECONDS, Client, Object, path_of
 from cubeweb.cli.errors import CommandError, may_be_gone
 from cubeweb.cli.files import add_files, read_files
-from cubeweb.cli.kinds import DEPLOYMENT, NODE, SANDBOX, Kind, find_kind, read_groups
+from cubeweb.cli.kinds import NODE, REPLICA_OWNERS, SANDBOX, Kind, find_kind, read_groups
 from cubeweb.cli.selection import add_selection, select
 
 Target = tuple[Kind, Object]
@@ -40,12 +40,12 @@ def run(args: argparse.Namespace) -> int:
             targets.remove(target)
             _undo_manifest(client, target[1])
         # All are asked for before any is waited for, so that nodes stop them together.
-        targets.sort(key=lambda target: target[0] is not DEPLOYMENT)
+        targets.sort(key=lambda target: target[0] not in REPLICA_OWNERS)
         options = {"force": args.force, "grace_period": args.grace_period}
         lingering = [it for target in targets if (it := _delete(client, *target, **options))]
         if args.wait == "true":
             _wait_for_sandboxes(client, lingering, args)
-            _wait_for_replicas(client, [item for kind, item in targets if kind is DEPLOYMENT], args.timeout)
+            _wait_for_replicas(client, [it for it in targets if it[0] in REPLICA_OWNERS], args.timeout)
         for kind, item in targets:
             print(f"{kind.name}/{item.get('name') or item[kind.key]} deleted")
     if not args.filename and (SANDBOX, []) in read_groups(args.targets, labelled=bool(args.selector)):
@@ -125,10 +125,10 @@ def _wait_for_sandboxes(client: Client, sandboxes: list[Object], args: argparse.
                 sandbox = client.changed(sandbox, left)
 
 
-def _wait_for_replicas(client: Client, deployments: list[Object], patience: float) -> None:
+def _wait_for_replicas(client: Client, owners: list[Target], patience: float) -> None:
     deadline = time.monotonic() + patience
-    for deployment in deployments:
-        query = {"project": deployment["project"], "owner": f"Deployment/{deployment['name']}", "limit": 1}
+    for kind, owner in owners:
+        query = {"project": owner["project"], "owner": f"{kind.manifest_kind}/{owner['name']}", "limit": 1}
         while replicas := client.call("GET", "sandboxes/", **query)["results"]:
             if (left := deadline + _grace_of(replicas[0]) - time.monotonic()) <= 0:
                 raise _overdue(replicas[0])

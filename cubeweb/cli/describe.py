@@ -19,6 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client, groups = Client(args.project), kinds.read_groups(args.targets, labelled=bool(args.selector))
     details = {"sandbox": _sandbox, "node": _node, "template": _template, "deployment": _deployment}
+    details |= {"statefulset": _stateful_set, "service": _service}
     found = [(kind, item) for kind, names in groups for item in select(client, kind, names, args)]
     for number, (kind, item) in enumerate(found):
         shown = [
@@ -35,12 +36,14 @@ def _value(name: str, value: object) -> object:
     if isinstance(value, list):
         if name in ("command", "entrypoint", "arguments"):
             return shlex.join(value)
-        return "\n".join(map({"taints": kinds.taint_text, "mounts": _mount}.get(name, str), value))
+        return "\n".join(map({"taints": kinds.taint_text, "mounts": _mount}.get(name, _text), value))
     if isinstance(value, dict):
-        return "\n".join(
-            f"{key}={it if isinstance(it, str) else json.dumps(it)}" for key, it in value.items()
-        )
+        return "\n".join(f"{key}={_text(it)}" for key, it in value.items())
     return value
+
+
+def _text(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
 
 
 def _mount(mount: Object) -> str:
@@ -55,15 +58,29 @@ def _section(title: str, header: Sequence[str], rows: Sequence[Sequence[object]]
 def _sandbox(client: Client, sandbox: Object) -> Iterator[str]:
     if decisions := client.list(path_of("sandboxes", sandbox["id"], "decisions")):
         yield from _decision(decisions[-1]["explanation"])
+    if hosts := client.list(path_of("sandboxes", sandbox["id"], "hosts")):
+        rows = [(it["host"], "refused" if it["refused"] else "reached", age(it["at"])) for it in hosts]
+        yield _section("Hosts", ("HOST", "OUTCOME", "AGE"), rows)
     yield _events(client.list(path_of("sandboxes", sandbox["id"], "events")))
 
 
 def _deployment(client: Client, deployment: Object) -> Iterator[str]:
     name, project = deployment["name"], deployment["project"]
-    replicas = client.list("sandboxes/", project=project, owner=f"Deployment/{name}")
-    rows = [(it["name"], it["ready"], it["state"], it["node"], it["message"]) for it in replicas]
-    yield _section("Sandboxes", ("NAME", "READY", "STATE", "NODE", "MESSAGE"), rows)
+    yield _sandboxes(client.list("sandboxes/", project=project, owner=f"Deployment/{name}"))
     yield _events(client.list(path_of("deployments", name, "events"), project=project))
+
+
+def _stateful_set(client: Client, item: Object) -> Iterator[str]:
+    yield _sandboxes(client.list("sandboxes/", project=item["project"], owner=f"StatefulSet/{item['name']}"))
+
+
+def _service(client: Client, item: Object) -> Iterator[str]:
+    yield _sandboxes(client.list(path_of("services", item["name"], "sandboxes"), project=item["project"]))
+
+
+def _sandboxes(sandboxes: list[Object]) -> str:
+    rows = [(it["name"], it["ready"], it["state"], it["node"], it["message"]) for it in sandboxes]
+    return _section("Sandboxes", ("NAME", "READY", "STATE", "NODE", "MESSAGE"), rows)
 
 
 def _events(events: list[Object]) -> str:

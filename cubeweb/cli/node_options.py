@@ -61,6 +61,11 @@ def add_node_options(parser: argparse.ArgumentParser, about: str) -> None:
         help="kernel is faster, needs root, and turns on this machine's forwarding (default: relay)",
     )
     network.add_argument(
+        "--peer-port",
+        type=number_between(0, 65000),
+        help="where other nodes reach its sandboxes; the nodes of `up` count on from it (default: any)",
+    )
+    network.add_argument(
         "--port-address",
         type=lambda text: str(IPv4Address(text)),
         metavar="ADDRESS",

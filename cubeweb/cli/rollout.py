@@ -4,7 +4,8 @@ import time
 from cubeweb.cli.arguments import number_between, seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.selection import add_selection, select_deployments
+from cubeweb.cli.kinds import DEPLOYMENT
+from cubeweb.cli.selection import add_selection, select_owners
 from cubeweb.cli.text import age, printable, table
 
 POLL_SECONDS = 0.25
@@ -20,11 +21,16 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    for item in select_deployments(Client(args.project), args):
-        client, path = Client(item["project"]), path_of("deployments", item["name"])
+    kind, items = select_owners(Client(args.project), args)
+    if kind is not DEPLOYMENT and args.verb not in ("status", "restart"):
+        raise CommandError(
+            "A stateful set has only status and restart. To go back, apply its earlier manifest."
+        )
+    for item in items:
+        client, path = Client(item["project"]), path_of(kind.collection, item["name"])
         match args.verb:
             case "status":
-                _watch(client, item, args.timeout)
+                _watch(client, path, item, args.timeout)
                 outcome = "successfully rolled out"
             case "history":
                 outcome = f"\n{_history(client.list(f'{path}revisions/'))}"
@@ -37,21 +43,23 @@ def run(args: argparse.Namespace) -> int:
             case _:
                 client.call("PATCH", path, {"paused": args.verb == "pause"})
                 outcome = f"{args.verb}d"
-        print(f"deployment/{item['name']} {outcome}")
+        print(f"{kind.name}/{item['name']} {outcome}")
     return 0
 
 
-def _watch(client: Client, deployment: Object, patience: float | None) -> None:
+def _watch(client: Client, path: str, deployment: Object, patience: float | None) -> None:
     deadline, said = time.monotonic() + (patience or float("inf")), ""
     while message := deployment["message"]:
         if deployment["state"] == "Stalled":
             raise CommandError(f"Deployment {deployment['name']} is past its progress deadline. {message}")
         if time.monotonic() > deadline:
-            raise CommandError(f"Deployment {deployment['name']} is still {deployment['state']}. {message}")
+            raise CommandError(
+                f"The rollout of {deployment['name']} is still {deployment['state']}. {message}"
+            )
         if message != said:
             print(printable(f"{deployment['state']}: {(said := message)}"), flush=True)
         time.sleep(POLL_SECONDS)
-        deployment = client.call("GET", path_of("deployments", deployment["name"]))
+        deployment = client.call("GET", path)
 
 
 def _history(revisions: list[Object]) -> str:

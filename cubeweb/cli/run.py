@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from cubespec.kinds.writing import stated
 from cubeweb.cli.arguments import (
     add_command_options,
     add_network_options,
@@ -49,6 +50,11 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--on-eviction", choices=["Pause", "Terminate"], help="default: Pause")
     parser.add_argument("--restart", choices=["Always", "OnFailure", "Never"], help="default: Never")
     parser.add_argument("-v", "--volume", metavar="VOLUME:/PATH[:ro]", **many)
+    parser.add_argument(
+        "--env-from", metavar="secret/NAME|configmap/NAME", help="a variable for each key", **many
+    )
+    parser.add_argument("--files-from", metavar="secret/NAME:/PATH", help="a file for each key", **many)
+    parser.add_argument("--private-network", metavar="NAME", help="its sandboxes reach each other by name")
     add_network_options(parser)
     parser.add_argument("--scheduler-name", help="a profile, or an outside scheduler")
     parser.add_argument(
@@ -78,11 +84,30 @@ def _mount(text: str) -> Object:
     return {"volume": volume, "path": path, "read_only": text.endswith(":ro")}
 
 
+def _source(flag: str, text: str) -> Object:
+    kind, _, name = text.partition("/")
+    if not (field := {"secret": "secret", "configmap": "configMap", "cm": "configMap"}.get(kind.lower())):
+        raise CommandError(f"{flag}: write secret/NAME or configmap/NAME, not {text!r}")
+    return {field: name}
+
+
+def _file_source(text: str) -> Object:
+    source, colon, path = text.partition(":")
+    if not colon:
+        raise CommandError(f"--files-from: write secret/NAME:/PATH, not {text!r}")
+    return _source("--files-from", source) | {"path": path}
+
+
 def _body(args: argparse.Namespace) -> Object:
     sources = {"image": args.image, "snapshot": args.snapshot}
     body: Object = {name: value for name, value in sources.items() if value} or {"template": args.target}
     body |= {"tolerations": list(map(_toleration, args.toleration)), "mounts": list(map(_mount, args.volume))}
     body |= {"network": network_policy(args)}
+    body |= stated(
+        env_from=[_source("--env-from", it) for it in args.env_from],
+        files_from=list(map(_file_source, args.files_from)),
+        private_network=args.private_network,
+    )
     body |= {"from_disk": True} if args.from_disk else {}
     body |= {"restart_policy": args.restart} if args.restart else {}
     for name in ("labels", "requests", "limits", "node_selector"):

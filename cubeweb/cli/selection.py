@@ -5,7 +5,7 @@ import argparse
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.cli.kinds import DEPLOYMENT, Kind, read_targets
+from cubeweb.cli.kinds import DEPLOYMENT, REPLICA_OWNERS, Kind, read_targets
 
 
 def add_selection(
@@ -44,3 +44,11 @@ def select_deployments(client: Client, args: argparse.Namespace) -> list[Object]
     if kind is not DEPLOYMENT or not (names or args.selector or args.all):
         raise CommandError("Name a deployment, as in deployment/web, or give -l or --all.")
     return select(client, kind, names, args)
+
+
+def select_owners(client: Client, args: argparse.Namespace) -> tuple[Kind, list[Object]]:
+    """Deployments, or stateful sets."""
+    kind, names = read_targets(args.targets)
+    if kind is not DEPLOYMENT and kind in REPLICA_OWNERS and (names or args.selector or args.all):
+        return kind, select(client, kind, names, args)
+    return DEPLOYMENT, select_deployments(client, args)

@@ -89,11 +89,15 @@ class LocalCluster(Foreground):
     def _launch_nodes(self, tokens: dict[str, str], built: images.BuiltImages, sockets: Path) -> None:
         options, children = self._options, []
         millicores = options.node.resources(self._home.path, options.nodes)[0][CPU]
-        for name, token in tokens.items():
+        for number, (name, token) in enumerate(tokens.items()):
             cgroup = self._held.enter_context(claims.node_cgroup(self._home, name, millicores))
             own = options.node.model_copy(update={"port_address": options.node_address(name)})
             config = services.node_config(name, token, own, self._home, built, sockets, cgroup, options.nodes)
-            children += services.node(config, own)
+            listening = {
+                "peer_host": options.node_host,
+                "peer_port": own.peer_port and own.peer_port + number,
+            }
+            children += services.node(config.model_copy(update=listening), own)
         self._launch(children)
 
     def _welcome(self, url: str, username: str) -> None:

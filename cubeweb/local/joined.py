@@ -43,6 +43,10 @@ class JoinedNode(Foreground):
                 return process
         return None
 
+    @property
+    def _any_address(self) -> str:
+        return "::" if ":" in self._membership.own_address() else "0.0.0.0"
+
     def _inner(self) -> psutil.Process | None:
         with contextlib.suppress(psutil.Error):
             return next(iter(self._outer.children()), None) if self._outer else None
@@ -97,7 +101,7 @@ class JoinedNode(Foreground):
         config = services.node_config(
             membership.name, membership.token, options, home, built, self._sockets, cgroup
         )
-        services.write_config(config.model_copy(update={"remote": remote}))
+        services.write_config(config.model_copy(update={"remote": remote, "peer_host": self._any_address}))
         self._uplink = services.uplink(config, options, self._inner, place_of(membership.url)[0])
         self._launch([self._uplink])
         self._held.callback(self._leave)
@@ -113,11 +117,10 @@ class JoinedNode(Foreground):
     def _enclose(self) -> None:
         """It keeps the gateway's socket, which stays in the machine's own network namespace."""
         self._backoff.started()
-        host = "::" if ":" in self._membership.own_address() else "0.0.0.0"
         # While no service reads the log, lines are dropped rather than waited on.
         log = os.open(self._sockets / "log", os.O_RDWR | os.O_NONBLOCK)
         with (
-            claims.listen(host, self._membership.gateway_port, "--gateway-port") as gateway,
+            claims.listen(self._any_address, self._membership.gateway_port, "--gateway-port") as gateway,
             open(log, "wb") as output,
         ):
             self._launched = subprocess.Popen(

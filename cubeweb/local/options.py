@@ -26,6 +26,7 @@ class NodeOptions(BaseModel):
     uplink: str = "relay"
     opened_ranges: list[IPv4Network] = []
     port_address: str | None = None
+    peer_port: int = 0
     image_cache: int = 20 << 30
     libvirt_uri: str | None = None
 

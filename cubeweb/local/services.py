@@ -116,6 +116,7 @@ def node_config(
         gateway_socket=f"{name}.sock",
         uplink_socket=f"{name[:40]}.uplink",
         address=options.port_address or "0.0.0.0",
+        peer_port=options.peer_port,
         image_cache_bytes=options.image_cache,
         has_libvirt_daemon=options.libvirt_uri == "qemu:///system",
         logs_json=logs.is_structured(),

@@ -13,6 +13,7 @@ import tarfile
 import threading
 import zipfile
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import dns.message
 import dns.rcode
@@ -28,12 +29,14 @@ MACHINE, PUBLIC, OTHER, PRIVATE, MIRROR = (
     "10.77.0.10",
     "10.88.0.10",
 )
+BUNDLE = "/etc/ssl/certs/ca-certificates.crt"
 MIRRORS = "10.88.0.0/24"
 NAMES = {
     "public.test": PUBLIC,
     "index.public.test": PUBLIC,
     "other.test": OTHER,
     "sneaky.public.test": PRIVATE,
+    "forged.test": OTHER,
 }
 
 
@@ -62,9 +65,27 @@ class World:
                 held.enter_context(
                     subprocess.Popen([*prefix, sys.executable, "-m", __name__], stdin=subprocess.PIPE)
                 )
+            held.enter_context(self._serve_tls())
+            until(lambda: self.fetch(f"http://{PUBLIC}:8080/"))
             until(lambda: self.fetch(f"http://{PUBLIC}/") and self.fetch(f"http://{MACHINE}/"))
             self._held = held.pop_all()
         return self
+
+    def _serve_tls(self):
+        """The machine trusts its certificate, which is for every name but `forged.test`. Guests do not."""
+        names = ",".join(f"DNS:{it}" for it in NAMES if it != "forged.test")
+        self.certificate, key, both = (self._folder / it for it in ("site.crt", "site.key", "site.pem"))
+        self.run(
+            *("openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=test site"),
+            *("-addext", f"subjectAltName={names}", "-keyout", key, "-out", self.certificate),
+        )
+        both.write_text(self.certificate.read_text() + key.read_text())
+        (trusted := self._folder / "trusted.crt").write_text(
+            Path(BUNDLE).read_text() + self.certificate.read_text()
+        )
+        self.run("mount", "--bind", trusted, BUNDLE)
+        command = [*self.outside, sys.executable, "-m", "tests.support.tls_site", both]
+        return subprocess.Popen(command, stdin=subprocess.PIPE)
 
     def __exit__(self, *_):
         self._held.close()
@@ -161,12 +182,12 @@ def answer_lookups(address_of=NAMES.get):
             server.sendto(answer.to_wire(), sender)
 
 
-class _Server(ThreadingHTTPServer):
+class Server(ThreadingHTTPServer):
     def server_bind(self):  # The usual one looks its own name up.
         self.socket.bind(self.server_address)
 
 
 if __name__ == "__main__":
-    for serve in (answer_lookups, _Server(("", 80), _Site).serve_forever):
+    for serve in (answer_lookups, Server(("", 80), _Site).serve_forever):
         threading.Thread(target=serve, daemon=True).start()
     sys.stdin.read()

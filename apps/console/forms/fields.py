@@ -130,6 +130,11 @@ class Pairs(Lines):
         return "\n".join(f"{key}={text}" for key, text in value.items())
 
 
+class Counts(Pairs):
+    def read(self, text: str) -> Any:
+        return {name: Share().read(count) for name, count in super().read(text).items()}
+
+
 class Selector(Text):
     """`app=web,tier in (a,b)` as Kubernetes' structure. Those for nodes have only expressions."""
 

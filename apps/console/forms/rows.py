@@ -154,6 +154,64 @@ class Files(Rows):
     }
 
 
+class Sources(Rows):
+    """A row says what kind of thing it takes from in one column, and which in the next."""
+
+    KINDS = [
+        ("secret", _("Secret")),
+        ("configMap", _("Config map")),
+        ("field", _("Field")),
+        ("resource", _("Resource")),
+    ]
+    OPTIONAL = Choice(_("If it is missing"), choices=[("", _("Wait")), ("True", _("Start without it"))])
+
+    def read(self, rows: list[Row]) -> Any:
+        return [{row.pop("kind"): row.pop("source"), **row} for row in rows]
+
+    def flattened(self, value: Any) -> Iterator[Row]:
+        for row in value:
+            yield from (
+                row | {"kind": kind, "source": row[kind]} for kind, _label in self.KINDS if kind in row
+            )
+
+
+class Variables(Sources):
+    columns = {
+        "kind": Choice(_("From"), choices=Sources.KINDS, required=True),
+        "source": Text(_("Name"), example="database", required=True),
+        "key": Text(_("Key")),
+        "name": Text(_("Variable")),
+        "optional": Sources.OPTIONAL,
+    }
+
+
+class SourceFiles(Sources):
+    columns = {
+        "path": Text(_("Folder"), example="/etc/app", required=True),
+        **Variables.columns,
+        "name": Text(_("File")),
+    }
+
+
+class HeaderRules(Rows):
+    columns = {
+        "host": Text(_("Host"), example="api.example.org", required=True),
+        "port": Number(_("Port"), example="443"),
+        "header": Text(_("Header"), example="Authorization", required=True),
+        "value": Text(_("Value"), example="Bearer ${secret:NAME}"),
+    }
+
+    def read(self, rows: list[Row]) -> Any:
+        rules: dict[tuple[str, int], Row] = {}
+        for row in rows:
+            rules.setdefault((row["host"], row.get("port", 443)), {})[row["header"]] = row.get("value", "")
+        return [{"host": host, "port": port, "headers": it} for (host, port), it in rules.items()]
+
+    def flattened(self, value: Any) -> Iterator[Row]:
+        for rule in value:
+            yield from (rule | {"header": name, "value": it} for name, it in rule["headers"].items())
+
+
 class Affinities(Rows):
     """All three kinds. A rule with a weight is preferred, and any other required."""
 

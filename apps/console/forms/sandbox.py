@@ -11,6 +11,7 @@ from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import (
     Choice,
     Command,
+    Counts,
     Duration,
     Pairs,
     Quantity,
@@ -23,7 +24,7 @@ from apps.console.visible import visible
 from apps.sandboxes.models import PriorityClass, Snapshot, Template, Volume
 from apps.scheduling.models import Profile
 from cubespec.labels import HOSTNAME
-from cubespec.probes import Probes
+from cubespec.probes import Lifecycle, Probes
 from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.requests import NewSandbox
 from cubespec.resources import CPU, DISK, MEMORY
@@ -31,7 +32,9 @@ from cubespec.resources import CPU, DISK, MEMORY
 REQUESTS = "requests__cpu requests__memory"
 LIMITS = f"limits__cpu limits__memory requests__{DISK} limits__{DISK} requests__others"
 RULES = "node_selector node_name tolerations affinity topology_spread_constraints host_ports"
-NETWORK = "network__allow network__deny network__bandwidth network__offline"
+NETWORK = "network__allow network__deny network__bandwidth network__offline network__rules"
+SOURCES = "env_from files_from expand_command"
+REACHED = "public_ports private_network port_names"
 MOST_SUGGESTIONS = 100
 
 
@@ -58,6 +61,9 @@ class NetworkForm(Form):
     network__deny = Words(_("Deny"), _("Addresses and ranges."), example="203.0.113.0/24")
     network__bandwidth = Text(_("Bandwidth"), _("Bytes a second, each way."), example="10Mi")
     network__offline = Switch(_("No network at all"))
+    network__rules = rows.HeaderRules(
+        _("Headers"), _("Its node sets them in HTTPS requests, so a key in them never enters the sandbox.")
+    )
 
 
 class Workload(Sized, NetworkForm):
@@ -103,7 +109,12 @@ class Workload(Sized, NetworkForm):
     args = Command(_("Arguments"), _("They follow the command, or the image's entrypoint."))
     user = Text(_("User"))
     workdir = Text(_("Working folder"))
-    env = Pairs(_("Environment"), example="MODE=fast")
+    env = Pairs(
+        _("Environment"), _("Every viewer can read these. Put keys in a secret."), example="MODE=fast"
+    )
+    env_from = rows.Variables(_("Variables"), _("With no key, each key becomes a variable."))
+    files_from = rows.SourceFiles(_("Files"), _("With no key, each key becomes a file."))
+    expand_command = Switch(_("Replace $(NAME) in the command with that variable"))
     annotations = Pairs(_("Annotations"))
     mounts = rows.Mounts(_("Mounts"))
     probes = Structure(
@@ -112,7 +123,12 @@ class Workload(Sized, NetworkForm):
         _("startup, readiness and liveness, in YAML."),
         example="readiness: {tcpSocket: {port: 8000}}",
     )
+    lifecycle = Structure(
+        Lifecycle, _("Hooks"), _("postStart and preStop, in YAML."), example="preStop: {sleep: {seconds: 5}}"
+    )
     public_ports = Switch(_("Ports open without a token"))
+    private_network = Text(_("Private network"), _("Sandboxes with the same one reach each other by name."))
+    port_names = Counts(_("Names of ports"), _("A service can use them."), example="http=8000")
 
     def __init__(self, *args: Any, **options: Any) -> None:
         super().__init__(*args, **options)
@@ -161,8 +177,9 @@ class SandboxForm(Workload):
             "Queue and eviction"
         ): "scheduler_name queue_timeout on_eviction grace_period paused_retention auto_resume",
         _("Source and program"): "image image_pull_policy snapshot from_disk args restart_policy user "
-        "workdir env annotations mounts probes",
-        _("Network"): f"{NETWORK} public_ports",
+        "workdir env annotations mounts probes lifecycle",
+        _("Secrets and configuration"): SOURCES,
+        _("Network"): f"{NETWORK} {REACHED}",
     }
 
     @classmethod

@@ -7,12 +7,11 @@ from django.urls import path, reverse
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
-from apps.common.errors import Refusal
 from apps.console import bars
 from apps.console.base import Context, Deletion, Editor, FormView, Page
 from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import Choice, Duration, Number, Share, Text
-from apps.console.forms.sandbox import LIMITS, NETWORK, RULES, Workload
+from apps.console.forms.replicas import REPLICA_BASICS, REPLICA_SECTIONS, ReplicasForm
 from apps.console.listing import ListPage
 from apps.console.pages.apply import EditManifest
 from apps.console.pages.sandbox_actions import OpenPort, RenewLinks
@@ -34,9 +33,7 @@ class Deployments(ListPage):
     template, section, kinds = "console/deployments.html", "deployments", ("deployment", "autoscaler")
 
     def context(self) -> Context:
-        rows = self.selected(
-            self.in_project(self.visible(Deployment)).filter(name__icontains=self.asked("q"))
-        )
+        rows = self.searched(Deployment)
         return super().context() | {
             "page": self.sliced(rows),
             "autoscalers": self.in_project(self.visible(Autoscaler))[: self.size],
@@ -72,9 +69,8 @@ class DeploymentPage(Page):
         }
 
 
-class DeploymentForm(Workload):
-    name = Text(_("Name"), required=True)
-    replicas = Number(_("Replicas"), initial=2, required=True)
+class DeploymentForm(ReplicasForm):
+    request_model = NewDeployment
     strategy = Choice(_("Rollout"), choices=[("", _("A few at a time")), ("Recreate", _("All at once"))])
     max_surge = Share(_("Most above the count"), example="25%")
     max_unavailable = Share(_("Most unavailable"), example="25%")
@@ -82,26 +78,10 @@ class DeploymentForm(Workload):
     progress_deadline_seconds = Duration(_("Stalled after"), example="10m")
 
     sections = {
-        "": "name project template command replicas priority_class requests__cpu requests__memory labels",
+        "": REPLICA_BASICS,
         _("Rollout"): "strategy max_surge max_unavailable min_ready_seconds progress_deadline_seconds",
-        _("Limits and other resources"): LIMITS,
-        _("Where it may run"): f"{RULES} scheduler_name",
-        _("Source and program"): "image args user workdir grace_period env annotations mounts probes",
-        _("Network"): f"{NETWORK} public_ports",
+        **REPLICA_SECTIONS,
     }
-
-    def nested(self, values: Any) -> dict[str, Any]:
-        sandbox = super().nested(values)
-        own = {
-            name: sandbox.pop(name)
-            for name in NewDeployment.model_fields.keys() - {"labels", "annotations"}
-            if name in sandbox
-        }
-        return own | {"sandbox": {"labels": {"app": own["name"][:63].rstrip(".-")}} | sandbox}
-
-    def blame(self, refusal: Refusal) -> None:
-        refusal.fields = {path.removeprefix("sandbox").lstrip("."): it for path, it in refusal.fields.items()}
-        super().blame(refusal)
 
 
 class CreateDeployment(FormView):

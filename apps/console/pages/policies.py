@@ -9,7 +9,7 @@ from apps.accounts.models import Role
 from apps.console import bars, display_names
 from apps.console.base import Context, Deletion, Editor
 from apps.console.forms.base import Form, project_field
-from apps.console.forms.fields import Choice, Number, Pairs, Selector, Share, Switch, Text, Words
+from apps.console.forms.fields import Choice, Counts, Number, Selector, Share, Switch, Text, Words
 from apps.console.listing import ListPage
 from apps.sandboxes.models import PriorityClass
 from apps.scheduling import engine
@@ -45,19 +45,14 @@ class Profiles(ListPage):
         }
 
 
-class Weights(Pairs):
-    def read(self, text: str) -> Any:
-        return {name: Share().read(weight) for name, weight in super().read(text).items()}
-
-
 class ProfileForm(Form):
     name = Text(_("Name"), required=True)
     spec__description = Text(_("Description"))
     spec__strategy = Choice(
         _("Prefers"), choices=[("LeastAllocated", _("Empty nodes")), ("MostAllocated", _("Full nodes"))]
     )
-    spec__resources = Weights(_("Weights of resources"), initial="cpu=1\nmemory=1")
-    spec__scores__others = Weights(_("Weights of installed scores"), example="MyScore=2")
+    spec__resources = Counts(_("Weights of resources"), initial="cpu=1\nmemory=1")
+    spec__scores__others = Counts(_("Weights of installed scores"), example="MyScore=2")
     spec__filters = Words(_("Installed filters"))
 
     sections = {

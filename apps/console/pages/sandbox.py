@@ -1,5 +1,6 @@
 """A sandbox's page, tab by tab."""
 
+from datetime import datetime
 from typing import Any, ClassVar
 
 from django.http import HttpRequest, HttpResponse
@@ -10,6 +11,7 @@ from apps.accounts.models import Role
 from apps.console import explanations, policy
 from apps.console.base import Context, Page
 from apps.deployments.models import OWNER_PREFIX
+from apps.sandboxes.actions.hosts import hosts_of
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -19,7 +21,7 @@ from cubespec.resources import CPU, DISK, MEMORY
 
 
 class Tab(Page):
-    model, section, kinds = Sandbox, "sandboxes", ("sandbox", "snapshot")
+    model, section, kinds = Sandbox, "sandboxes", ("sandbox", "snapshot", "hostlog")
     route: ClassVar[str]
 
     def context(self) -> Context:
@@ -56,6 +58,8 @@ class Summary(Tab):
             "sizes": [(it, sandbox.requests.get(it), sandbox.limits.get(it)) for it in names],
             "events": sandbox.events.order_by("-id")[:6],
             "snapshots": self.visible(Snapshot).filter(source=sandbox),
+            "sources": sandbox.source_uses.order_by("source") if sandbox.takes_values else (),
+            "hosts": [it | {"at": datetime.fromisoformat(it["at"])} for it in hosts_of(sandbox)],
             "rules": {name: rule for name, rule in sandbox.placement.items() if name != "host_ports"},
         }
 

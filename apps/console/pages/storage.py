@@ -20,7 +20,7 @@ class Volumes(ListPage):
         users = Prefetch(
             "sandboxes", Sandbox.objects.exclude(state=State.DELETED).only("name")[:5], to_attr="users"
         )
-        rows = self.selected(self.in_project(self.visible(Volume)).filter(name__icontains=self.asked("q")))
+        rows = self.searched(Volume)
         return super().context() | {"page": self.sliced(rows.select_related("node").prefetch_related(users))}
 
 

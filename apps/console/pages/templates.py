@@ -105,6 +105,9 @@ class TemplateForm(Sized):
     dockerfile = Text(_("Or a Dockerfile"), example="FROM python:3.12-slim", lines=8)
     context = Upload(_("Its context"), _("A tar archive of the files that it copies."))
     build_args = Pairs(_("Build arguments"), example="VERSION=1.0")
+    secrets = Pairs(
+        _("Secrets"), _("For each id that a RUN step mounts: NAME or NAME/KEY."), example="npmrc=npm"
+    )
     target = Text(_("Stage to build"), _("Blank for the last."))
     packages = Words(_("System packages"), example="jq ripgrep")
     python_packages = Words(_("Python packages"), example="pandas matplotlib")
@@ -123,7 +126,7 @@ class TemplateForm(Sized):
 
     sections = {
         "": "name project description parent image archive packages python_packages commands shared",
-        _("Dockerfile"): "dockerfile context build_args target",
+        _("Dockerfile"): "dockerfile context build_args secrets target",
         _(
             "Files and program"
         ): "files env user workdir entrypoint arguments stop_signal start start_timeout readiness",

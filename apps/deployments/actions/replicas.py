@@ -12,7 +12,7 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import Missing, Refusal, parse
 from apps.deployments import rollout
 from apps.deployments.actions import changes, status
-from apps.deployments.models import OWNER_PREFIX, Deployment, Revision
+from apps.deployments.models import OWNER_PREFIX, Deployment, Revision, StatefulSet
 from apps.nodes.models import Node
 from apps.sandboxes.actions import changes as sandbox_changes
 from apps.sandboxes.actions.requests import create_sandbox
@@ -38,13 +38,16 @@ TALLY = {
 log = logging.getLogger(__name__)
 
 
+def tallies_of(prefix: str) -> dict[tuple[int, str], list[int]]:
+    """By project and owner, for the owners of one kind."""
+    owned = Sandbox.objects.filter(owner__startswith=prefix).exclude(state=State.DELETED).order_by()
+    rows = owned.values_list("project", "owner").annotate(**TALLY)
+    return {(project, owner): tally for project, owner, *tally in rows}
+
+
 def sweep() -> None:
     """Look at the deployments that are due, or whose replicas have changed. With none: two queries."""
-    owned = Sandbox.objects.filter(owner__startswith=OWNER_PREFIX).exclude(state=State.DELETED).order_by()
-    tallies = {
-        (project, owner): tally
-        for project, owner, *tally in owned.values_list("project", "owner").annotate(**TALLY)
-    }
+    tallies = tallies_of(OWNER_PREFIX)
     now = timezone.now()
     for deployment in Deployment.objects.only("project", "name", "due_at", "seen"):
         tally = tallies.pop((deployment.project_id, deployment.owner), [0, 0, 0])
@@ -65,18 +68,16 @@ def _look_at(deployment: Deployment, tally: list[int]) -> None:
         Deployment.objects.filter(pk=deployment.pk).update(seen=tally, due_at=timezone.now() + AFTER_A_FAULT)
 
 
-def remove_orphans(project_id: int, owner: str) -> None:
-    """Remove a batch of a deleted deployment's replicas. Each batch wakes the sweep for the next."""
+def remove_orphans(project_id: int, owner: str, kind: type[Deployment | StatefulSet] = Deployment) -> None:
+    """Remove a batch of a deleted owner's replicas. Each batch wakes the sweep for the next."""
     staying = Sandbox.objects.filter(project=project_id, owner=owner).exclude(
         Q(state=State.DELETED) | BEING_DELETED
     )
     if ids := list(staying.values_list("pk", flat=True)[:BATCH]):
         with transaction.atomic():
-            if not Deployment.objects.filter(
-                project=project_id, name=owner.removeprefix(OWNER_PREFIX)
-            ).exists():
-                _lock_with_nodes(ids)
-                _remove(ids, Reason.OWNER_DELETED, f"{owner} was deleted.")
+            if not kind.objects.filter(project=project_id, name=owner.partition("/")[2]).exists():
+                lock_with_nodes(ids)
+                remove(ids, Reason.OWNER_DELETED, f"{owner} was deleted.")
 
 
 def take_stock(deployment: Deployment) -> None:
@@ -93,13 +94,13 @@ def reconcile(deployment: Deployment) -> None:
     step = _plan(deployment, revision, sandboxes, now)
     if faulty := next((it for it in ended if _is_faulty(it, revision)), None):
         _back_off(deployment, f"{faulty.name} failed: {faulty.message}")
-    _lock_with_nodes([it.pk for it in ended] + [it.id for it in step.remove[:BATCH]])
+    lock_with_nodes([it.pk for it in ended] + [it.id for it in step.remove[:BATCH]])
     waits = deployment.retry_at is not None and deployment.retry_at > now
     added = [] if waits else _add(deployment, revision, min(step.add, BATCH))
     removed = _retire(deployment, step.remove[:BATCH])
     # An evicted one counts against disruption budgets until another has taken its place.
     spent = ended if len(added) == step.add else [it for it in ended if _is_faulty(it, revision)]
-    for sandbox in _remove(
+    for sandbox in remove(
         [it.pk for it in spent[:BATCH]], Reason.REPLACED, f"{deployment.owner} replaced it."
     ):
         removed.append(sandbox)
@@ -113,7 +114,7 @@ def reconcile(deployment: Deployment) -> None:
     status.record(deployment, revision, remaining, now, settled=not (added or removed))
 
 
-def _lock_with_nodes(ids: Sequence[str]) -> None:
+def lock_with_nodes(ids: Sequence[str]) -> None:
     """Sandboxes first, then nodes by name, as the scheduler does."""
     if nodes := {it.node_id for it in sandbox_changes.lock(pk__in=ids) if it.node_id}:
         list(Node.objects.select_for_update(no_key=True).filter(pk__in=nodes).values_list("pk"))
@@ -190,8 +191,8 @@ def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox
 
 def _retire(deployment: Deployment, replicas: Sequence[rollout.Replica]) -> list[Sandbox]:
     surplus, outdated = ([it.id for it in replicas if it.updated == wanted] for wanted in (True, False))
-    removed = _remove(surplus, Reason.SCALED_DOWN, f"{deployment.owner} needs fewer replicas.")
-    removed += _remove(
+    removed = remove(surplus, Reason.SCALED_DOWN, f"{deployment.owner} needs fewer replicas.")
+    removed += remove(
         outdated, Reason.OUTDATED, f"{deployment.owner} rolls out revision {deployment.revision}."
     )
     if removed:
@@ -199,7 +200,7 @@ def _retire(deployment: Deployment, replicas: Sequence[rollout.Replica]) -> list
     return removed
 
 
-def _remove(ids: Sequence[str], reason: str, message: str) -> list[Sandbox]:
+def remove(ids: Sequence[str], reason: str, message: str) -> list[Sandbox]:
     sandboxes = sandbox_changes.lock(sandbox_changes.NOT_DELETED, pk__in=ids)
     for sandbox in sandboxes:
         sandbox_changes.remove(sandbox, reason, message, graceful=True)

@@ -36,17 +36,21 @@ def settings_of(request: NewDeployment, known: Deployment | None) -> dict[str, A
             fields[name] = getattr(known, name) if known else default
     selector = request.selector or LabelSelector(match_labels=request.sandbox.labels)
     fields["selector"] = selector.model_dump(mode="json", exclude_defaults=True)
-    sandbox = request.sandbox
-    if known and (restarted := known.sandbox.get("annotations", {}).get(RESTARTED_AT)):
+    return fields | {"sandbox": with_last_restart(request.sandbox, known.sandbox if known else {})}
+
+
+def with_last_restart(sandbox: NewSandbox, before: dict[str, Any]) -> dict[str, Any]:
+    """Applying a manifest again must not undo a restart, which would be a second one."""
+    if restarted := before.get("annotations", {}).get(RESTARTED_AT):
         sandbox = sandbox.model_copy(update={"annotations": {RESTARTED_AT: restarted} | sandbox.annotations})
-    return fields | {"sandbox": sandbox.stored()}
+    return sandbox.stored()
 
 
 @transaction.atomic
 def create_deployment(actor: Actor, request: NewDeployment) -> Deployment:
     project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
-    _admit(project, request.sandbox)
+    admit(project, request.sandbox)
     store(actor, deployment := Deployment(project=project, name=request.name, **settings_of(request, None)))
     return _carry_out(actor, deployment, {"due_at": timezone.now()})
 
@@ -55,7 +59,7 @@ def replace_deployment(actor: Actor, deployment: Deployment, request: NewDeploym
     with changing(actor, deployment) as deployment:
         fields = settings_of(request, deployment)
         if fields["sandbox"] != deployment.sandbox:
-            _admit(deployment.project, request.sandbox)
+            admit(deployment.project, request.sandbox)
         return _carry_out(actor, deployment, fields)
 
 
@@ -85,7 +89,7 @@ def undo_rollout(actor: Actor, deployment: Deployment, number: int | None) -> De
             raise Invalid(
                 {"revision": f"{deployment} has no {'such' if number else 'earlier'} one, only {numbers}"}
             )
-        _admit(deployment.project, sandbox := parse(NewSandbox, revision.sandbox))
+        admit(deployment.project, sandbox := parse(NewSandbox, revision.sandbox))
         if not LabelSelector.model_validate(deployment.selector).matches(sandbox.labels):
             raise Invalid({"revision": f"the selector no longer selects the labels of {revision}"})
         return _carry_out(actor, deployment, {"sandbox": revision.sandbox})
@@ -96,7 +100,7 @@ def _refuse_if_paused(deployment: Deployment) -> None:
         raise Conflict(f"The rollout of {deployment} is paused. Resume it first.", code="paused")
 
 
-def _admit(project: Project, sandbox: NewSandbox) -> None:
+def admit(project: Project, sandbox: NewSandbox) -> None:
     try:
         admission.admit(project, sandbox, is_pod=is_pod_template(sandbox))
     except Invalid as refusal:

@@ -49,6 +49,11 @@ def is_available(sandbox: Sandbox, deployment: Deployment, now: datetime) -> boo
     )
 
 
+def tally_of(sandboxes: list[Sandbox]) -> list[int]:
+    """As the sweep counts them in the database."""
+    return [len(sandboxes), sum(it.version for it in sandboxes), sum(map(_is_cut_off, sandboxes))]
+
+
 def record(
     deployment: Deployment, revision: Revision, sandboxes: list[Sandbox], now: datetime, *, settled: bool
 ) -> None:
@@ -62,7 +67,7 @@ def record(
         "updated_replicas": len(updated),
         "ready_replicas": sum(map(is_ready, active)),
         "available_replicas": sum(is_available(it, deployment, now) for it in active),
-        "seen": [len(sandboxes), sum(it.version for it in sandboxes), sum(map(_is_cut_off, sandboxes))],
+        "seen": tally_of(sandboxes),
     }
     if len(updated) == deployment.replicas and not outdated and not lagging:
         fields |= {"state": Progress.COMPLETE, "message": "", "stalls_at": None}

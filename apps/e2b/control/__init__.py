@@ -12,7 +12,7 @@ from apps.accounts.revocation import cut_if_revoked
 from apps.accounts.secrets import from_header
 from apps.common.database import in_database
 from apps.common.errors import Refusal
-from apps.e2b.control import lifecycle, listing, logs, snapshots
+from apps.e2b.control import lifecycle, listing, logs, secrets, snapshots
 from apps.e2b.templates import building
 from apps.e2b.templates import catalog as templates
 from apps.e2b.volumes import catalog
@@ -38,6 +38,11 @@ ROUTES: dict[str, Handler] = {
     "POST /v2/sandboxes/{id}/connect": lifecycle.connect,
     "PUT /sandboxes/{id}/network": lifecycle.change_network,
     "PUT /sandboxes/{id}/paused-retention": lifecycle.set_retention,
+    "POST /secrets": secrets.create,
+    "GET /secrets": secrets.list_all,
+    "GET /secrets/{secret}": secrets.info,
+    "POST /secrets/{secret}": secrets.update,
+    "DELETE /secrets/{secret}": secrets.delete,
     "POST /volumes": catalog.create,
     "GET /volumes": catalog.list_all,
     "GET /volumes/{volume}": catalog.info,
@@ -67,7 +72,6 @@ ROUTES: dict[str, Handler] = {
 # By a word of the path: the feature, and what to use in its place.
 ELSEWHERE = {
     "templates": ("this older way to build a template", "Use `Template.build`, or `cubeweb build`."),
-    "secrets": ("secrets", "Pass them in envs."),
 }
 
 

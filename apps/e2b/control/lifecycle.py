@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import time
 from collections.abc import Awaitable, Coroutine
 from typing import Annotated, TypeVar
 
@@ -70,9 +71,11 @@ async def while_caller_stays(request: Request, work: Coroutine[None, None, T]) -
         leaving.cancel()
 
 
-async def started(sandbox: Sandbox) -> None:
+async def started(sandbox: Sandbox, waited: float = 0) -> None:
     """Raises with the reason why it has not."""
-    now = await wait_until(sandbox, lambda it: it["state"] not in (State.PENDING, State.STARTING), patience())
+    now = await wait_until(
+        sandbox, lambda it: it["state"] not in (State.PENDING, State.STARTING), patience() - waited
+    )
     if now["started_at"]:
         return
     why = " ".join(filter(None, [now["message"], now["suggestion"] and f"Suggestion: {now['suggestion']}"]))
@@ -95,10 +98,11 @@ async def abandon(actor: Actor, sandbox: Sandbox) -> None:
 
 
 async def create(request: Request, actor: Actor) -> Response:
+    began = time.monotonic()  # On a busy machine the create itself takes some of the SDK's time.
     asked, key = await read_body(sdk_requests.Create, request), request.headers.get("idempotency-key", "")
     sandbox = await in_database(actions.create, actor, asked, key)
     try:
-        await while_caller_stays(request, started(sandbox))
+        await while_caller_stays(request, started(sandbox, time.monotonic() - began))
     except BaseException:
         if not (key and sandbox.started_at):  # An earlier try may have handed that one over.
             await abandon(actor, sandbox)

@@ -16,9 +16,15 @@ from apps.ports.access import INTERPRETER_PORT
 from apps.ports.http import Exchange, until_caller_leaves
 from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.models import Sandbox
-from cubespec.environment import supplied_variables
+from apps.secrets.values import variables_of
+from cubespec.environment import TRUST_VARIABLES, supplied_variables
 from cubespec.racing import race
 from cubespec.streams import Kind, Stream
+
+
+def _added_variables(sandbox: Sandbox) -> dict[str, str]:
+    trust = TRUST_VARIABLES if sandbox.network.get("rules") else {}
+    return {name: it for name, it in trust.items() if name not in sandbox.env} | variables_of(sandbox)
 
 
 async def forward(call: Call, target: bytes, send: Send) -> None:
@@ -31,6 +37,7 @@ async def forward(call: Call, target: bytes, send: Send) -> None:
         if target == b"/execute" and isinstance(cell := read_json(given), dict):
             await in_database(audit_use, call.actor, "run_code", sandbox)
             env = supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name) | sandbox.env
+            env |= await in_database(_added_variables, sandbox) if sandbox.takes_values else {}
             body = json.dumps(cell | {"sandbox_env": env}).encode()  # Its server is older than it.
         exchange = Exchange(request.method, target, [*fields, (b"content-length", b"%d" % len(body))])
         stream, _ = await guest.start_operation(sandbox, "ask", port=INTERPRETER_PORT, tag=tag)

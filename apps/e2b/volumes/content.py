@@ -204,6 +204,7 @@ METHODS = {
 def _authenticated(request: Request, volume_id: str) -> Call:
     actor = tokens.holder_of(from_header(request.headers.get("authorization", "")) or "", volume_id)
     volume = catalog.find(actor, volume_id)
+    assert volume.project
     callers.charge("project", volume.project.pk)
     cut_if_revoked(actor, volume.project, Role.VIEWER if request.method in ("GET", "HEAD") else Role.MEMBER)
     return Call(request, actor, volume)

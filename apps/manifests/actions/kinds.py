@@ -24,6 +24,7 @@ def apply_request(request: Any, actor: Actor, manifest_kind: str) -> Result:
     if kind.in_project:
         binding.require(actor, known)
     known = writing.lock(known)
+    values |= binding.requested(actor, request, known)
     if kind.has_labels:
         merge = Merge(known, request)
         values |= {name: merge.mapping(name) for name in values.keys() & {"labels", "annotations"}}

@@ -3,19 +3,24 @@
 import asyncio
 import contextlib
 import hashlib
+import shutil
 from collections.abc import AsyncIterator, Iterator
 from datetime import timedelta
 from typing import IO, Any
 
+from django.conf import settings
 from django.core.files import File
 from django.core.files.storage import storages
+from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
 from django.db.models import Exists, OuterRef, QuerySet
 from django.utils import timezone
 
 from apps.common.database import release
+from apps.common.encryption import keys
 from apps.common.errors import Missing, Refusal
 from apps.sandboxes.models import Blob, TemplateVersion, Upload
+from cubespec.encryption import CHUNK, MAGIC, UnknownKey
 from cubespec.quantity import format_bytes
 
 # Longer than a pause may take, since its files are stored before anything refers to them.
@@ -37,13 +42,52 @@ def failures_explained(what: str) -> Iterator[None]:
         raise Refusal(f"The store cannot {what}: {why}", code="store_failed", status=503) from error
 
 
-def open_stored(blob: Blob) -> IO[bytes]:
+def _open(blob: Blob) -> IO[bytes]:
     try:
         file: IO[bytes] = storages["states"].open(blob.path)
         file.seek(0)  # A remote file is fetched now, so that a failure comes before the answer begins.
     except FileNotFoundError:
         raise Missing(f"The saved state is damaged: its part {blob.pk[:12]} is missing.") from None
     return file
+
+
+def open_stored(blob: Blob) -> IO[bytes]:
+    """An encrypted file begins with its digest, which no plain file can, so a store may hold both."""
+    file = _open(blob)
+    try:
+        return keys().reader(file, blob.pk)
+    except UnknownKey:
+        file.close()
+        raise
+
+
+def write_stored(blob: Blob, file: File[Any]) -> None:
+    if not settings.ENCRYPTS_STORE:
+        storages["states"].save(blob.path, file)
+        return
+    with TemporaryUploadedFile("blob", None, 0, None) as draft:
+        with keys().writer(draft, blob.pk) as encrypting:
+            encrypting.writelines(file.chunks(CHUNK))
+        draft.size = draft.tell()
+        draft.flush()
+        storages["states"].save(blob.path, draft)
+
+
+def reencrypt(blob: Blob) -> bool:
+    """Write a file again as the settings now ask, unless it is like that. Returns whether it did."""
+    header, encrypted = keys().header(blob.pk), MAGIC + blob.pk.encode()
+    with _open(blob) as file:
+        start = file.read(len(header))
+        if start == header if settings.ENCRYPTS_STORE else not start.startswith(encrypted):
+            return False
+        with TemporaryUploadedFile("blob", None, 0, None) as plain:
+            shutil.copyfileobj(contents := keys().reader(file, blob.pk), plain, CHUNK)
+            contents.close()
+            plain.size = plain.tell()
+            if _hash_of(plain).hexdigest() != blob.pk:
+                raise Refusal("It is damaged.")
+            write_stored(blob, plain)
+    return True
 
 
 def _hash_of(file: File[Any]) -> "hashlib._Hash":
@@ -64,8 +108,9 @@ def keep_if_stored(digest: str) -> bool:
     if blob.verified_at and now - blob.verified_at < TRUSTED_FOR:
         return True
     release()
-    with storage.open(blob.path) as file:
-        seen = _hash_of(file)
+    seen = hashlib.sha256()
+    with contextlib.suppress(UnknownKey), open_stored(blob) as file:
+        seen = _hash_of(File(file))
     row.update(verified_at=now if seen.hexdigest() == digest else None)
     return seen.hexdigest() == digest
 
@@ -89,7 +134,7 @@ def store(digest: str, file: File[Any]) -> None:
     # First, so that pruning finds the file whatever happens next. Another pause may be relying on the row.
     Blob.objects.update_or_create(pk=digest, defaults={"size": blob.size, "used_at": blob.used_at})
     release()
-    storages["states"].save(blob.path, file)
+    write_stored(blob, file)
     Blob.objects.filter(pk=digest).update(verified_at=timezone.now())
 
 

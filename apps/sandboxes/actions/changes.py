@@ -160,6 +160,13 @@ def nudge(sandbox: Sandbox) -> None:
     nudges.send({sandbox.node_id: [sandbox.pk]})
 
 
+def revise_order(sandbox: Sandbox, **fields: Any) -> None:
+    """Write to a locked sandbox, and have its node apply its policy, files and rules anew."""
+    write([sandbox], [fields | {"network_changes": sandbox.network_changes + 1}])
+    if sandbox.state in HOLDING_ROOM:
+        nudge(sandbox)
+
+
 def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
     """The fields that make its lifetime stand still until it runs again."""
     if sandbox.expires_at is None or sandbox.state == State.PAUSED:

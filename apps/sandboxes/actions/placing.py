@@ -20,6 +20,7 @@ WAITING_EVENTS: dict[str, str] = {
     Reason.CPU_SATURATED: Event.Type.NORMAL,
     Reason.OUTSIDE_SCHEDULER: Event.Type.NORMAL,
     Reason.BUILDING_TEMPLATE: Event.Type.NORMAL,
+    Reason.MISSING_CONFIGURATION: Event.Type.WARNING,
     Reason.BUILD_FAILED: Event.Type.WARNING,
     sources.PULL_FAILED: Event.Type.WARNING,
 }

@@ -16,7 +16,7 @@ from apps.kinds.writing import changing, merged_labels
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission, sources
 from apps.sandboxes.actions import changes, quotas, templates, volumes
-from apps.sandboxes.models import Eviction, Sandbox, Snapshot, TemplateVersion
+from apps.sandboxes.models import Eviction, Sandbox, Snapshot, SourceUse, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.network import NetworkPolicy
@@ -25,6 +25,16 @@ from cubespec.requests import LabelChange, NewSandbox
 
 MAX_IDEMPOTENCY_KEY = 255
 LONGEST_QUEUE = 50_000
+NEWER_FIELDS = {
+    "from_disk",
+    "image_pull_policy",
+    "lifecycle",
+    "env_from",
+    "expand_command",
+    "files_from",
+    "port_names",
+    "private_network",
+}
 
 
 def create_sandbox(
@@ -90,8 +100,9 @@ def create_sandbox(
 
 def _digest(request: NewSandbox) -> str:
     # Left out unless they are set, so that a retry across an upgrade has the digest that it had before.
-    unset = {name for name in ("from_disk", "image_pull_policy") if not getattr(request, name)}
-    fields = request.model_dump(mode="json", exclude=unset)
+    fields = request.model_dump(mode="json", exclude=NEWER_FIELDS - request.stored().keys())
+    if not request.network.rules:
+        del fields["network"]["rules"]
     return hashlib.sha256(json.dumps(fields, sort_keys=True).encode()).hexdigest()
 
 
@@ -118,6 +129,13 @@ def _hold_what_it_needs(sandbox: Sandbox, request: NewSandbox) -> None:
         if len(found) < len(names) and not sandbox.is_pod:
             raise Conflict("One of its volumes was deleted meanwhile.")
         sandbox.volumes.set(found)
+    _note_sources(sandbox, request)
+
+
+def _note_sources(sandbox: Sandbox, request: NewSandbox) -> None:
+    SourceUse.objects.bulk_create(
+        SourceUse(sandbox=sandbox, project=sandbox.project, source=str(it)) for it in request.references
+    )
 
 
 def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
@@ -161,6 +179,8 @@ def extend_sandbox(actor: Actor, sandbox: Sandbox, seconds: float | None) -> San
 def label_sandbox(actor: Actor, sandbox: Sandbox, change: LabelChange) -> Sandbox:
     with changing(actor, sandbox, "label", {"labels": change.labels}) as sandbox:
         changes.write([sandbox], [{"labels": merged_labels(sandbox.labels, change.labels)}])
+        if sandbox.takes_values:  # A file may show its labels.
+            changes.revise_order(sandbox)
         if sandbox.node_id and sandbox.state in HOLDING_ROOM:
             note_occupancy_changed([sandbox.node_id])
         schedule_changed.send(Sandbox)
@@ -171,6 +191,8 @@ def annotate_sandbox(actor: Actor, sandbox: Sandbox, annotations: dict[str, str]
     """Replace its annotations with validated ones."""
     with changing(actor, sandbox, "annotate") as sandbox:
         changes.write([sandbox], [{"annotations": annotations}])
+        if sandbox.takes_values:
+            changes.revise_order(sandbox)
     return sandbox
 
 
@@ -178,9 +200,10 @@ def change_network(actor: Actor, sandbox: Sandbox, policy: NetworkPolicy) -> San
     """Replace its policy. `guest.until_network_changed` waits for its node to enforce it."""
     network = policy.model_dump(mode="json", exclude_defaults=True)
     with changing(actor, sandbox, "change_network", network) as sandbox:
-        changes.write([sandbox], [{"network": network, "network_changes": sandbox.network_changes + 1}])
-        if sandbox.state in HOLDING_ROOM:
-            changes.nudge(sandbox)
+        request = NewSandbox.model_validate(sandbox.request | {"network": policy})
+        sandbox.source_uses.all().delete()
+        _note_sources(sandbox, request)
+        changes.revise_order(sandbox, network=network, takes_values=request.takes_values)
     return sandbox
 
 

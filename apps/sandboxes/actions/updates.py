@@ -18,7 +18,7 @@ from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.reasons import Reason
 from cubespec.requests import NewSandbox
 
-IN_PLACE = ("grace_period", "image", "image_pull_policy", "lifetime", "tolerations")
+IN_PLACE = ("grace_period", "image", "image_pull_policy", "lifetime", "port_names", "tolerations")
 AT_ONCE_SECONDS = 0.001
 
 

@@ -1,4 +1,5 @@
 from functools import partial
+from typing import Any
 
 import django_filters
 from django.db.models import QuerySet
@@ -14,7 +15,7 @@ from apps.common.filters import SelectorFilter
 from apps.common.rest import after, body, query
 from apps.common.schema import parameters
 from apps.kinds.api import routed
-from apps.sandboxes.actions import pausing, requests
+from apps.sandboxes.actions import hosts, pausing, requests
 from apps.sandboxes.api.base import (
     Patience,
     SandboxRoutes,
@@ -27,7 +28,7 @@ from apps.sandboxes.api.base import (
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.lookup import SandboxData
 from apps.sandboxes.models import Sandbox
-from apps.sandboxes.serializers import EventSerializer, SandboxSerializer
+from apps.sandboxes.serializers import EventSerializer, HostSerializer, SandboxSerializer
 from apps.sandboxes.states import State
 from cubespec.network import NetworkPolicy
 from cubespec.requests import MAX_GRACE_SECONDS, Extension, LabelChange, NewSandbox
@@ -154,3 +155,10 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
         """Its history, which stays for a while after it is deleted."""
         page = self.paginate_queryset(self.sandbox(deleted_too=True).events.all())
         return self.get_paginated_response(EventSerializer(page, many=True).data)
+
+    @documented(responses=HostSerializer(many=True))
+    @action(["GET"], detail=True, filterset_class=None)
+    def hosts(self, request: Request, id: str) -> HttpResponse:
+        """The last 100 outside hosts that it reached or was refused, the newest first."""
+        entries: Any = hosts.hosts_of(self.sandbox(deleted_too=True))
+        return self.get_paginated_response(self.paginate_queryset(entries))

@@ -68,7 +68,7 @@ def assignments(node_ids: Iterable[int]) -> dict[int, list[dict[str, object]]]:
 
 
 def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
-    bound = node.sandboxes.select_related("template", "template_version").filter(state__in=GOALS)
+    bound = node.sandboxes.select_related("project", "template", "template_version").filter(state__in=GOALS)
     if not (sandbox := next(iter(bound.filter(pk=sandbox_id).order_by()), None)):
         return None
     derived = {
@@ -76,6 +76,8 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         "mounts": _mounts(sandbox),
         "stop_signal": sandbox.template_version.stop_signal,
         "supplied_env": supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name),
+        "lifecycle": sandbox.request.get("lifecycle", {}),
+        "project": sandbox.project.name,
         "host_ports": sandbox.placement.get("host_ports", ()),
     }
     copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields.keys() - derived}

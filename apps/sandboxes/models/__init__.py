@@ -3,7 +3,7 @@ from apps.sandboxes.models.build_cache import CachedStep, LayerIndex, Upload
 from apps.sandboxes.models.names import random_word
 from apps.sandboxes.models.priority_class import PriorityClass
 from apps.sandboxes.models.quota import Quota
-from apps.sandboxes.models.sandbox import Event, Eviction, Expiry, RestartPolicy, Sandbox
+from apps.sandboxes.models.sandbox import Event, Eviction, Expiry, HostLog, RestartPolicy, Sandbox, SourceUse
 from apps.sandboxes.models.snapshot import Snapshot
 from apps.sandboxes.models.template import Build, RegistryLogin, Template, TemplateVersion
 from apps.sandboxes.models.volume import Volume
@@ -15,6 +15,7 @@ __all__ = [
     "Event",
     "Eviction",
     "Expiry",
+    "HostLog",
     "LayerIndex",
     "PriorityClass",
     "Quota",
@@ -22,6 +23,7 @@ __all__ = [
     "RestartPolicy",
     "Sandbox",
     "Snapshot",
+    "SourceUse",
     "Template",
     "TemplateVersion",
     "Upload",

@@ -95,6 +95,10 @@ class Sandbox(models.Model):
     network = models.JSONField(default=dict)
     network_changes = models.PositiveIntegerField(default=0)
     public_ports = models.BooleanField(default=False)
+    private_network = models.CharField(max_length=253, blank=True)
+    takes_values = models.BooleanField(
+        default=False, help_text="It has variables, files or network rules that are filled in at its start."
+    )
     placement = models.JSONField(default=dict)
     scheduler_name = models.CharField(max_length=253, default=DEFAULT_PROFILE)
     priority_class = models.CharField(max_length=253, blank=True)
@@ -279,3 +283,27 @@ class Event(models.Model):
 
     def __str__(self) -> str:
         return f"{self.reason}: {self.message[:80]}"
+
+
+class SourceUse(models.Model):
+    """A sandbox names this secret or config map, which need not exist."""
+
+    sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="source_uses")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+", db_index=False)
+    source = models.CharField(max_length=300, help_text="Such as `Secret/db`.")
+
+    class Meta:
+        indexes = [models.Index(fields=["project", "source"], name="source_in_project")]
+
+    def __str__(self) -> str:
+        return self.source
+
+
+class HostLog(models.Model):
+    """The outside hosts that a sandbox last reached or was refused."""
+
+    sandbox = models.OneToOneField(Sandbox, models.CASCADE, primary_key=True, related_name="host_log")
+    entries = models.JSONField(default=list)
+
+    def __str__(self) -> str:
+        return f"the hosts of {self.sandbox_id}"

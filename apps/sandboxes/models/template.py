@@ -6,6 +6,7 @@ from django.db.models import Q
 from django.utils import timezone
 
 from apps.accounts.models import Project
+from apps.common.encryption import EncryptedField, keys
 from apps.sandboxes.models.blob import Blob
 from cubespec.messages import TEMPLATE_FORMAT, TemplateSpec
 from cubespec.resources import Resources
@@ -198,7 +199,7 @@ class RegistryLogin(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="registry_logins")
     registry = models.CharField(max_length=253)
     username = models.CharField(max_length=253)
-    password = models.TextField(editable=False)
+    encrypted_password = EncryptedField(editable=False)
 
     class Meta:
         ordering = ["registry", "id"]
@@ -206,3 +207,11 @@ class RegistryLogin(models.Model):
 
     def __str__(self) -> str:
         return self.registry
+
+    @property
+    def password(self) -> str:
+        return keys().decrypt(self.encrypted_password)
+
+    @password.setter
+    def password(self, text: str) -> None:
+        self.encrypted_password = keys().encrypt(text)

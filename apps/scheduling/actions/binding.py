@@ -25,6 +25,7 @@ from apps.scheduling.models import BindingLock, Decision
 from apps.scheduling.view import ClusterView
 from apps.scheduling.waking import wake
 from apps.scheduling.workloads import as_workload
+from apps.secrets.values import what_is_missing
 
 KEPT_PLACEMENTS = 5
 
@@ -197,6 +198,8 @@ def _why_not(view: ClusterView, sandbox: Sandbox, node: str) -> Conflict | Inval
         return Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Pending.", code="not_pending")
     if sandbox.awaits_template:
         return Conflict(f"Sandbox {sandbox.name} waits for its template to be built.", code="not_pending")
+    if missing := what_is_missing(sandbox):
+        return Conflict(f"Sandbox {sandbox.name} cannot start yet. {missing}", code="not_pending")
     if sandbox.scheduler_name in view.profiles:
         return Conflict(f"Sandbox {sandbox.name} is placed by the profile {sandbox.scheduler_name}.")
     if node not in view.nodes:

@@ -55,7 +55,7 @@ def suggest(verdict: Verdict, profile: Profile) -> list[Suggestion]:
 @derived("name")
 def _tie_breaks(nodes: NodeTable) -> Floats:
     """By name, since schedulers that learnt of the nodes in different orders must suggest the same."""
-    return np.argsort(np.argsort([node.name for node in nodes.all])) * 1e-13
+    return np.argsort(np.argsort([node.name for node in nodes.all])).astype(np.float64) * 1e-13
 
 
 def _distance(rejections: list[Rejection], size: int) -> Floats:

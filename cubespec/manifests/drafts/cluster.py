@@ -64,6 +64,12 @@ def draft_node(manifest: Manifest) -> Draft:
 
 def draft_volume(manifest: Manifest) -> Draft:
     spec, draft = manifest.spec(known_fields.CLAIM_SPEC), with_metadata(manifest)
+    draft.take("size", claim_size(spec))
+    return draft
+
+
+def claim_size(spec: Field) -> Field:
+    """Also checks the rest of a claim's `spec`."""
     refuse(spec, {"dataSource dataSourceRef selector": "a volume starts empty"})
     ignore(spec, "storageClassName volumeAttributesClassName volumeName")
     spec["volumeMode"].choice(["Filesystem"], "Filesystem")
@@ -74,5 +80,4 @@ def draft_volume(manifest: Manifest) -> Draft:
             mode.warn("is taken as ReadWriteOnce: all of its users run on one node")
     resources = spec["resources"].expect_keys(("requests", "limits"))
     ignore(resources, "limits")
-    draft.take("size", resources["requests"].expect_keys(["storage"])["storage"].required())
-    return draft
+    return resources["requests"].expect_keys(["storage"])["storage"].required()

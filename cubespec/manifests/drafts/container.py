@@ -2,19 +2,18 @@
 
 import re
 from collections.abc import Mapping
+from typing import Any
 
 from cubespec.manifests import known_fields
+from cubespec.manifests.drafts import sources
 from cubespec.manifests.drafts.draft import Draft, ignore, quantities, refuse
 from cubespec.manifests.field import Field, Location
 from cubespec.manifests.pods import read_host_port
-from cubespec.probes import Probe, Probes
+from cubespec.probes import Hook, Lifecycle, Probe, Probes
 from cubespec.requests import MAX_PROGRAM_BYTES
+from cubespec.sources import VARIABLE_USE
 
-_REFERENCE = re.compile(r"\$(?:\$|\(([^)]{0,1000})\))")
-_NO_CONFIG = "there are no ConfigMaps, Secrets or field references here; give the value in env"
 _REFUSED = {
-    "envFrom": _NO_CONFIG,
-    "lifecycle": "put these steps in its command",
     "restartPolicy restartPolicyRules": "give the Pod a restartPolicy",
     "volumeDevices": "mount the claim as a folder, with volumeMounts",
 }
@@ -37,7 +36,7 @@ class _Variables:
                 raise field.too_large(f"variables expand to more than {MAX_PROGRAM_BYTES} bytes")
             return value
 
-        return _REFERENCE.sub(replace, field.literal())
+        return VARIABLE_USE.sub(replace, field.literal())
 
     def expand_each(self, words: Field) -> list[str]:
         return [self.expand(word) for word in words]
@@ -55,22 +54,52 @@ def take_container(draft: Draft, container: Field, pod: Field) -> None:
     if container["workingDir"].text():
         draft.take("workdir", container["workingDir"])
 
-    variables = _Variables()
-    for entry in container["env"]:
-        refuse(entry.expect_keys(("name", "value", "valueFrom")), {"valueFrom": _NO_CONFIG})
-        variables.env[entry["name"].required().text()] = (
-            variables.expand(entry["value"]) if entry["value"] else ""
-        )
-    draft.put("env", container["env"], variables.env)
-    draft.take_each(container, dict.fromkeys(("command", "args"), variables.expand_each))
-
+    variables = _take_program(draft, container)
     _take_resources(draft, container["resources"], pod["resources"])
     _take_user(draft, container["securityContext"], pod["securityContext"])
     ports = container["ports"]
     draft.put("host_ports", ports, [it for port in ports if (it := read_host_port(port, host_network=False))])
     named = {port["name"].text(): port["containerPort"].integer() for port in ports if port["name"]}
+    draft.put("port_names", ports, named)
     given = {kind: container[f"{kind}Probe"] for kind in Probes.model_fields}
     draft.put("probes", container, {kind: _probe(it, named, variables) for kind, it in given.items() if it})
+    _take_hooks(draft, container["lifecycle"], named)
+
+
+def _take_program(draft: Draft, container: Field) -> _Variables:
+    """A text that may use a value from elsewhere is left for the sandbox's start to expand."""
+    variables, late = _Variables(), [sources.all_keys(it) for it in container["envFrom"]]
+    late_names: set[str] = set()
+
+    def must_wait(text: Field) -> bool:
+        used = set(VARIABLE_USE.findall(text.literal())) - {""}
+        return bool(used & late_names or (container["envFrom"].is_set and used - variables.env.keys()))
+
+    for entry in container["env"]:
+        name = entry.expect_keys(("name", "value", "valueFrom"))["name"].required().text()
+        if entry["valueFrom"] or name in late_names or (entry["value"] and must_wait(entry["value"])):
+            late.append(sources.variable(entry))
+            late_names.add(name)
+        else:
+            variables.env[name] = variables.expand(entry["value"]) if entry["value"] else ""
+    draft.put("env", container["env"], variables.env)
+    draft.list("env_from", container["envFrom"] or container["env"], late)
+    waits = any(map(must_wait, [*container["command"], *container["args"]]))
+    draft.put("expand_command", container, waits)
+    read = Field.words if waits else variables.expand_each
+    draft.take_each(container, dict.fromkeys(("command", "args"), read))
+    return variables
+
+
+def _take_hooks(draft: Draft, lifecycle: Field, ports: Mapping[str, int]) -> None:
+    refuse(lifecycle, {"stopSignal": "give its template a stop signal"})
+    lifecycle.expect_keys(("postStart", "preStop", "stopSignal"))
+    hooks = {
+        it: hook.model(Hook, _ports(hook, ports))
+        for it in ("postStart", "preStop")
+        if (hook := lifecycle[it])
+    }
+    draft.put("lifecycle", lifecycle, Lifecycle.model_validate(hooks))
 
 
 def _take_resources(draft: Draft, own: Field, of_the_pod: Field) -> None:
@@ -96,15 +125,21 @@ def _probe(probe: Field, ports: Mapping[str, int], variables: _Variables) -> Pro
     refuse(
         probe, {"grpc": "use exec, tcpSocket or httpGet", "terminationGracePeriodSeconds": "give the Pod one"}
     )
-    resolved: dict[Location, object] = {}
-    for action in ("httpGet", "tcpSocket"):
-        refuse(probe[action], {"host": "a probe asks its own sandbox"})
-        port = probe[action]["port"]
-        if (name := port.text()) in ports:
-            resolved[action, "port"] = ports[name]
-        elif name[:1].isalpha():
-            raise port.error(f"the container has no port named {name[:80]!r}")
+    resolved = _ports(probe, ports)
     if command := probe["exec"]["command"]:
         resolved["exec", "command"] = variables.expand_each(command)
     checked: Probe = probe.model(Probe, resolved)
     return checked
+
+
+def _ports(handler: Field, ports: Mapping[str, int]) -> dict[Location, Any]:
+    """The number of the port that a probe or a hook gives by name."""
+    resolved: dict[Location, Any] = {}
+    for action in ("httpGet", "tcpSocket"):
+        refuse(handler[action], {"host": "it asks its own sandbox"})
+        port = handler[action]["port"]
+        if (name := port.text()) in ports:
+            resolved[action, "port"] = ports[name]
+        elif name[:1].isalpha():
+            raise port.error(f"the container has no port named {name[:80]!r}")
+    return resolved

@@ -1,6 +1,8 @@
 """Sandboxes, written as Pods or as our own kind."""
 
-from cubespec.labels import ON_EVICTION
+from collections.abc import Collection
+
+from cubespec.labels import ON_EVICTION, PRIVATE_NETWORK
 from cubespec.manifests import known_fields
 from cubespec.manifests.drafts.container import take_container
 from cubespec.manifests.drafts.derived import readers_of
@@ -10,7 +12,10 @@ from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
 from cubespec.requests import NewSandbox
 
-OWN_FIELDS: dict[str, Reader] = readers_of(NewSandbox, "mounts") | {"nodeSelector": Field.labels}
+OWN_FIELDS: dict[str, Reader] = readers_of(NewSandbox, "mounts") | {
+    "nodeSelector": Field.labels,
+    "portNames": lambda ports: {name: it.integer() for name, it in ports.entries().items()},
+}
 _AS_IN_A_POD = {
     key: OWN_FIELDS[key]
     for key in ("nodeSelector", "network", "affinity", "tolerations", "topologySpreadConstraints")
@@ -32,6 +37,7 @@ def draft_sandbox(manifest: Manifest) -> Draft:
     manifest.expect_keys(known_fields.OBJECT)
     draft = Draft.named(manifest)
     draft.take_metadata(manifest.metadata)
+    draft.take("private_network", manifest.metadata["annotations"][PRIVATE_NETWORK])
     take_own_spec(draft, manifest.root["spec"])
     return draft
 
@@ -48,7 +54,7 @@ def draft_pod(manifest: Manifest) -> Draft:
     return draft
 
 
-def take_pod(draft: Draft, pod: Field) -> None:
+def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
     """From a Pod, or the template of one."""
     spec = pod["spec"].required().expect_keys(known_fields.POD_SPEC)
     container = _only_container(spec["containers"])
@@ -57,6 +63,7 @@ def take_pod(draft: Draft, pod: Field) -> None:
     draft.put("default_requests", spec, False)
     draft.put("restart_policy", spec["restartPolicy"], spec["restartPolicy"].text() or "Always")
     draft.take("on_eviction", spec["onEviction"] or pod["metadata"]["annotations"][ON_EVICTION])
+    draft.take("private_network", spec["privateNetwork"] or pod["metadata"]["annotations"][PRIVATE_NETWORK])
     draft.take("lifetime", spec["activeDeadlineSeconds"], Field.integer)
     draft.take("grace_period", spec["terminationGracePeriodSeconds"], Field.integer)
     names = {
@@ -69,7 +76,7 @@ def take_pod(draft: Draft, pod: Field) -> None:
             draft.take(name, spec[key])
     draft.take_each(spec, _AS_IN_A_POD)
     take_container(draft, container, spec)
-    take_mounts(draft, container["volumeMounts"], spec["volumes"])
+    take_mounts(draft, container["volumeMounts"], spec["volumes"], claims)
 
 
 def _only_container(listed: Field) -> Field:
