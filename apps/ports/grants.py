@@ -90,6 +90,11 @@ def admit(token: str | None, target_id: str, purpose: str = access.PORTS) -> Act
     return _holder(grant)
 
 
+def target_of(token: str) -> str:
+    """What a token says that it is for. Only `admit` checks it."""
+    return Grant.objects.filter(pk=token[:ID_LENGTH]).values_list("target", flat=True).first() or ""
+
+
 def tokens_of_sandboxes(purpose: str) -> Iterator[tuple[str, str]]:
     """Each token that has been handed out for a sandbox that has not ended, after that sandbox's id."""
     grants = Grant.objects.exclude(sandbox=None).exclude(sandbox__state__in=(*FINISHED, State.DELETED))

@@ -33,7 +33,9 @@ class Taps:
             (SETTINGS / "ipv4" / name).write_text("1")
         for name in (REFUSALS, GATE):
             index = next(iter(netlink.link_lookup(ifname=name)), None) or self._make(name, "tun")
-            (SETTINGS / f"ipv4/conf/{name}/rp_filter").write_text("2")  # Guests' packets come from there.
+            # Guests' packets come from these too. Only a device with an address can have the loose check.
+            (SETTINGS / f"ipv4/conf/{name}/rp_filter").write_text("2")
+            netlink.addr("replace", index=index, address=str(GATEWAY), prefixlen=32)
             netlink.link("set", index=index, state="up")
         netlink.route("replace", dst=str(peers.RANGE), oif=index, scope=RT_SCOPE_LINK)
 

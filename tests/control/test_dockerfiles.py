@@ -5,6 +5,7 @@ import random
 
 import pytest
 
+from apps.builds.secrets import Redaction
 from cubespec.messages import MAX_LAYERS
 from tests.support.builds import URL, built, files_of, root_of, upload
 from tests.support.images import entry, layer, link, oci_archive
@@ -159,3 +160,10 @@ def test_more_layers_than_a_vm_can_stack_are_merged(api, tmp_path):
         expected |= added
     version = built(api, "deep", archive=upload(oci_archive(tmp_path / "deep.tar", layers).read_bytes()))
     assert (len(version.layers) <= MAX_LAYERS, files_of(version)) == (True, expected)
+
+
+@pytest.mark.parametrize("size", [1, 3, 7, 100])
+def test_a_secret_is_kept_out_of_the_log_however_the_output_is_cut(size):
+    redacted, text = Redaction([b"first-line\nsecond\n"]), "a first-line b\nsecondsecond seco"
+    pieces = [redacted(text[at : at + size]) for at in range(0, len(text), size)]
+    assert "".join([*pieces, redacted("", is_last=True)]) == "a *** b\n****** seco"

@@ -81,6 +81,7 @@ BODIES = {
     "disruption-budgets": {"selector": {}, "min_available": 1}, "deployments": {"sandbox": {}},
     "autoscalers": {"deployment": "new", "max_replicas": 2}, "drain": {"node": "n1"}, "loss": {"node": "n1"},
     "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"}, "pool": {"max": 1},
+    "services": {"headless": True}, "stateful-sets": {"sandbox": {}},
 }  # fmt: skip
 # Refused even to an operator, but only after the permission was checked.
 IN_USE = {
@@ -134,6 +135,7 @@ def request_for(route, method, tenant, operator):
         for name, it in typed.items()
         if name in fields and (name in ("project", "scope") or not fields[name] or not it)
     }
+    fields |= {"headless": "on"} if "/services/" in path else {}
     if "manifest" in fields and not fields["manifest"]:
         fields["manifest"] = MANIFEST.format(tenant.name)
     return {"path": path, "data": fields}

@@ -3,6 +3,7 @@
 import hashlib
 
 from django.utils import timezone
+from rest_framework.test import APIClient
 
 from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
@@ -11,7 +12,7 @@ from apps.nodes.models import Node
 from apps.sandboxes.actions import priority_classes, quotas, reports, requests, volumes
 from apps.sandboxes.actions.deadlines import enforce_deadlines
 from apps.sandboxes.models import Blob, PriorityClass, Sandbox, Volume
-from cubespec.messages import PROTOCOL_VERSION, Heartbeat, Registration, Report, TemplateSpec
+from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, Registration, Report, TemplateSpec
 from cubespec.quotas import NewQuota
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
@@ -48,6 +49,13 @@ def fake_node(name, **facts):
 
 def heartbeat(node, **fields):
     node_actions.record_heartbeat(node, Heartbeat(**{"usage": {}, "snapshots": []} | fields))
+
+
+def as_node(node, protocol=PROTOCOL_VERSION):
+    """A client of the routes that nodes call."""
+    client = APIClient(headers={"Authorization": f"Bearer {node.token}", PROTOCOL_HEADER: str(protocol)})
+    client.default_format = "json"
+    return client
 
 
 def change_node(node, **change):

@@ -83,6 +83,31 @@ SAMPLES = {
         forms=("/templates/{pk}/edit/", "/templates/{pk}/pool/"),
         faulty=BAD_NAME | {"recipe": "[]", "requests": "[]"},
     ),
+    **{
+        collection: _replacing(
+            {"values": {"a": "0"}},
+            "labels",
+            *(it["labels"] for it in LABELS),
+            forms=(f"/{collection}/{{pk}}/edit/",),
+            faulty=BAD_NAME | {"labels": "[]"},
+        )
+        for collection in ("secrets", "config-maps")
+    },
+    "services": _replacing(
+        {"ports": [{"port": 80}]},
+        "selector",
+        {"app": "a"},
+        {"app": "b"},
+        forms=("/services/{pk}/edit/",),
+        faulty=BAD_NAME | {"ports": '[{"port": 0}]'},
+    ),
+    "stateful-sets": Sample(
+        {"sandbox": {}},
+        "patch",
+        ({"replicas": 5}, {"replicas": 6}),
+        ("/stateful-sets/{pk}/edit/", "/stateful-sets/{pk}/scale/"),
+        BAD_NAME | {"labels": "[]", "replicas": 10**6},
+    ),
     "members": Sample(
         {"user": "x"}, "patch", ({"role": "admin"}, {"role": "viewer"}), ("/members/{pk}/edit/",)
     ),

@@ -10,12 +10,16 @@ from apps.console.base import Page
 from apps.deployments.actions import replicas
 from apps.deployments.actions import requests as deployments
 from apps.deployments.models import Autoscaler
+from apps.kinds import writing
+from apps.kinds.binding import binding_for
 from apps.nodes.models import Node
-from apps.sandboxes.actions import pausing, quotas, snapshots, templates, volumes
+from apps.sandboxes.actions import hosts, pausing, quotas, snapshots, templates, volumes
 from apps.sandboxes.models import PriorityClass, Sandbox, Template, Volume
 from apps.scheduling.actions import policies
 from apps.scheduling.models import DisruptionBudget, Profile
 from cubespec.deployments import NewDeployment
+from cubespec.kinds import by_collection
+from cubespec.messages import HostReport
 from cubespec.quotas import NewQuota
 from cubespec.templates import NewRegistryLogin, NewTemplate
 from tests.support.fakes import fake_node, heartbeat, priority_class, report, start_all, submit, vacate
@@ -57,6 +61,7 @@ class Tenant:
         )
         policies.save_budget(owner, self.budget)
         self._add_deployment(owner)
+        self._add_declared(owner)
         self._add_sandboxes(owner, schedule)
         node = Node.objects.get(name="n1")
         held = {"template": template.name, "key": self.version.key, "state": "Failed", "message": self.text}
@@ -71,6 +76,24 @@ class Tenant:
         self.autoscaler = Autoscaler(project=self.project, max_replicas=3, **names)
         deployments.save_autoscaler(owner, self.autoscaler)
 
+    def _add_declared(self, owner):
+        requests = {
+            "secrets": {"values": {"key": self.text}},
+            "config-maps": {"values": {"key": self.text}},
+            "services": {"selector": {"of": self.name}, "ports": [{"port": 80, "name": self.text[:60]}]},
+            "stateful-sets": {"replicas": 0, "sandbox": {"command": [self.text]}},
+        }
+        self.declared = {}
+        for collection, fields in requests.items():
+            binding = binding_for(kind := by_collection()[collection])
+            fields |= {
+                "name": f"{self.name}-{kind.name}",
+                "project": self.name,
+                "annotations": {"a": self.text},
+            }
+            values = binding.requested(owner, parse(kind.request_model, fields))
+            self.declared[collection] = writing.create(owner, binding.model, values)
+
     def submit(self, role, **fields):
         texts = {"command": [self.text], "env": {"A": self.text}, "annotations": {"a": self.text}}
         return submit(f"{self.name}-{role}", project=self.name, labels={"of": self.name}, **texts | fields)
@@ -83,6 +106,8 @@ class Tenant:
         self.unbound = self.submit("unbound", scheduler_name="outside")
         schedule()
         start_all()
+        contacts = HostReport(contacts=[{"host": self.text, "is_refused": True}])
+        hosts.record_hosts(Node.objects.get(name="n1"), self.running.pk, contacts)
         report(failed, "exited", exit_code=1, message=self.text)
         vacate(pausing.pause_sandbox(owner, Sandbox.objects.get(pk=self.paused.pk)))
         self.snapshot = snapshots.take_snapshot(owner, self.paused, f"{self.name}-snapshot")
@@ -107,6 +132,7 @@ class Tenant:
             "disruption-budgets": self.budget,
             "deployments": self.deployment,
             "autoscalers": self.autoscaler,
+            **self.declared,
         }.get(kind)
         shared = {
             "nodes": Node.objects.filter(name="n1"),

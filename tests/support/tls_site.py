@@ -1,4 +1,4 @@
-"""Run as a module, a server that shows what it got, on a test's own host: ports 443, 8443 and, without TLS, 8080.
+"""Run as a module on a test's own host: a site on the ports 443, 8443 and, without TLS, 8080.
 
 It answers with digests of the headers, so that no key comes back to the guest.
 """

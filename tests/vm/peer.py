@@ -1,5 +1,6 @@
 """Runs in a guest: `serve` answers on TCP and UDP, and `try` says what each `HOST:PORT[/udp]` answers."""
 
+import errno
 import hashlib
 import socket
 import sys
@@ -42,8 +43,8 @@ def attempt(target):
         own = socket.create_connection((host, int(port)))
     except socket.gaierror:
         return "unknown"
-    except ConnectionRefusedError:
-        return "refused"
+    except OSError as error:
+        return "refused" if error.errno in (errno.ECONNREFUSED, errno.EHOSTUNREACH) else repr(error)
     own.sendall(sent := bytes(range(256)) * 2000)
     own.shutdown(socket.SHUT_WR)
     name, digest = own.makefile().read().split()

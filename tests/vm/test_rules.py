@@ -1,4 +1,4 @@
-"""Keys that a node adds to its guests' requests. Every host is in a network namespace that these tests made."""
+"""Keys that a node adds to its guests' requests. Every host is in a namespace that these tests made."""
 
 import json
 import os

@@ -1,5 +1,6 @@
 """The routes that only read."""
 
+import contextlib
 from collections.abc import Callable
 from datetime import UTC, datetime
 from typing import Annotated, Any, Literal
@@ -12,7 +13,7 @@ from starlette.responses import JSONResponse, Response
 
 from apps.accounts.actors import Actor
 from apps.common.database import in_database
-from apps.common.errors import Invalid, TooLarge
+from apps.common.errors import Conflict, Forbidden, Invalid, TooLarge
 from apps.common.filters import MAX_REQUIREMENTS, HasEntry
 from apps.e2b import describing, sdk_requests
 from apps.e2b.control.lifecycle import named_in
@@ -21,7 +22,7 @@ from apps.e2b.describing import Json
 from apps.e2b.wire import Wire, read_query
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.guest import Period, Sample
-from apps.sandboxes.models import Snapshot
+from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.owners import VOLUME_ACCESS
 from apps.sandboxes.states import State
 from cubespec.requests import Text
@@ -116,9 +117,17 @@ async def snapshots(request: Request, actor: Actor) -> Response:
     return await in_database(one_page, rows, query, described)
 
 
+def _info(actor: Actor, sandbox: Sandbox, own_host: str) -> Json:
+    """The oldest SDKs take the access token from here when they connect."""
+    described = describing.in_detail(sandbox, own_host)
+    with contextlib.suppress(Forbidden, Conflict):
+        described["envdAccessToken"] = describing.with_tokens(actor, sandbox, own_host)["envdAccessToken"]
+    return described
+
+
 async def info(request: Request, actor: Actor) -> Response:
     return JSONResponse(
-        await in_database(describing.in_detail, await named_in(request, actor), request.headers["host"])
+        await in_database(_info, actor, await named_in(request, actor), request.headers["host"])
     )
 
 

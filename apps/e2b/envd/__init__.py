@@ -52,6 +52,8 @@ async def serve(request: Request, prefix: str, send: Send) -> None:
         request.headers.get("e2b-sandbox-id", ""),
         request.headers.get("e2b-sandbox-port", str(ENVD_PORT)),
     )
+    if not sandbox_id and ACCESS_TOKEN in request.headers:  # Older SDKs name none after a `connect`.
+        sandbox_id = await in_database(grants.target_of, request.headers[ACCESS_TOKEN])
     if port != str(ENVD_PORT):
         return await _forward(
             request, sandbox_id, port, http.target_of(request).removeprefix(prefix.encode()), send

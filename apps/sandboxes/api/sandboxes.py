@@ -1,5 +1,4 @@
 from functools import partial
-from typing import Any
 
 import django_filters
 from django.db.models import QuerySet
@@ -160,5 +159,5 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @action(["GET"], detail=True, filterset_class=None)
     def hosts(self, request: Request, id: str) -> HttpResponse:
         """The last 100 outside hosts that it reached or was refused, the newest first."""
-        entries: Any = hosts.hosts_of(self.sandbox(deleted_too=True))
-        return self.get_paginated_response(self.paginate_queryset(entries))
+        entries = hosts.hosts_of(self.sandbox(deleted_too=True))
+        return Response({"next": None, "previous": None, "results": entries})
