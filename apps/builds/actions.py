@@ -162,7 +162,7 @@ def remove_sandboxes(build: Build) -> None:
 def succeed(build: Build, image: str, config: Mapping[str, Any]) -> None:
     version = _locked_version(build)
     append_log(build, f"==> {version} is ready\n", is_last=True)
-    _let_go(build, None, finished_at=timezone.now(), login={})
+    _let_go(build, None, finished_at=timezone.now(), encrypted_login="")
     if not (build.is_lookup and templates.drop_if_unchanged(version, image, config)):
         templates.finish_version(version, image, config)
 
@@ -179,7 +179,11 @@ def fail(build: Build, error: BuildError) -> None:
     backoff = timedelta(seconds=min(5 * 2 ** min(build.attempt, 10), LONGEST_BACKOFF_SECONDS))
     may_pass = isinstance(error, PullError) or build.version.template.is_built_in
     _let_go(
-        build, backoff if may_pass else None, finished_at=timezone.now(), failed_step=error.step, login={}
+        build,
+        backoff if may_pass else None,
+        finished_at=timezone.now(),
+        failed_step=error.step,
+        encrypted_login="",
     )
 
 

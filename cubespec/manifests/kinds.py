@@ -2,6 +2,7 @@
 
 from cubespec.kinds import by_manifest_kind
 from cubespec.kinds.base import OWN_VERSION
+from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
 from cubespec.placement.base import resembling
 
@@ -16,6 +17,13 @@ _INSTEAD = {
 }
 
 
+def _unsupported_service(spec: Field) -> str:
+    """The first release skipped every Service, so a file with one of these must still apply."""
+    if spec["type"].text() == "ExternalName":
+        return "of type ExternalName"
+    return "for SCTP" if any(it["protocol"].text() == "SCTP" for it in spec["ports"]) else ""
+
+
 def stage_of(manifest: Manifest) -> int | None:
     """None, with a warning, for an object that is passed over."""
     kind, field, version = manifest.kind, manifest.root["kind"], manifest.root["apiVersion"]
@@ -23,6 +31,9 @@ def stage_of(manifest: Manifest) -> int | None:
         raise version.error(f"this release reads only {OWN_VERSION}")
     if kind in _MEANINGLESS.split() or (kind == "ReplicaSet" and manifest.controller):
         field.warn(f"a {kind} has no meaning here, and is skipped")
+        return None
+    if kind == "Service" and (what := _unsupported_service(manifest.root["spec"])):
+        field.warn(f"a Service {what} is not supported, and is skipped")
         return None
     if kind in (known := by_manifest_kind()):
         return known[kind].stage

@@ -287,3 +287,21 @@ result.append(Project.objects.count())
 def test_the_dump_sees_one_moment_and_holds_up_no_writer(any_target):
     any_target.said("migrate")
     assert any_target.evaluate(WRITE_MEANWHILE) == [1, 1, 2]
+
+
+def test_an_encrypted_backup_needs_its_key_and_restores_into_an_encrypted_store(copy, target, tmp_path):
+    encrypting = {"CUBEWEB_ENCRYPT": "backups,store", "CUBEWEB_ENCRYPTION_KEYS": "k" * 32}
+    assert "needs a key" in Machine(copy.home.path, CUBEWEB_ENCRYPT="backups").refusal(
+        "backup", tmp_path / "a"
+    )
+    Machine(copy.home.path, **encrypting).said("backup", archive := tmp_path / "encrypted")
+    assert not zipfile.is_zipfile(archive)
+    assert "not in CUBEWEB_ENCRYPTION_KEYS" in target.refusal("restore", archive)
+    keyed = Machine(target.home.path, **encrypting)
+    (cut := tmp_path / "cut").write_bytes(archive.read_bytes()[:-1])
+    assert "is cut short" in keyed.refusal("restore", cut)
+    keyed.said("restore", archive)
+    assert STATE not in (target.home.path / STORED).read_bytes()
+    decrypting = Machine(target.home.path, CUBEWEB_ENCRYPTION_KEYS="k" * 32)
+    assert "and 1 files in the store" in decrypting.said("reencrypt")
+    assert (target.home.path / STORED).read_bytes() == STATE

@@ -6,6 +6,7 @@ import subprocess
 import sys
 
 import pytest
+import yaml
 
 from cubenode.host import programs
 from cubeweb import env_file
@@ -122,7 +123,7 @@ def test_a_client_says_when_there_is_no_cluster(cubeweb, monkeypatch):
 
 
 def test_the_clients_do_not_load_django():
-    own_the_database = {"up", "migrate", "backup", "restore", "manage", "serve"}
+    own_the_database = {"up", "migrate", "backup", "restore", "manage", "serve", "reencrypt"}
     modules = ", ".join(f"cubeweb.cli.{name}" for name in COMMANDS.keys() - own_the_database)
     check = f"import sys, {modules}; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
@@ -143,3 +144,25 @@ def test_an_env_file_that_a_killed_up_left_says_that_no_cluster_runs(cubeweb, ho
     assert "no cluster is running" in cubeweb("get", "sandboxes")[1]
     with claims.lock_home(own):
         assert "Nothing answers" in cubeweb("get", "sandboxes")[1]
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_create_reads_an_env_file_as_people_save_it(cubeweb, tmp_path, encoding, ending):
+    (file := tmp_path / "env").write_bytes(
+        ending.join(["A=é=1", "# a comment", "", '  B="x" ']).encode(encoding)
+    )
+    status, printed = cubeweb(
+        "create", "configmap", "c", f"--from-env-file={file}", "--dry-run", "-o", "yaml"
+    )
+    assert (status, yaml.safe_load(printed)["data"]) == (0, {"A": "é=1", "B": '"x" '})
+
+
+def test_create_never_repeats_a_value_in_a_refusal(cubeweb, tmp_path):
+    (file := tmp_path / "env").write_text("A=1\nexport B=hunter2\n")
+    for flag, says in (
+        (f"--from-env-file={file}", "env:2: write KEY=VALUE"),
+        ("--from-literal=hunter2", "KEY=VALUE"),
+    ):
+        status, printed = cubeweb("create", "secret", "generic", "s", flag)
+        assert (status, says in printed, "hunter2" in printed) == (1, True, False)

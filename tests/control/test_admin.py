@@ -10,8 +10,10 @@ from apps.accounts.models import AuditEntry, Project
 from apps.e2b.models import PendingBuild, SdkOptions
 from apps.nodes.models import Node
 from apps.sandboxes.actions.snapshots import take_snapshot
-from apps.sandboxes.models import Blob, Build, CachedStep, LayerIndex, Template, Upload
+from apps.sandboxes.models import Blob, Build, CachedStep, HostLog, LayerIndex, SourceUse, Template, Upload
 from apps.scheduling.models import DisruptionBudget
+from apps.secrets import authority
+from apps.services.models import Peer, SandboxAddress
 from tests.control.conftest import caller
 from tests.support.fakes import (
     change_node,
@@ -25,6 +27,7 @@ from tests.support.fakes import (
     where,
 )
 from tests.support.html import fields_of
+from tests.support.kinds import SAMPLES
 from tests.support.manifests import EXAMPLES, apply
 
 
@@ -42,7 +45,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     api.post(
         "/api/v1/registry-logins/", {"registry": "a.invalid", "username": "u", "password": "gateway secret"}
     )
-    Build.objects.update(login={"username": "u", "password": "gateway secret"})
+    Build.objects.update(encrypted_login="gateway secret")
     sandbox = submit(env={"X": "<script>"})
     SdkOptions.objects.create(sandbox=sandbox)
     api.get(f"/api/v1/sandboxes/{sandbox.pk}/ports/80/")
@@ -54,6 +57,14 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     LayerIndex.objects.create(blob=blob, data=b"")
     Upload.objects.create(project=project, blob=blob, alias="a")
     PendingBuild.objects.create(project=project, name="own")
+    for collection in ("secrets", "config-maps", "services", "stateful-sets"):
+        api.post(f"/api/v1/{collection}/", SAMPLES[collection].new | {"name": "x"})
+    api.put("/api/v1/secrets/x/", {"values": {"a": "gateway secret"}})
+    authority.issue(project, ["a.invalid"])
+    HostLog.objects.create(sandbox=sandbox)
+    SourceUse.objects.create(sandbox=sandbox, project=project, source="Secret/x")
+    SandboxAddress.objects.create(sandbox=sandbox, project=project)
+    Peer.objects.create(node=Node.objects.get(), host="h", port=1, secret="gateway secret")
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)
         url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"

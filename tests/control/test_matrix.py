@@ -109,7 +109,7 @@ def request_for(route, method, tenant, operator):
     if method in ("get", "delete"):
         return {"path": path}
     if route.shape.startswith("/api/v1/bulk/"):
-        path += f"?all=true&project={tenant.name}"
+        path += "&all=true"
         return {"path": path, "data": {"labels": {"a": "b"}}, "content_type": "application/json"}
     if route.shape == "/api/v1/apply/":
         return {"path": path, "data": MANIFEST.format(tenant.name), "content_type": "application/yaml"}

@@ -8,6 +8,7 @@ from django.utils import timezone
 from apps.nodes.actions import mark_silent_nodes, register
 from apps.nodes.models import JoinToken, Node, Taint
 from apps.scheduling.actions.evictions import enforce_taints
+from cubespec.messages import PROTOCOL_VERSION
 from cubespec.tls import Identity
 from tests.support.fakes import (
     BASE_KEY,
@@ -114,7 +115,7 @@ def test_deleting_a_node_in_use_names_its_users(api, schedule):
     assert (fresh(sandbox).state, fresh(sandbox).node) == ("Failed", None)
 
 
-@pytest.mark.parametrize(("version", "verdict"), [("0", "too old"), ("3", "too new")])
+@pytest.mark.parametrize(("version", "verdict"), [("0", "too old"), (str(PROTOCOL_VERSION + 1), "too new")])
 def test_every_call_of_a_node_of_another_version_says_which_to_upgrade(version, verdict):
     headers = {"Authorization": f"Bearer {fake_node('n1').token}", "CubeWeb-Protocol": version}
     for route in ("heartbeat", "join"):

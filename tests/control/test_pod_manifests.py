@@ -104,7 +104,9 @@ def test_each_field_without_a_meaning_gets_a_warning(api):
     wish = pod(
         "p", container, serviceAccountName="x", hostNetwork=False, volumes=[{"name": "c", "configMap": {}}]
     )
-    answer = send(api, wish, manifest("Service", "s"), claim(storageClassName="fast")).json()
+    answer = send(
+        api, wish, manifest("Service", "s", {"type": "ExternalName"}), claim(storageClassName="fast")
+    ).json()
     assert len(answer["objects"]) == 2
     assert sorted(it.split(": ")[1] for it in answer["warnings"]) == [
         "kind",
@@ -136,7 +138,11 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (pod(terminationGracePeriodSeconds=999), "terminationGrace", "600"),
         (pod("p", {"comand": []}), "comand", "did you mean command?"),
         (pod("p", {"command": "ls -l"}), "command", "expected a list"),
-        (pod("p", {"env": [{"name": "A", "valueFrom": {"a": "b"}}]}), "valueFrom", "give the value in env"),
+        (
+            pod("p", {"env": [{"name": "A", "valueFrom": {"a": "b"}}]}),
+            "valueFrom",
+            "give one of secretKeyRef",
+        ),
         (pod("p", {"env": BOMB}), "$(A)", "variables expand to more than"),
         (pod("p", {"resources": {"limits": {"cpu": 1, "memory": "1Ki"}}}), "1Ki", "is not from"),
         (
@@ -147,8 +153,8 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (pod("p", {"readinessProbe": {"tcpSocket": {"port": "web"}}}), "port: web", "no port named 'web'"),
         (pod("p", {"livenessProbe": {"grpc": {"port": 1}}}), "grpc", "use exec, tcpSocket or httpGet"),
         (pod("p", {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}), "name: v", "there is no volume 'v'"),
-        (mounting(hostPath={"path": "/"}), "hostPath", "persistentVolumeClaim or an emptyDir"),
-        (mounting(configMap={}), "configMap", "persistentVolumeClaim or an emptyDir"),
+        (mounting(hostPath={"path": "/"}), "hostPath", "use one of persistentVolumeClaim"),
+        (mounting(configMap={}), "configMap", "name: is required"),
         (
             manifest("Sandbox", "s", {"mounts": [{"volume": "x", "path": "/x"}]}),
             "mounts",

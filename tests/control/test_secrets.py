@@ -5,6 +5,8 @@ import json
 
 import pytest
 from django.apps import apps
+from django.core.management import call_command
+from django.db import connection
 
 from apps.common.errors import Invalid
 from apps.sandboxes.models import RegistryLogin, Sandbox
@@ -237,3 +239,16 @@ def test_a_new_key_takes_over_and_a_lost_one_is_named(api, settings, schedule):
         VALUE,
         VALUE,
     )
+
+
+@pytest.mark.django_db(transaction=True)
+def test_the_releases_registry_passwords_are_encrypted_by_the_upgrade(api):
+    api.post("/api/v1/registry-logins/", {"registry": "r.invalid", "username": "u", "password": VALUE})
+    try:
+        call_command("migrate", "sandboxes", "0014", verbosity=0)
+        assert connection.cursor().execute("SELECT password FROM sandboxes_registrylogin").fetchall() == [
+            (VALUE,)
+        ]
+    finally:
+        call_command("migrate", verbosity=0)
+    assert (RegistryLogin.objects.get().password, VALUE in whole_database()) == (VALUE, False)

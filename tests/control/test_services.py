@@ -79,7 +79,7 @@ def test_a_ticket_holds_only_as_it_was_signed(api, node, running):
 
 def test_a_connection_waits_for_an_evicted_sandbox_but_not_for_a_paused_one(api, node, running):
     address, server, caller = service(api)["address"], running(labels=APP, port_names={"main": 1}), running()
-    api.post(f"/api/v1/sandboxes/{server.pk}/eviction/")
+    pausing.evict(fresh(server), "Preempted", "")
     vacate(server)
     route = node.route(caller, address)
     assert (fresh(server).state, route.may_wait("TCP", 80), route.may_wait("TCP", 81)) == (
@@ -108,10 +108,8 @@ def test_a_services_export_applies_again_and_keeps_its_address(api):
     )
     assert apply(api, as_manifest("services", made)) == ["unchanged"]
     assert service(api)["address"] == made["address"]
-    assert "type: is not supported" in refusal(api, manifest("Service", "s", {"type": "ExternalName"}))
-    assert "protocol: should be" in refusal(
-        api, manifest("Service", "s", {"ports": [{"port": 1, "protocol": "SCTP"}]})
-    )
+    assert apply(api, manifest("Service", "s", {"ports": [{"port": 1, "protocol": "SCTP"}]})) == []
+    assert "give at least one port" in refusal(api, manifest("Service", "s", {"selector": APP}))
 
 
 def test_a_sandbox_keeps_a_bounded_list_of_hosts(api, node, running):

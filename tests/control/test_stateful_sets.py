@@ -4,6 +4,7 @@ import pytest
 
 from apps.deployments.actions import stateful_sets
 from apps.deployments.models import StatefulSet
+from apps.sandboxes.actions import pausing
 from apps.sandboxes.models import Sandbox, Volume
 from cubespec.export import as_manifest
 from tests.support.fakes import fake_node, fresh, report, set_quota, start_all, vacate
@@ -75,8 +76,8 @@ def test_a_partition_keeps_the_lower_replicas_as_they_were(api, steps):
 def test_an_evicted_replica_is_paused_and_keeps_its_identity(api, steps, schedule):
     apply(api, stateful_set(replicas=1))
     steps()
-    api.post("/api/v1/sandboxes/db-0/eviction/")
-    assert (first := replicas()["db-0"]).state == "Pausing"
+    pausing.evict(first := replicas()["db-0"], "Preempted", "")
+    assert first.state == "Pausing"
     vacate(first)
     assert (steps(), fresh(first).state, len(replicas())) == (["+db-0"], "Running", 1)
 

@@ -17,7 +17,7 @@ from cubespec.dockerfile import Dockerfile, DockerfileError
         ("FROM a AS x\nFROM b AS X", "line 2: there already is a stage named x"),
         ("FROM --platform=linux/arm64 a", "line 1: only linux/amd64"),
         ("# syntax=example.invalid/other\nFROM a", "line 1: only the standard syntax"),
-        ("FROM a\nRUN --mount=type=secret,id=k b", "line 2: a mount of type secret"),
+        ("FROM a\nRUN --mount=type=ssh,id=k b", "line 2: a mount of type ssh"),
         ("FROM a\nRUN --mount=type=cache b", "line 2: a mount needs a target"),
         ("FROM a\nRUN --network=none b", "line 2: RUN --network=none"),
         ("FROM a\nCOPY --parents a/b /", "line 2: COPY --parents is not supported"),

@@ -92,14 +92,18 @@ def musl_layer(folder):
         )
 
 
-def nginx_layer():
+def package_layer(name, package):
     """Debian's package and what it depends on."""
-    options = ("--variant=extract", "--include=nginx-light")
+    options = ("--variant=extract", f"--include={package}")
 
     def fetch(folder):
         debian.bootstrap(folder / "root.tar", options, lambda _: None)
 
-    return (cached(cache_folder(), "test-nginx", options, fetch) / "root.tar").read_bytes()
+    return (cached(cache_folder(), f"test-{name}", options, fetch) / "root.tar").read_bytes()
+
+
+def nginx_layer():
+    return package_layer("nginx", "nginx-light")
 
 
 class Registry:

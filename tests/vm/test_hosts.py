@@ -12,8 +12,11 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from tests.support import fleet as fleets
+from tests.support import images
 from tests.support.faults import Run
 from tests.support.fleet import CONTROL, NODE_PORT, REDIS_PASSWORD
+from tests.support.peers import answers as answers_of
+from tests.support.peers import on, serving
 from tests.support.waiting import until
 
 
@@ -27,10 +30,6 @@ def hosts(tmp_path_factory):
 def fleet(hosts):
     yield hosts
     hosts.delete_all()
-
-
-def on(name):
-    return {"node_selector": {"kubernetes.io/hostname": name}}
 
 
 def answers(cluster, sandbox):
@@ -62,6 +61,40 @@ def test_a_sandbox_moves_between_hosts_with_its_bytes(fleet):
         return {it.name: it.value for family in text_string_to_metric_families(text) for it in family.samples}
 
     until(lambda: measured()["cubeweb_start_latency_seconds_count"] >= 2)
+
+
+def test_a_service_leads_from_one_host_to_another(fleet):
+    fleet.said("create", "service", "clusterip", "far", "--tcp=80:7000", "--udp=80:7000")
+    serving(fleet, "server", labels={"app": "far"}, **on("a"))
+    caller = fleet.create(**on("b"))
+    assert answers_of(fleet, caller, "far:80", "far:80/udp", "far:7000") == ["server", "server", "refused"]
+
+
+@pytest.mark.long
+def test_an_app_reaches_its_redis_after_that_has_moved_with_its_memory(fleet, tmp_path):
+    archive = images.oci_archive(tmp_path / "redis.tar", [images.package_layer("redis", "redis-server")])
+    fleet.said("build", "redis", "--archive", archive, timeout=900)
+    fleet.said("create", "service", "clusterip", "cache", "--tcp=6379")
+    fleet.api.post("projects/", json={"name": "third"})
+    app, stranger = fleet.create(template="redis", **on("a")), fleet.create(project="third", **on("a"))
+    fleet.said("cordon", "a", "c")
+    try:
+        command = ["redis-server", "--protected-mode", "no", "--save", ""]
+        probes = {"readiness": {"tcpSocket": {"port": 6379}}}
+        redis = fleet.submit(template="redis", labels={"app": "cache"}, command=command, probes=probes)
+        assert fleet.reaches(redis, "Running", ready=True)["node"] == "b"
+        assert fleet.execute(app, "redis-cli", "-h", "cache", "set", "key", "in memory")["stdout"] == "OK\n"
+        fleet.said("uncordon", "c")
+        fleet.said("drain", "b")
+        assert fleet.execute(app, "redis-cli", "-h", "cache", "get", "key")["stdout"] == "in memory\n"
+        assert fleet.get(redis)["node"] == "c"
+    finally:
+        fleet.said("uncordon", "a", "b", "c")
+    address = fleet.call("GET", "services/cache/")["address"]
+    assert answers_of(fleet, stranger, f"{address}:6379", "cache.default.svc.cluster.local:6379") == [
+        "refused",
+        "unknown",
+    ]
 
 
 def test_only_the_pinned_ends_can_talk(fleet):

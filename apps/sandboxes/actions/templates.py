@@ -290,7 +290,7 @@ def fail_version(version: TemplateVersion, reason: str, message: str) -> None:
 def remove_version(actor: Actor, version: TemplateVersion) -> None:
     """Delete a locked version, or call its build off if that has not ended."""
     if Build.objects.filter(version=version, version__state=TemplateVersion.State.BUILDING).update(
-        is_claimed=False, due_at=None, finished_at=timezone.now(), login={}
+        is_claimed=False, due_at=None, finished_at=timezone.now(), encrypted_login=""
     ):
         audit(actor, "call_off", version)
         fail_version(version, Reason.BUILD_FAILED, f"{actor.name} called it off.")

@@ -1,3 +1,4 @@
+from collections.abc import Callable
 from typing import Any
 
 from django.db import migrations
@@ -5,10 +6,18 @@ from django.db import migrations
 import apps.common.encryption
 
 
-def encrypt(registry: Any, _: object) -> None:
+def _converted(registry: Any, convert: Callable[[str], str]) -> None:
     for login in registry.get_model("sandboxes", "RegistryLogin").objects.all():
-        login.encrypted_password = apps.common.encryption.keys().encrypt(login.encrypted_password)
+        login.encrypted_password = convert(login.encrypted_password)
         login.save()
+
+
+def encrypt(registry: Any, _: object) -> None:
+    _converted(registry, apps.common.encryption.keys().encrypt)
+
+
+def decrypt(registry: Any, _: object) -> None:
+    _converted(registry, apps.common.encryption.keys().decrypt)
 
 
 class Migration(migrations.Migration):
@@ -19,5 +28,5 @@ class Migration(migrations.Migration):
         migrations.AlterField(
             "registrylogin", "encrypted_password", apps.common.encryption.EncryptedField(editable=False)
         ),
-        migrations.RunPython(encrypt),
+        migrations.RunPython(encrypt, decrypt),
     ]

@@ -1,3 +1,4 @@
+import json
 import uuid
 from typing import Any
 
@@ -167,8 +168,8 @@ class Build(models.Model):
     parents = models.JSONField(
         default=dict, help_text="For each template that its Dockerfile names, a version."
     )
-    login = models.JSONField(
-        default=dict, editable=False, help_text="For its registry, until the build ends."
+    encrypted_login = EncryptedField(
+        blank=True, editable=False, help_text="For its registry, until the build ends."
     )
     uses_cache = models.BooleanField(default=True)
     has_steps = models.BooleanField(default=True, help_text="Those without queue apart.")
@@ -193,6 +194,14 @@ class Build(models.Model):
 
     def __str__(self) -> str:
         return f"the build of {self.version}"
+
+    @property
+    def login(self) -> dict[str, str]:
+        return dict(json.loads(keys().decrypt(self.encrypted_login))) if self.encrypted_login else {}
+
+    @login.setter
+    def login(self, login: dict[str, str]) -> None:
+        self.encrypted_login = keys().encrypt(json.dumps(login)) if login else ""
 
 
 class RegistryLogin(models.Model):

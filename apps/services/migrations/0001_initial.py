@@ -12,7 +12,7 @@ class Migration(migrations.Migration):
     dependencies = [
         ("accounts", "0004_project_names"),
         ("nodes", "0006_cpu_saturated"),
-        ("sandboxes", "0016_secrets_and_private_networks"),
+        ("sandboxes", "0015_encrypted_passwords"),
     ]
 
     operations = [

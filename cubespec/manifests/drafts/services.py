@@ -11,10 +11,7 @@ _INSIDE_ONLY = "a service is reached only from its project's sandboxes; `cubeweb
 
 def draft_service(manifest: Manifest) -> Draft:
     spec, draft = manifest.spec(known_fields.SERVICE_SPEC), with_metadata(manifest)
-    kind = spec["type"].choice(("ClusterIP", "NodePort", "LoadBalancer", "ExternalName"), "ClusterIP")
-    if kind == "ExternalName":
-        raise spec["type"].error("is not supported: have the sandboxes use that name")
-    if kind != "ClusterIP":
+    if spec["type"].choice(("ClusterIP", "NodePort", "LoadBalancer"), "ClusterIP") != "ClusterIP":
         spec["type"].warn(f"is taken as ClusterIP: {_INSIDE_ONLY}")
     ignore(spec, "externalIPs loadBalancerIP loadBalancerSourceRanges", f"is ignored: {_INSIDE_ONLY}")
     ignore(spec, "externalTrafficPolicy internalTrafficPolicy sessionAffinityConfig trafficDistribution")
