@@ -8,8 +8,8 @@ from cubespec.placement.base import resembling
 
 # Leaving one of these out changes no sandbox: whatever would use it is refused, or warned of.
 _MEANINGLESS = """
-    ClusterRole ClusterRoleBinding Endpoints EndpointSlice Event Ingress PersistentVolume Role RoleBinding
-    RuntimeClass ServiceAccount StorageClass"""
+    APIService ClusterRole ClusterRoleBinding Endpoints EndpointSlice Event Ingress PersistentVolume Role
+    RoleBinding RuntimeClass ServiceAccount StorageClass"""
 _INSTEAD = {
     **dict.fromkeys(("Job", "CronJob"), "use a Pod with restartPolicy OnFailure"),
     "DaemonSet": "use a Deployment with anti-affinity",
@@ -30,7 +30,7 @@ def stage_of(manifest: Manifest) -> int | None:
     if version.text().startswith("cubeweb") and version.text() != OWN_VERSION:
         raise version.error(f"this release reads only {OWN_VERSION}")
     if kind in _MEANINGLESS.split() or (kind == "ReplicaSet" and manifest.controller):
-        field.warn(f"a {kind} has no meaning here, and is skipped")
+        field.warn(f"{kind} has no meaning here, and is skipped")
         return None
     if kind == "Service" and (what := _unsupported_service(manifest.root["spec"])):
         field.warn(f"a Service {what} is not supported, and is skipped")

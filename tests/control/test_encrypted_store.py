@@ -12,7 +12,7 @@ from apps.sandboxes.models import Blob
 from cubespec.encryption import MAGIC, UnknownKey
 from cubeweb.local.reencryption import reencrypt
 
-DATA = random.Random(0).randbytes(3 << 20)
+DATA = random.Random(0).randbytes((3 << 20) + 5)
 
 
 def store(data):

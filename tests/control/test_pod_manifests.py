@@ -118,6 +118,12 @@ def test_each_field_without_a_meaning_gets_a_warning(api):
     ]
 
 
+def test_a_long_grace_period_is_shortened_with_a_warning(api):
+    [warning] = send(api, pod(terminationGracePeriodSeconds=1800)).json()["warnings"]
+    assert "terminationGracePeriodSeconds: is shortened to 600 seconds" in warning
+    assert Sandbox.objects.get().grace_period == 600
+
+
 def mounting(**volume):
     return pod("p", {"volumeMounts": [{"name": "v", "mountPath": "/v"}]}, volumes=[{"name": "v", **volume}])
 
@@ -135,7 +141,7 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (pod(priority=5), "priority", "name one in priorityClassName"),
         (pod(nodeSelecter={}), "nodeSelecter", "did you mean nodeSelector?"),
         (pod(restartPolicy="never"), "restartPolicy", "'Never'"),
-        (pod(terminationGracePeriodSeconds=999), "terminationGrace", "600"),
+        (pod(terminationGracePeriodSeconds=-1), "terminationGrace", "0"),
         (pod("p", {"comand": []}), "comand", "did you mean command?"),
         (pod("p", {"command": "ls -l"}), "command", "expected a list"),
         (

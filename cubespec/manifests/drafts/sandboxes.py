@@ -10,7 +10,7 @@ from cubespec.manifests.drafts.draft import Draft, Reader, ignore, refuse
 from cubespec.manifests.drafts.mounts import take_mounts, take_own_mounts
 from cubespec.manifests.field import Field
 from cubespec.manifests.objects import Manifest
-from cubespec.requests import NewSandbox
+from cubespec.requests import MAX_GRACE_SECONDS, NewSandbox
 
 OWN_FIELDS: dict[str, Reader] = readers_of(NewSandbox, "mounts") | {
     "nodeSelector": Field.labels,
@@ -65,7 +65,7 @@ def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
     draft.take("on_eviction", spec["onEviction"] or pod["metadata"]["annotations"][ON_EVICTION])
     draft.take("private_network", spec["privateNetwork"] or pod["metadata"]["annotations"][PRIVATE_NETWORK])
     draft.take("lifetime", spec["activeDeadlineSeconds"], Field.integer)
-    draft.take("grace_period", spec["terminationGracePeriodSeconds"], Field.integer)
+    draft.take("grace_period", spec["terminationGracePeriodSeconds"], _grace_period)
     names = {
         "node_name": "nodeName",
         "scheduler_name": "schedulerName",
@@ -77,6 +77,12 @@ def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
     draft.take_each(spec, _AS_IN_A_POD)
     take_container(draft, container, spec)
     take_mounts(draft, container["volumeMounts"], spec["volumes"], claims)
+
+
+def _grace_period(field: Field) -> int:
+    if (seconds := field.integer()) > MAX_GRACE_SECONDS:
+        field.warn(f"is shortened to {MAX_GRACE_SECONDS} seconds, the most that a sandbox gets")
+    return min(seconds, MAX_GRACE_SECONDS)
 
 
 def _only_container(listed: Field) -> Field:
