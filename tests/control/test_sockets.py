@@ -22,7 +22,11 @@ from tests.support.tenants import Tenant, furnish_cluster, pages
 PATIENCE = 60
 SOCKETS = ["/ws/live/", "/api/v1/sandboxes/any/exec/"]
 ABOUT_THE_CALLERS_OWN_FILES = "GET /templates/{name}/files/{hash}"
-REQUIRED_FIELDS = {"timeout": {"timeout": 60}, "paused-retention": {"pausedRetentionSeconds": 60}}
+REQUIRED_FIELDS = {
+    "timeout": {"timeout": 60},
+    "paused-retention": {"pausedRetentionSeconds": 60},
+    "{secret}": {"value": "new"},
+}
 
 
 def credentials(client):
@@ -108,6 +112,7 @@ def test_the_sdks_routes_keep_to_the_project_and_the_role(server, tenants, role)
         for tenant in targets:
             path = shape.replace("{id}", tenant.running.pk).replace("{name:path}", tenant.snapshot.name)
             path = path.replace("{volume}", tenant.volume.pk)
+            path = path.replace("{secret}", f"sec_{tenant.declared['secrets'].pk}")
             path = path.replace("{name}", tenant.snapshot.name).replace("{build}", str(uuid4()))
             body = REQUIRED_FIELDS.get(shape.rpartition("/")[2], {})
             answer = httpx.request(
