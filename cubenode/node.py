@@ -180,10 +180,14 @@ class Node:
     async def _report_hosts(self, network: Network) -> None:
         while True:
             await asyncio.sleep(CONTACT_SECONDS)
-            with contextlib.suppress(Unreachable, NodeError):
+            try:
                 for occupant in await network.read_contacts():
                     if contacts := occupant.new_contacts():
                         await self._control.report_hosts(occupant.order.id, HostReport(contacts=contacts))
+            except Unreachable:
+                continue  # The heartbeats already tell of that.
+            except NodeError as error:
+                log.warning("Cannot read which hosts the guests reached: %s", error)
 
     async def _watch_cpu(self, reconciler: Reconciler) -> None:
         while True:

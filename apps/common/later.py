@@ -7,6 +7,8 @@ from asgiref.sync import async_to_sync
 from django.http import HttpRequest, HttpResponse
 from django.http.response import HttpResponseBase
 
+from apps.common.database import release
+
 Outcome = Callable[[], Any]  # Returns the work's result, or raises its error.
 Finish = Callable[[HttpRequest, Outcome], HttpResponseBase]
 Answering = Callable[[HttpRequest], HttpResponseBase]
@@ -39,6 +41,7 @@ def wait_in_thread(answer: Answering) -> Answering:
     def answered(request: HttpRequest) -> HttpResponseBase:
         response = answer(request)
         while isinstance(response, Later) and not hasattr(request, "continuation"):
+            release()
             response = response.finish(request, async_to_sync(outcome_of)(response.work))
         return response
 

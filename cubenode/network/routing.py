@@ -157,11 +157,11 @@ class Network:
         rows = (line.replace(":", " ").split() for line in DEVICES.read_text().splitlines())
         before, self._packets = self._packets, {it[0]: it[2] for it in rows if it[0].startswith(TAP_PREFIX)}
         if everyone and (before != self._packets or len(everyone) > len(self.occupants)):
-            listing = await finish(_run_nft, rules.contacts(), executor=self._thread)
-            for is_refused, part in enumerate(listing.split("set refused")):
-                for source, destination in re.findall(r"([0-9.]{7,}) \. ([0-9.]{7,})", part):
+            for is_refused in (False, True):
+                listing = await finish(_run_nft, rules.contacts(refused=is_refused), executor=self._thread)
+                for source, destination in re.findall(r"([0-9.]{7,}) \. ([0-9.]{7,})", listing):
                     if occupant := everyone.get(source):
-                        occupant.note(destination, is_refused=bool(is_refused))
+                        occupant.note(destination, is_refused=is_refused)
         return list(everyone.values())
 
     async def original_destination(self, sender: tuple[str, int], port: int) -> tuple[str, int]:

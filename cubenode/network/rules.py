@@ -183,5 +183,6 @@ def ports(guests: dict[Slot, Guest]) -> str:
     return "\n".join([f"flush chain {TABLE} ports", *rules, ""])
 
 
-def contacts() -> str:
-    return f"list set {TABLE} reached\nlist set {TABLE} refused\n"
+def contacts(*, refused: bool) -> str:
+    """nft 1.0 fails on a script that lists two sets."""
+    return f"list set {TABLE} {'refused' if refused else 'reached'}\n"

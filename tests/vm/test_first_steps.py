@@ -45,9 +45,12 @@ def test_only_loopback_is_listened_on(cluster):
         if it.status == psutil.CONN_LISTEN
     ]
     for_nodes = cluster.call("POST", "join-tokens/", {})["url"]
-    assert {tuple(it.laddr) for it in listening} == {
-        ("127.0.0.1", httpx.URL(url).port) for url in (cluster.url, for_nodes)
-    }
+    peers = "from apps.services.models import Peer; print(*Peer.objects.values_list('port', flat=True))"
+    ports = [
+        *map(int, cluster.manage(peers).split()),
+        *(httpx.URL(it).port for it in (cluster.url, for_nodes)),
+    ]
+    assert {tuple(it.laddr) for it in listening} == {("127.0.0.1", port) for port in ports}
     assert httpx.get(f"{cluster.url}/readyz", trust_env=False).status_code == 200
 
 
