@@ -76,8 +76,8 @@ def test_a_key_goes_to_its_host_only_and_never_into_the_guest(cluster):
             c -o /dev/null -w '%{{http_code}}' $more https://public.test/
         done
         c https://forged.test/ | head -1
+        c -k -w '%{{http_code}}' https://10.77.0.10/  # Before a lookup gives this address a name.
         c https://sneaky.public.test/ | head -1
-        c -k -w '%{{http_code}}' https://10.77.0.10/
         curl -sN https://public.test/stream | {{ head -1; curl -s https://public.test/release; cat; }}
         git ls-remote https://public.test/repo main | cut -c-16
     """
@@ -99,8 +99,9 @@ def test_a_key_goes_to_its_host_only_and_never_into_the_guest(cluster):
         *("421", "421", "405"),
     ]
     assert "certificate is not valid for 'forged.test'" in lines[11]
-    assert lines[12].endswith("does not allow it")
-    assert lines[13:] == ["000", "first", "second", SENT]
+    assert lines[12] == "000"
+    assert lines[13].endswith("does not allow it")
+    assert lines[14:] == ["first", "second", SENT]
     said = cluster.execute(sandbox, "python3", "-c", WEBSOCKET)
     assert said["stdout"].split("\n")[:2] == [site(SENT, PUBLIC), f"{SENT} not HTTP"], said
     seen = {("public.test", False), ("other.test", False), ("sneaky.public.test", True), ("10.77.0.10", True)}
@@ -160,7 +161,7 @@ assert (Secret.destroy("openai_key"), Secret.exists("openai_key")) == (True, Fal
 @pytest.mark.long
 def test_the_sdk_makes_secrets_and_rules(cluster):
     command = [*cluster.world.as_user, sys.executable, "-c", SDK_SCRIPT]
-    env = os.environ | env_file.read(Home(cluster.home)) | {"NO_PROXY": "127.0.0.1"}
+    env = env_file.read(Home(cluster.home)) | {"PATH": os.environ["PATH"], "NO_PROXY": "127.0.0.1"}
     answers = subprocess.check_output(command, env=env, text=True).splitlines()
     assert [json.loads(it)["key"] for it in answers] == [digest("Bearer one"), digest("Bearer two")]
 
@@ -178,8 +179,9 @@ def test_node_js_trusts_the_authority(cluster):
     ]
     for path in (program, *libraries):
         with open(path, "rb") as file:
+            target = {"path": f"/tmp/{os.path.basename(path)}"}
             cluster.api.put(
-                f"sandboxes/{sandbox['id']}/files/?path=/tmp/{os.path.basename(path)}", content=file.read()
+                f"sandboxes/{sandbox['id']}/files/", params=target, content=file.read()
             ).raise_for_status()
     script = "fetch('https://public.test/').then(it => it.text()).then(console.log)"
     assert SENT in cluster.shell(
