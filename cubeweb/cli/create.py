@@ -20,6 +20,7 @@ from cubeweb.cli.arguments import add_project, assignments
 from cubeweb.cli.client import Client, Object
 from cubeweb.cli.errors import CommandError
 
+LOOKS_LIKE_SHELL = re.compile(r"""^["'\s]|\s#|\s$""")
 FORMS = """cubeweb create secret generic NAME [--from-literal=KEY=VALUE] [--from-file=[KEY=]PATH] ...
        cubeweb create secret tls NAME --cert=FILE --key=FILE
        cubeweb create configmap NAME [--from-literal=KEY=VALUE] [--from-file=[KEY=]PATH] ...
@@ -161,4 +162,7 @@ def _env_file(path: str) -> Iterator[tuple[str, bytes]]:
             continue
         if not re.fullmatch(KEY, key) or not (equals or key in os.environ):
             raise CommandError(f"{path}:{number}: write KEY=VALUE, with no space in or after the key")
+        if LOOKS_LIKE_SHELL.search(value):
+            kept = "keeps its quotes, its comment and the spaces around it"
+            print(f"warning: {path}:{number}: as with kubectl, the value of {key} {kept}", file=sys.stderr)
         yield key, value.encode() if equals else os.fsencode(os.environ[key])

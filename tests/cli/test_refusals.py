@@ -155,7 +155,9 @@ def test_create_reads_an_env_file_as_people_save_it(cubeweb, tmp_path, encoding,
     status, printed = cubeweb(
         "create", "configmap", "c", f"--from-env-file={file}", "--dry-run", "-o", "yaml"
     )
-    assert (status, yaml.safe_load(printed)["data"]) == (0, {"A": "é=1", "B": '"x" '})
+    manifest, warning = printed.split("warning: ")
+    assert (status, yaml.safe_load(manifest)["data"]) == (0, {"A": "é=1", "B": '"x" '})
+    assert warning.startswith(f"{file}:4: as with kubectl, the value of B keeps its quotes")
 
 
 def test_create_never_repeats_a_value_in_a_refusal(cubeweb, tmp_path):
