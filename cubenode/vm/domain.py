@@ -16,7 +16,7 @@ SHAPE = 3
 SHAPE_WITHOUT_MODULES = 2  # Saved state of this shape still loads.
 QEMU_NAMESPACE = "http://libvirt.org/schemas/domain/qemu/1.0"
 METADATA_NAMESPACE = "urn:cubeweb:domain:1"
-TRANSLATION_CACHE_MIB = 64
+LEAST_TRANSLATION_MIB, MOST_TRANSLATION_MIB = 64, 256
 # A routed tap needs no filters, and with these a guest could make libvirt work on its behalf.
 NETWORK_CONTROL_FEATURES = (
     "ctrl_vq",
@@ -200,6 +200,11 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
         _add(command_line, "qemu:env", name="CUBEWEB_SNAPSHOT_MEMORY", value=domain.memory_file)
 
 
+def _translation_cache_mib(memory: int) -> int:
+    """A sixteenth of the guest's memory. Large guests run more code, such as Docker's, than 64 MiB holds."""
+    return min(max(LEAST_TRANSLATION_MIB, memory // 16 >> 20), MOST_TRANSLATION_MIB)
+
+
 def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
     kvm = platform.accelerator == "kvm"
     root = Element("domain", {"type": "kvm" if kvm else "qemu", "xmlns:qemu": QEMU_NAMESPACE})
@@ -216,7 +221,7 @@ def domain_xml(domain: Domain, platform: Platform, uid: int | None) -> str:
     _add(features, "acpi")
     _add(features, "apic")
     if not kvm:
-        _add(_add(features, "tcg"), "tb-cache", TRANSLATION_CACHE_MIB, unit="MiB")
+        _add(_add(features, "tcg"), "tb-cache", _translation_cache_mib(domain.memory), unit="MiB")
     _add(_add(root, "cpu", mode="custom", check="none"), "model", "qemu64", fallback="forbid")
     for event in ("on_poweroff", "on_reboot", "on_crash"):
         _add(root, event, "destroy")
