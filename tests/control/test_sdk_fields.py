@@ -40,3 +40,14 @@ def test_an_unknown_field_that_is_null_asks_for_nothing(sdk_api, running):
     assert sdk_api.post(route, json={"timeout": 60, "newer": None}).status_code == 204
     assert fresh(sandbox).expires_at
     assert sdk_api.post(route, json={"timeout": None}).status_code == 400
+
+
+@pytest.mark.parametrize(
+    ("version", "status"), [("2.0.0", 404), ("2.5.0", 404), ("2.6.0", 204), ("2.51.0", 204)]
+)
+def test_only_old_sdks_are_refused_a_timeout_for_a_paused_sandbox(sdk_api, running, version, status):
+    fake_node("a")
+    route, headers = f"/sandboxes/{(sandbox := running()).pk}", {"package_version": version}
+    assert sdk_api.post(f"{route}/timeout", json={"timeout": 60}, headers=headers).status_code == 204
+    Sandbox.objects.filter(pk=sandbox.pk).update(state="Pausing")
+    assert sdk_api.post(f"{route}/timeout", json={"timeout": 60}, headers=headers).status_code == status

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import re
 import time
 from collections.abc import Awaitable, Coroutine
 from typing import Annotated, TypeVar
@@ -28,6 +29,8 @@ from cubespec.requests import MAX_SECONDS
 from cubespec.streams import StreamError
 
 T = TypeVar("T")
+# In these versions `connect` sets the timeout, and resumes the sandbox only if that fails.
+RESUMES_AFTER_A_REFUSAL = re.compile(r"1\.|2\.[0-5]\.")
 
 HEALTH_SECONDS = 10
 
@@ -116,8 +119,11 @@ async def kill(request: Request, actor: Actor) -> Response:
 
 
 async def set_timeout(request: Request, actor: Actor) -> Response:
-    timeout = (await read_body(NewTimeout, request)).timeout
-    await in_database(requests.extend_sandbox, actor, await named_in(request, actor), timeout)
+    timeout, sandbox = (await read_body(NewTimeout, request)).timeout, await named_in(request, actor)
+    is_paused = sandbox.state in (State.PAUSING, State.PAUSED)
+    if is_paused and RESUMES_AFTER_A_REFUSAL.match(request.headers.get("package_version", "")):
+        raise Missing("The sandbox was not found running: it is paused.")
+    await in_database(requests.extend_sandbox, actor, sandbox, timeout)
     return Response(status_code=204)
 
 
