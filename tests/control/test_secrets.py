@@ -2,6 +2,7 @@
 
 import base64
 import json
+import subprocess
 
 import pytest
 from django.apps import apps
@@ -13,10 +14,12 @@ from apps.sandboxes.models import RegistryLogin, Sandbox
 from apps.secrets.models import ConfigMap, Secret
 from cubespec.export import as_manifest
 from cubespec.values import Values
+from cubespec.version import FIRST_RELEASE
 from cubeweb.local.reencryption import reencrypt
 from tests.support.fakes import as_node, fake_node, fresh, report, submit, where
 from tests.support.html import fields_of
 from tests.support.manifests import apply, manifest, pod, refusal
+from tests.support.release import Installation
 
 VALUE = "hunter2-hunter2"
 SPELLINGS = (VALUE, base64.b64encode(VALUE.encode()).decode())
@@ -108,6 +111,21 @@ def test_a_node_of_the_release_gets_no_sandbox_that_it_would_start_wrongly(api, 
     statuses = [as_node(node, 1).get(f"/node/v1/sandboxes/{it.pk}/").status_code for it in (plain, private)]
     assert (statuses, where(private)) == ([200, 204], ("Pending", None))
     assert "too old" in fresh(private).message
+
+
+def test_a_node_of_the_release_can_read_its_orders_and_gets_no_rules(api, schedule, tmp_path):
+    node = fake_node("n1", software_version=FIRST_RELEASE)
+    probes = {"readiness": {"tcpSocket": {"port": 80}}}
+    sandbox = submit(
+        network={"allow": ["example.org"]}, probes=probes, host_ports=[{"hostPort": 80, "containerPort": 80}]
+    )
+    schedule()
+    order = as_node(node, 1).get(f"/node/v1/sandboxes/{sandbox.pk}/").content
+    read = "import cubespec.messages as it; print(*it.Order.model_validate_json(input()).spec.network.allow)"
+    python = Installation(tmp_path).program[0]
+    assert subprocess.check_output([python, "-P", "-c", read], input=order) == b"example.org\n"
+    refused = api.put(f"/api/v1/sandboxes/{sandbox.pk}/network/", RULES)
+    assert (refused.status_code, "too old" in refused.json()["message"]) == (409, True)
 
 
 CONTAINER = {

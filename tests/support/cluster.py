@@ -1,6 +1,7 @@
 """A real cluster, started as a user starts one. The benchmarks use it too."""
 
 import contextlib
+import functools
 import os
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import httpx
 import psutil
 
 from cubeweb import env_file
-from cubeweb.home import CONTROL_SOCKET, Home
+from cubeweb.home import CONTROL_SOCKET, Home, cache_folder
 from tests.support import seeds
 from tests.support.qemus import sandbox_of
 from tests.support.waiting import until
@@ -30,6 +31,13 @@ def clean_environment(**variables):
         if name not in ("DJANGO_SETTINGS_MODULE", "CUBEWEB_DATABASE_URL")
     }
     return inherited | {name: str(value) for name, value in variables.items()}
+
+
+@functools.cache
+def _build_images(python):
+    """For a cluster in a network namespace, which reaches no mirror. Each version has images of its own."""
+    script = "import pathlib, sys, cubenode.images as it; it.build_all(pathlib.Path(sys.argv[1]), print)"
+    subprocess.run([python, "-P", "-c", script, cache_folder()], check=True)
 
 
 class Cluster:
@@ -59,6 +67,8 @@ class Cluster:
         return self._log.read_text()
 
     def start(self):
+        if self._inside:
+            _build_images(self._program[0])
         self.home.parent.mkdir(parents=True, exist_ok=True)
         new_nodes = [] if self.home.exists() else self._seeded_nodes
         for node in new_nodes:

@@ -16,6 +16,7 @@ from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, Regi
 from cubespec.quotas import NewQuota
 from cubespec.requests import NewSandbox, NodeChange
 from cubespec.resources import parse_resources
+from cubespec.version import VERSION
 
 BASE_KEY = TemplateSpec(name="base", image="base", limits={}).key
 
@@ -28,6 +29,7 @@ def registration(name, *, cpu=4, memory="64Gi", pods=110, labels=None, extra=Non
         "accelerator": "tcg",
         "accelerator_reason": "it is fake",
         "hypervisor": "none",
+        "software_version": VERSION,
         "platform": "fake",
         "vm_memory_cap": 4 * resources["memory"],
         "max_starts": 1000,

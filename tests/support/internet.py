@@ -20,7 +20,6 @@ import dns.rcode
 import dns.rrset
 
 from tests.support.hosts import Host
-from tests.support.mirror import built_in_image
 from tests.support.waiting import until
 
 MACHINE, PUBLIC, OTHER, PRIVATE, MIRROR = (
@@ -46,7 +45,6 @@ class World:
         self._folder, self._held = folder, contextlib.ExitStack()
 
     def __enter__(self):
-        built_in_image("base")  # A cluster in here cannot reach Debian's packages to build it.
         with self._held as held:
             machine = self._machine = held.enter_context(Host.new())
             outside = held.enter_context(Host.new(beside=machine))

@@ -12,13 +12,10 @@ from tests.support.images import entry, layer
 COMPOSE = Path(sys.executable).with_name("docker-compose")
 
 
-def built_in_image(name):
-    command = [sys.executable, "-m", "cubenode.images", cache_folder(), name]
-    return subprocess.check_output(command, text=True).splitlines()[-1]
-
-
 def built_in_layer(name):
-    return subprocess.check_output(["sqfs2tar", built_in_image(name)])
+    command = [sys.executable, "-m", "cubenode.images", cache_folder(), name]
+    image = subprocess.check_output(command, text=True).splitlines()[-1]
+    return subprocess.check_output(["sqfs2tar", image])
 
 
 def without_downloads(*programs):

@@ -22,6 +22,7 @@ from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
 from cubespec.network import NetworkPolicy
 from cubespec.reasons import Reason
 from cubespec.requests import LabelChange, NewSandbox
+from cubespec.version import FIRST_RELEASE
 
 MAX_IDEMPOTENCY_KEY = 255
 LONGEST_QUEUE = 50_000
@@ -200,6 +201,9 @@ def change_network(actor: Actor, sandbox: Sandbox, policy: NetworkPolicy) -> San
     """Replace its policy. `guest.until_network_changed` waits for its node to enforce it."""
     network = policy.model_dump(mode="json", exclude_defaults=True)
     with changing(actor, sandbox, "change_network", network) as sandbox:
+        node = sandbox.node if sandbox.state in HOLDING_ROOM else None
+        if policy.rules and node and node.software_version == FIRST_RELEASE:
+            raise Conflict(f"Node {node.name} is too old for network rules. Upgrade it first.")
         request = NewSandbox.model_validate(sandbox.request | {"network": policy})
         sandbox.source_uses.all().delete()
         _note_sources(sandbox, request)

@@ -34,22 +34,27 @@ class HeartbeatView(NodeView):
 
 
 class OrderView(NodeView):
-    def _is_too_old_for(self, spec: messages.SandboxSpec) -> bool:
-        """Such a node would ignore the fields that it does not know, and start the sandbox without them."""
+    def _is_old_node(self) -> bool:
         spoken = self.request.headers.get(messages.PROTOCOL_HEADER, "")[:9]
-        is_old = spoken.isdecimal() and int(spoken) < messages.PROTOCOL_WITH_SECRETS
-        return is_old and bool(spec.takes_values or spec.private_network or spec.lifecycle != Lifecycle())
+        return spoken.isdecimal() and int(spoken) < messages.PROTOCOL_WITH_SECRETS
 
     def get(self, request: Request, sandbox_id: str) -> Response:
-        order = orders.order_for(self.node, sandbox_id)
-        if order and order.goal is messages.Goal.START and self._is_too_old_for(order.spec):
+        if not (order := orders.order_for(self.node, sandbox_id)):
+            return Response(status=204)
+        if not self._is_old_node():
+            return answer(order)
+        # An old node would ignore these fields, and start the sandbox without them.
+        spec = order.spec
+        needs_more = spec.takes_values or spec.private_network or spec.lifecycle != Lifecycle()
+        if order.goal is messages.Goal.START and needs_more:
             why = "Its CubeWeb is too old for secrets, network rules, private networks and hooks."
             refusal = messages.Report(
                 generation=order.generation, outcome=messages.Outcome.REFUSED, message=why
             )
             reports.record_report(self.node, sandbox_id, refusal)
-            order = None
-        return answer(order) if order else Response(status=204)
+            return Response(status=204)
+        # It refuses a policy with a field that it does not know, even an empty one.
+        return Response(order.model_dump(mode="json", exclude={"spec": {"network": {"rules"}}}))
 
     def post(self, request: Request, sandbox_id: str) -> Response:
         reports.record_report(self.node, sandbox_id, body(messages.Report, request))
