@@ -1,5 +1,7 @@
 """A sandbox that shows whether it carried on from the same instruction."""
 
+import itertools
+
 from tests.support.waiting import until
 
 # Draws a value that only its memory holds, and counts: in memory, in its log, and in an unsynced file.
@@ -30,7 +32,9 @@ class Counter:
             counted(cluster, sandbox),
             list(map(int, cluster.shell(sandbox, "cat counted").split())),
         ):
-            assert numbers == list(range(1, len(numbers) + 1))
+            assert numbers == list(range(1, len(numbers) + 1)), [
+                it for it in itertools.pairwise(numbers) if it[1] != it[0] + 1
+            ]
 
 
 def change(cluster, sandbox, verb, body=None, **query):
