@@ -275,6 +275,7 @@ def test_every_page_passes_axe_and_fits_a_phone(cluster, page):
 @pytest.mark.long
 def test_the_api_reference_and_django_admin_load_under_the_policy(page):
     follow(page, "API reference")
+    page.get_by_placeholder("Filter by tag").fill("sandboxes")
     expect(page.get_by_text("/api/v1/sandboxes/{id}/exec/").first).to_be_visible()
     page.goto("/admin/nodes/node/")
     follow(page, "node-1")
