@@ -29,6 +29,7 @@ from tests.support.waiting import until
 WAITS, SOCKETS, WAITED_FOR = 5000, 2000, 500
 SESSIONS, COMMANDS = 60, 3
 OPENED_A_SECOND = 400  # Within the limit on a token's rate.
+SAMPLE_SECONDS = 15  # It must end before the silent sockets are closed, 30 s after they were opened.
 UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: "
     + "A" * 22
@@ -55,9 +56,10 @@ def is_silent(connection):
 
 def latencies(cluster, sandbox):
     """A token is made about each second meanwhile."""
-    requests, commands = [], []
-    for number in range(60):  # Few enough that the silent sockets are not closed first.
-        if number % 10 == 0:
+    requests, commands, tokens, began = [], [], 0, time.monotonic()
+    while (elapsed := time.monotonic() - began) < SAMPLE_SECONDS:
+        if tokens <= elapsed:
+            tokens += 1
             cluster.call("POST", "tokens/", {"name": "passing"})
         requests += [timed(cluster.call, "GET", "whoami/") for _ in range(5)]
         commands.append(timed(cluster.execute, sandbox, "true"))
