@@ -16,6 +16,7 @@ STATE = ROOT / "state"
 CGROUP = ROOT / "cgroup"
 LIBVIRT = ROOT / "libvirt"
 HEARD = ROOT / "heard"
+PARTS_ARE_SOUND = ROOT / "parts-are-sound"  # It outlasts a worker, and not the enclosure.
 CONFINED_QEMU = ROOT / "qemu"  # Starts QEMU under its AppArmor profile. It exists only where that is loaded.
 
 CONFIG = STATE / "config.json"
@@ -26,6 +27,8 @@ VOLUMES = STATE / "volumes"
 RESTARTS = STATE / "restarts"
 SPARES = STATE / "spares"
 SCRATCH = STATE / "scratch"
+HELD = STATE / "held"  # Saved states that the store does not have yet.
+PARTS = STATE / "parts"  # Copies of those parts of saved states that it has.
 PARTIAL = STATE / "partial"  # Downloads that have not ended.
 
 

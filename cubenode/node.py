@@ -17,6 +17,7 @@ from cubenode.errors import NodeError
 from cubenode.host import saturation
 from cubenode.host.confinement import Confinement
 from cubenode.host.image_cache import ImageCache
+from cubenode.host.part_cache import PartCache
 from cubenode.host.room import vm_memory_cap
 from cubenode.host.usage import UsageMeter
 from cubenode.host.volumes import Volumes
@@ -25,6 +26,7 @@ from cubenode.network.interception import Interception
 from cubenode.peers.directory import Directory
 from cubenode.peers.links import Links
 from cubenode.peers.relay import Relay
+from cubenode.sandboxes import held
 from cubenode.sandboxes.reconciler import Reconciler
 from cubenode.sandboxes.records import guests_of, stored_records
 from cubenode.sandboxes.sandbox import Services
@@ -81,11 +83,23 @@ class Node:
         support = _support(catalog, host.hypervisor.version)
 
         snapshots = Snapshots(host, ImageCache(config.image_cache_bytes), self._news.set)
-        snapshots.load(in_use={record.snapshot for record in records if record.snapshot})
+        held_states, parts = held.stored_states(), PartCache(config.image_cache_bytes)
+        in_use = {it.snapshot for it in held_states.values()}
+        snapshots.load(in_use=in_use | {it.snapshot for it in records if it.snapshot})
+        uploads = held.HeldStates(held_states, self._control, snapshots, parts)
         volumes = Volumes(host, snapshots)
         pools = Pools(config, host, snapshots, self._confinement, self._control, self._news.set)
         services = Services(
-            host, snapshots, self._control, volumes, self._confinement, pools, catalog, support
+            host,
+            snapshots,
+            self._control,
+            volumes,
+            self._confinement,
+            pools,
+            catalog,
+            support,
+            parts,
+            uploads,
         )
         reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
@@ -102,6 +116,7 @@ class Node:
                 group.create_task(self._report_hosts(host.network))
                 group.create_task(reconciler.fence.keep())
                 group.create_task(pools.keep())
+                group.create_task(parts.keep_tidy(self._control))
                 group.create_task(_tidy(host.hypervisor))
                 group.create_task(self._follow_nudges(reconciler))
                 group.create_task(self._watch_cpu(reconciler))
@@ -109,6 +124,7 @@ class Node:
                 while True:
                     welcome = await self._register(registration, reconciler)
                     links.announce()
+                    await uploads.report_lost(welcome.held)
                     for template in welcome.prepare:
                         group.create_task(_prepare(snapshots, template))
                     await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
@@ -116,6 +132,7 @@ class Node:
             with contextlib.suppress(Unreachable):
                 await self._control.heartbeat(await self._heartbeat(services, reconciler, ready=False))
             await reconciler.shut_down()
+            await uploads.shut_down()
             await pools.shut_down()
             await snapshots.stop_builds()
             raise
@@ -260,6 +277,7 @@ def prepare_folders(config: NodeConfig) -> None:
         layout.VOLUMES,
         layout.SCRATCH,
         layout.PARTIAL,
+        layout.HELD,
     ):
         layout.make_folder(folder)
     layout.image("base").unlink(missing_ok=True)

@@ -11,6 +11,13 @@ ARCH = "kubernetes.io/arch"
 OS = "kubernetes.io/os"
 ON_EVICTION = "cubeweb/on-eviction"  # An annotation, for manifests that Kubernetes must take too.
 PRIVATE_NETWORK = "cubeweb/private-network"  # Likewise.
+IDLE_AFTER = "cubeweb/idle-after"
+# The fields of a sandbox that an annotation or the SDK's metadata sets, and that a Pod has no place for.
+ANNOTATED = {
+    "idle_after": IDLE_AFTER,
+    "on_idle": "cubeweb/on-idle",
+    "checkpoint_every": "cubeweb/checkpoint-every",
+}
 TEMPLATE_HASH = "pod-template-hash"  # The same for the replicas of one revision of one deployment.
 ZONE = "topology.kubernetes.io/zone"
 

@@ -18,10 +18,12 @@ from cubespec.probes import Lifecycle, Probe, Probes
 from cubespec.qos import QoS
 from cubespec.version import FIRST_RELEASE
 
-PROTOCOL_VERSION = 3
+PROTOCOL_VERSION = 4
 PROTOCOL_WITH_SECRETS = 3  # It also brought private networks and lifecycle hooks.
+PROTOCOL_WITH_LAYERS = 4  # It also brought held states, idleness and checkpoints.
 OLDEST_PROTOCOL = 1  # Nodes are upgraded after their control plane, and go on working meanwhile.
-STATE_FORMAT = 2
+STATE_FORMAT = 3
+MAX_STATE_PARTS = 2000
 TEMPLATE_FORMAT = 2  # It has layers, and its nodes can run cached steps. A version without layers keeps 1.
 MAX_LAYERS = 32  # Above a template's image.
 PROTOCOL_HEADER = "CubeWeb-Protocol"
@@ -129,6 +131,7 @@ class Registration(Message):
 class Welcome(Message):
     heartbeat_seconds: float
     prepare: list[TemplateSpec]
+    held: list[Identifier] = []  # The states that it has yet to upload.
 
 
 class SnapshotState(StrEnum):
@@ -178,7 +181,8 @@ class Assignment(Message):
     id: Identifier
     generation: int
     goal: Goal
-    ready: bool = False  # As the control plane knows it.
+    ready: bool = False  # This and the next are as the control plane knows them.
+    is_idle: bool = False
     network_changes: int = 0
 
 
@@ -234,6 +238,8 @@ class SandboxSpec(Message):
     project: str = ""
     project_id: int | None = None
     private_network: str = ""
+    idle_after: float | None = None
+    checkpoint_every: float | None = None
 
 
 class Base(Message):
@@ -255,7 +261,7 @@ class Base(Message):
 
 
 class SavedState(Message):
-    """A paused sandbox, as files in the store. `memory` and `disk` hold what differs from its base."""
+    """Formats 1 and 2 of a paused sandbox in the store. `memory` and `disk` hold only changes."""
 
     format: Amount
     cpus: Annotated[int, Field(ge=1, le=64)]
@@ -272,12 +278,60 @@ class SavedState(Message):
         return {self.devices, self.memory, self.disk, self.log, *filter(None, [self.previous_log])}
 
 
+Digests = Annotated[tuple[Digest, ...], Field(max_length=MAX_STATE_PARTS)]
+
+
+class LayeredState(Message):
+    """Format 3. Its parts are compressed, and it shares most of them with the state before it."""
+
+    format: Annotated[int, Field(ge=3, lt=1 << 30)]
+    cpus: Annotated[int, Field(ge=1, le=64)]
+    platform: VmPlatform
+    base: Base
+    machine: Digest  # The devices' state, and which page of the memory is where.
+    memory_layers: Digests
+    disk_layers: Digests  # The lowest is first.
+    log: Digest | None = None
+    previous_log: Digest | None = None
+
+    @property
+    def own_digests(self) -> set[str]:
+        logs = filter(None, [self.log, self.previous_log])
+        return {self.machine, *self.memory_layers, *self.disk_layers, *logs}
+
+
+StoredState = LayeredState | SavedState
+
+
+class HeldState(Message):
+    """A state that is durable on its node, which has yet to upload it."""
+
+    name: Identifier
+    bytes: Amount
+    platform: VmPlatform
+
+
+class UploadEnd(Message):
+    """With no state, the node no longer has the one that it was to upload."""
+
+    state: LayeredState | None = None
+
+
+class DigestList(Message):
+    digests: Annotated[list[Digest], Field(max_length=2 * MAX_STATE_PARTS)]
+
+
 class Order(Assignment):
     spec: SandboxSpec
-    saved: SavedState | None = None  # What to start from.
+    saved: StoredState | None = None  # What to start from.
+    held: str = ""  # Or the name of a state that this node holds.
     saved_on: str = ""  # The description of its platform.
     from_disk: bool = False  # Boot from the saved disk, without the saved memory.
     pause: int = 0  # Rises with every pause that is asked for.
+    uploads_behind: bool = False  # That pause is done once the state is durable on the node.
+    keeps_running: bool = False  # It is for a snapshot.
+    only_if_idle: bool = False
+    lease_seconds: float | None = None  # Its guest stops by itself when its worker is silent for so long.
     grace_seconds: float = 0
     restarts_here: bool = False  # After this stop it starts again on this node.
     is_requeued: bool = False  # After this stop it waits for a node, which may be this one.
@@ -285,12 +339,17 @@ class Order(Assignment):
     replaced_after: float | None = None
     start_replaced_after: float | None = None
 
+    @property
+    def has_state(self) -> bool:
+        return bool(self.saved or self.held)
+
 
 class Outcome(StrEnum):
     RUNNING = "running"
     REFUSED = "refused"  # No fault of the sandbox: another node, or a later try, may take it.
     START_FAILED = "start-failed"
     SAVED = "saved"
+    CHECKPOINTED = "checkpointed"
     PAUSE_FAILED = "pause-failed"
     EXITED = "exited"
     LOST = "lost"
@@ -308,7 +367,10 @@ class Report(Message):
     is_from_pool: bool = False
     agent_version: Version = FIRST_RELEASE
     pause: Amount | None = None
-    saved: SavedState | None = None
+    saved: StoredState | None = None
+    held: HeldState | None = None
+    is_idle: bool = False
+    unsaved_bytes: Amount = 0  # About what a pause of an idle one would write.
 
 
 class Contact(Message):

@@ -37,7 +37,11 @@ class Reason(StrEnum):
     # Why it is paused, or taken off its node.
     PAUSED = "Paused"
     SNAPSHOTTING = "Snapshotting"
+    IDLE = "Idle"
+    BUSY = "Busy"  # It was to sleep, and was used just then.
     SAVED = "Saved"
+    STORED = "Stored"
+    CHECKPOINT_FAILED = "CheckpointFailed"
     PAUSE_FAILED = "PauseFailed"
     CONTROL_PLANE_AWAY = "ControlPlaneAway"
     PREEMPTED = "Preempted"
@@ -48,6 +52,7 @@ class Reason(StrEnum):
 
     # Why it starts again.
     ROLLED_BACK = "RolledBack"
+    FROM_CHECKPOINT = "FromCheckpoint"
     IMAGE_CHANGED = "ImageChanged"
     CRASH_LOOP_BACK_OFF = "CrashLoopBackOff"
     RESTARTED = "Restarted"
@@ -63,6 +68,8 @@ class Reason(StrEnum):
     NODE_RESTARTED = "NodeRestarted"
     NODE_SHUTDOWN = "NodeShutdown"
     NODE_LOST = "NodeLost"
+    RESTORED = "Restored"  # Its cluster was, from a backup.
+    STATE_LOST = "StateLost"
 
     # Why it is deleted.
     DELETED = "Deleted"

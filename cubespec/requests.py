@@ -19,6 +19,7 @@ from pydantic import (
 )
 
 from cubespec import sizes
+from cubespec.durations import parse_duration
 from cubespec.images import is_latest
 from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
 from cubespec.limits import OverLimit
@@ -117,6 +118,12 @@ Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
 Annotations = Annotated[dict[Line, Text], AfterValidator(_valid_annotations)]
 Command = Annotated[list[Text], BeforeValidator(_words)]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
+Period = Annotated[
+    float,
+    Field(strict=True, ge=1, le=MAX_SECONDS, allow_inf_nan=False),
+    BeforeValidator(lambda value: parse_duration(value) if isinstance(value, str) else value),
+    WithJsonSchema({"type": ["number", "string"], "examples": ["5m"]}),
+]
 Quantities = Annotated[
     Resources,
     BeforeValidator(_parse_resources),
@@ -259,6 +266,16 @@ class NewSandbox(Program, Placement):
     private_network: Name | None = Field(
         default=None, description="Sandboxes of its project with the same one reach each other by name."
     )
+    idle_after: Period | None = Field(
+        default=None,
+        description="Unused for so long, it may sleep until its next use. By default, its project's.",
+    )
+    on_idle: Literal["Yield", "Pause", "Ignore"] = Field(
+        default="Yield", description="It sleeps when another waits for its room, at once, or never."
+    )
+    checkpoint_every: Period | None = Field(
+        default=None, description="It is saved this often, and resumes from that if its node is lost."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -269,6 +286,12 @@ class NewSandbox(Program, Placement):
             raise ValueError(f"a sandbox from a snapshot cannot be given {', '.join(sorted(fixed))}")
         if self.from_disk and not self.snapshot:
             raise ValueError("give from_disk only with a snapshot")
+        if self.idle_after and self.host_ports:
+            raise ValueError(
+                "give no idle_after with host_ports, since a connection to one could not wake it"
+            )
+        if self.checkpoint_every and any(mount.volume for mount in self.mounts):
+            raise ValueError("give no checkpoint_every with a volume, which cannot leave its node")
         folders = {(it.path, it.sub_path) for it in self.files_from}
         if has_duplicates([*(mount.path for mount in self.mounts), *(path for path, _ in folders)]):
             raise ValueError("two mounts have the same path")
@@ -389,6 +412,7 @@ class NamedNodeChange(NodeChange):
 
 class NewProject(Input):
     name: Line
+    idle_after: Period | None = Field(default=None, description="For its new sandboxes that state none.")
 
 
 class NewPriorityClass(Input):

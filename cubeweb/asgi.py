@@ -22,7 +22,7 @@ from apps.sandboxes.for_guests.consumers import ExecConsumer  # noqa: E402
 from apps.sandboxes.for_nodes.heartbeats import RoutineHeartbeats  # noqa: E402
 from cubespec import manifests  # noqa: E402
 
-UPLOADS = r"/api/v1/sandboxes/[^/]+/files/|/api/v1/uploads/|/node/v1/sandboxes/[^/]+/blobs/[^/]+/"
+UPLOADS = r"/api/v1/(sandboxes/[^/]+/(files|folder)|uploads)/|/node/v1/(sandboxes|held)/[^/]+/blobs/[^/]+/"
 BODY_LIMITS = dict.fromkeys(
     ("/api/v1/apply/", "/apply/"), manifests.MAX_BYTES + (256 << 10)
 )  # With a form's headers.

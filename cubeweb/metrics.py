@@ -20,7 +20,7 @@ from apps.common import metrics
 from apps.common.errors import Forbidden
 from apps.deployments.models import StatefulSet
 from apps.nodes.models import Node
-from apps.sandboxes.models import Blob, Sandbox
+from apps.sandboxes.models import Blob, HeldState, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
 from apps.secrets.models import ConfigMap, Secret
@@ -46,6 +46,13 @@ def _sandboxes() -> Iterator[Metric]:
     yield GaugeMetricFamily("cubeweb_queue_longest_wait_seconds", "Of those that wait now.", longest)
     stored = Blob.objects.aggregate(total=Sum("size", default=0))["total"]
     yield GaugeMetricFamily("cubeweb_store_bytes", "Paused state, snapshots and images.", stored)
+    yield GaugeMetricFamily(
+        "cubeweb_held_states", "Saved states that only their nodes have so far.", HeldState.objects.count()
+    )
+    asleep = living.filter(idle_since__isnull=False, state=State.PAUSED).count()
+    yield GaugeMetricFamily(
+        "cubeweb_sleeping_sandboxes", "Those that are paused only as they are idle.", asleep
+    )
     if swept := BindingLock.objects.values_list("swept_at", flat=True).first():
         yield GaugeMetricFamily(
             "cubeweb_sweep_timestamp_seconds", "About when a scheduler last swept.", swept.timestamp()
@@ -91,6 +98,8 @@ def _nodes() -> Iterator[Metric]:
 def _tallies() -> Iterator[Metric]:
     totals = metrics.totals()
     yield CounterMetricFamily("cubeweb_preemptions", "Sandboxes that were preempted.", totals["preemptions"])
+    yield CounterMetricFamily("cubeweb_sleeps", "Idle sandboxes that were told to sleep.", totals["sleeps"])
+    yield CounterMetricFamily("cubeweb_checkpoints", "Checkpoints that were stored.", totals["checkpoints"])
     entered = CounterMetricFamily(
         "cubeweb_sandbox_transitions", "By the state that was entered.", labels=["state"]
     )

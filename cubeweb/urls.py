@@ -18,7 +18,13 @@ from apps.sandboxes.api import (
     UploadView,
 )
 from apps.sandboxes.for_nodes.node_api import HeartbeatView, HostsView, OrderView, RegistrationView
-from apps.sandboxes.for_nodes.store_api import BlobView, PoolImageView
+from apps.sandboxes.for_nodes.store_api import (
+    BlobView,
+    DroppedPartsView,
+    MissingBlobsView,
+    PoolImageView,
+    UploadEndView,
+)
 from apps.secrets.node_api import ValuesView
 from apps.services.node_api import NameView, PeerView, RouteView
 from cubeweb import health
@@ -41,6 +47,11 @@ urlpatterns = [
     re_path(
         r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
     ),
+    path("node/v1/sandboxes/<slug:sandbox_id>/blobs/", MissingBlobsView.as_view()),
+    path("node/v1/held/<slug:held>/", UploadEndView.as_view()),
+    path("node/v1/held/<slug:held>/blobs/", MissingBlobsView.as_view()),
+    re_path(r"^node/v1/held/(?P<held>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()),
+    path("node/v1/parts/", DroppedPartsView.as_view()),
     re_path(r"^node/v1/pools/blobs/(?P<digest>[0-9a-f]{64})/$", PoolImageView.as_view()),
     path("healthz", health.alive),
     path("readyz", health.ready),

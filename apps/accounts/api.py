@@ -17,7 +17,7 @@ from apps.accounts.models import Project, Token
 from apps.accounts.requests import NewToken
 from apps.common.rest import body
 from apps.kinds.api import ActorViewSet as ActorViewSet
-from apps.kinds.api import Creates, Deletes, routed
+from apps.kinds.api import Creates, Deletes, Replaces, routed
 from apps.kinds.api import InProject as InProject
 from apps.kinds.binding import binding_of
 
@@ -37,11 +37,11 @@ class LoginScheme(SessionScheme):  # type: ignore[no-untyped-call]
 class ProjectSerializer(serializers.ModelSerializer[Project]):
     class Meta:
         model = Project
-        fields = read_only_fields = ["name", "created_at"]
+        fields = read_only_fields = ["name", "idle_after", "created_at"]
 
 
 @routed()
-class ProjectViewSet(Creates[Project], Deletes[Project]):
+class ProjectViewSet(Creates[Project], Replaces[Project], Deletes[Project]):
     queryset = Project.objects.all()
     serializer_class = ProjectSerializer
 

@@ -16,7 +16,9 @@ class Projects(Binding[Project]):
     model, kind, project_path = Project, project.KIND, "pk"
 
     def audited(self, row: Project, before: Project | None) -> Values:
-        return {"previous_name": before.name} if before and before.name != row.name else {}
+        renamed = {"previous_name": before.name} if before and before.name != row.name else {}
+        has_default = row.idle_after or (before and before.idle_after)
+        return renamed | ({"idle_after": row.idle_after} if has_default else {})
 
 
 class Members(Binding[Membership]):

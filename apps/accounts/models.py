@@ -16,6 +16,9 @@ class Project(models.Model):
             RegexValidator(r"\A[a-z0-9]([-a-z0-9]*[a-z0-9])?\Z", "Use lower-case letters, digits and '-'.")
         ],
     )
+    idle_after = models.FloatField(
+        null=True, blank=True, help_text="In seconds, for sandboxes that state none."
+    )
     created_at = models.DateTimeField(auto_now_add=True)
 
     class Meta:

@@ -72,7 +72,7 @@ def inherit_options(parent: Sandbox, forks: list[Sandbox]) -> None:
 @transaction.atomic
 def pause(actor: Actor, sandbox: Sandbox, *, memory: bool) -> Sandbox:
     """Memory is saved either way. Without it, the next resume boots from the disk."""
-    if (sandbox := changes.locked(sandbox)).state == State.PAUSED:
+    if (sandbox := changes.locked(sandbox)).state == State.PAUSED and not sandbox.is_asleep:
         raise Conflict("The sandbox is already paused.", code=ALREADY_PAUSED)
     _remember(sandbox, paused_without_memory=not memory)
     return pausing.pause_sandbox(actor, sandbox)
@@ -84,7 +84,7 @@ def connect(actor: Actor, sandbox: Sandbox, timeout: int, *, memory: bool) -> bo
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, options = changes.locked(sandbox), options_of(sandbox)
     audit_use(actor, "connect", sandbox)
-    if availability.heading_for(sandbox) == State.PAUSED:
+    if availability.heading_for(sandbox) == State.PAUSED and not sandbox.is_away_for_idleness:
         memory &= (
             options.auto_pause_memory
             if sandbox.reason == Reason.EXPIRED

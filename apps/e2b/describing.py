@@ -14,7 +14,7 @@ from apps.ports import access, grants
 from apps.sandboxes.actions.pausing import retention_of
 from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Expiry, Sandbox
-from apps.sandboxes.models.sandbox import HAS_RUN
+from apps.sandboxes.models.sandbox import AWAY_FOR_IDLENESS, HAS_RUN
 from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import MAX_SECONDS
 from cubespec.resources import CPU, DISK, MEMORY
@@ -29,7 +29,8 @@ def state_of(sandbox: Sandbox) -> str | None:
     heading_for = availability.heading_for(sandbox)
     if availability.is_gone(sandbox) or not (sandbox.started_at or heading_for == State.PAUSED):
         return None
-    return "running" if heading_for in (State.RUNNING, State.RESTARTING) else "paused"
+    runs = heading_for in (State.RUNNING, State.RESTARTING) or sandbox.is_away_for_idleness
+    return "running" if runs else "paused"
 
 
 def in_states(states: Collection[str]) -> Q:
@@ -39,8 +40,10 @@ def in_states(states: Collection[str]) -> Q:
     def heading_for(*wanted: State) -> Q:
         return (leaving & Q(state_after_teardown__in=wanted)) | Q(state__in=wanted)
 
-    expired = Q(expires_at__lte=timezone.now()) & (Q(on_expiry=Expiry.DELETE) | Q(state=State.PAUSED))
-    running, listed = heading_for(State.RUNNING, State.RESTARTING), Q(pk__in=[])
+    expired = Q(expires_at__lte=timezone.now()) & (
+        Q(on_expiry=Expiry.DELETE) | Q(state=State.PAUSED, idle_since=None)
+    )
+    running, listed = heading_for(State.RUNNING, State.RESTARTING) | AWAY_FOR_IDLENESS, Q(pk__in=[])
     listed |= running if "running" in states else Q()
     listed |= ~running if "paused" in states else Q()
     return HAS_RUN & ~expired & ~heading_for(*FINISHED, State.DELETED) & listed
@@ -68,7 +71,10 @@ def with_tokens(actor: Actor, sandbox: Sandbox, own_host: str) -> Json:
 
 
 def listed(sandbox: Sandbox) -> Json:
-    is_paused, retention = sandbox.state == State.PAUSED, retention_of(sandbox).total_seconds()
+    is_paused, retention = (
+        sandbox.state == State.PAUSED and not sandbox.is_asleep,
+        retention_of(sandbox).total_seconds(),
+    )
     left = timedelta(seconds=MAX_SECONDS if sandbox.lifetime is None else sandbox.lifetime)
     end = sandbox.expires_at if sandbox.expires_at and not is_paused else timezone.now() + left
     is_kept = retention >= MAX_SECONDS

@@ -12,7 +12,7 @@ from apps.common.errors import Invalid, Missing, parse
 from apps.e2b.templates import names
 from apps.e2b.wire import NotOffered, Timeout, Wire
 from apps.sandboxes import sources
-from cubespec.labels import ON_EVICTION, PRIVATE_NETWORK
+from cubespec.labels import ANNOTATED, ON_EVICTION, PRIVATE_NETWORK
 from cubespec.network import EVERYTHING, NetworkPolicy, is_domain
 from cubespec.placement.base import advise
 from cubespec.requests import MAX_SECONDS, NewSandbox, Text
@@ -134,6 +134,7 @@ SCHEDULING: dict[str, tuple[str, Callable[[str], object]]] = {
     "cubeweb/requests": ("requests", _pairs),
     ON_EVICTION: ("on_eviction", str),
     PRIVATE_NETWORK: ("private_network", str),
+    **{key: (name, str) for name, key in ANNOTATED.items()},
 }
 
 

@@ -21,10 +21,12 @@ INHERITED = ("command", "env", "user", "workdir", "requests", "limits")
 STORED_AS_GIVEN = {
     "annotations",
     "auto_resume",
+    "checkpoint_every",
     "grace_period",
     "lifetime",
     "on_eviction",
     "on_expiry",
+    "on_idle",
     "paused_retention",
     "public_ports",
     "restart_policy",
@@ -68,6 +70,7 @@ def admit(
         start_by=timezone.now() + timedelta(seconds=request.queue_timeout) if request.queue_timeout else None,
         network=request.network.model_dump(mode="json", exclude_defaults=True),
         private_network=request.private_network or "",
+        idle_after=_idle_after(project, request),
         takes_values=request.takes_values,
         placement=request.stored_placement(),
         qos=qos_class(requests, limits if request.default_requests else request.limits),
@@ -79,6 +82,16 @@ def admit(
         sandbox.priority_class, sandbox.priority = priority_class.name, priority_class.value
         sandbox.preemption_policy = priority_class.preemption_policy
     return sandbox
+
+
+def _idle_after(project: Project, request: NewSandbox) -> float | None:
+    """The project's default is not for one that must not be paused, or that a connection could not wake."""
+    is_exempt = request.on_eviction == "Terminate" or request.host_ports
+    return (
+        None
+        if request.on_idle == "Ignore"
+        else request.idle_after or (None if is_exempt else project.idle_after)
+    )
 
 
 def program_of(request: NewSandbox, version: TemplateVersion) -> dict[str, Any]:

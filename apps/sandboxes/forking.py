@@ -1,6 +1,7 @@
 """Snapshots and forks for a caller who waits for the save."""
 
 import contextlib
+import time
 from collections.abc import AsyncIterator
 
 from apps.accounts.actors import Actor
@@ -8,7 +9,7 @@ from apps.common.database import briefly
 from apps.common.errors import Conflict
 from apps.sandboxes.actions import snapshots
 from apps.sandboxes.actions.changes import TIME_IN_STATE
-from apps.sandboxes.lookup import wait_until
+from apps.sandboxes.for_guests.availability import changed
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.states import State
 from cubespec.requests import Fork
@@ -21,12 +22,14 @@ async def saved_snapshot(
 ) -> Snapshot:
     """One that could not be saved is deleted, and raises."""
     snapshot = await briefly(snapshots.take_snapshot, actor, sandbox, name, passing=passing)
-    if snapshot.state == Snapshot.State.SAVING:
-        await wait_until(
-            sandbox, lambda it: it["state"] != State.PAUSING or it["saved_bytes"], PATIENCE_SECONDS
-        )
-    rows = Snapshot.objects.select_related("project", "template").filter(pk=snapshot.pk)
-    if (now := await briefly(rows.first)) and now.state == Snapshot.State.READY:
+    rows = Snapshot.objects.select_related("project", "template", "source").filter(pk=snapshot.pk)
+    deadline = time.monotonic() + PATIENCE_SECONDS
+    while (now := await briefly(rows.first)) and now.state == Snapshot.State.SAVING:
+        if not now.source or (left := deadline - time.monotonic()) <= 0:
+            now.message = "Its node did not upload it in time."
+            break
+        await changed(now.source, left)  # Whatever becomes of a snapshot raises its source's version.
+    if now and now.state == Snapshot.State.READY:
         return now
     await briefly(rows.delete)
     why = now.message if now else "The snapshot was deleted meanwhile."

@@ -52,6 +52,12 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     request = RequestField(help_text="What was asked for, without any default.")
     ready = serializers.BooleanField(help_text="It runs, and passes its probes.")
     saved_bytes = serializers.SerializerMethodField(help_text="The size of its own saved memory and disk.")
+    is_uploading = serializers.BooleanField(
+        help_text="Its saved state is only on the node that it left, so far."
+    )
+    checkpointed_at = serializers.DateTimeField(
+        allow_null=True, help_text="When its last checkpoint was taken."
+    )
 
     class Meta:
         model = Sandbox
@@ -87,6 +93,11 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "on_expiry",
             "auto_resume",
             "paused_retention",
+            "idle_after",
+            "on_idle",
+            "idle_since",
+            "checkpoint_every",
+            "checkpointed_at",
             "network",
             "public_ports",
             "private_network",
@@ -104,6 +115,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "mounts",
             "request",
             "saved_bytes",
+            "is_uploading",
             "created_by",
             "created_at",
             "started_at",

@@ -20,7 +20,7 @@ class State(models.TextChoices):
 
 FINISHED = (State.SUCCEEDED, State.FAILED)
 NEXT_STATES: dict[str, set[State]] = {
-    State.PENDING: {State.STARTING, State.PAUSED, State.DELETED},
+    State.PENDING: {State.STARTING, State.PAUSED, State.FAILED, State.DELETED},
     State.STARTING: {
         State.RUNNING,
         State.PENDING,
@@ -39,7 +39,7 @@ NEXT_STATES: dict[str, set[State]] = {
         State.TERMINATING,
         *FINISHED,
     },
-    State.PAUSED: {State.PENDING, State.DELETED},
+    State.PAUSED: {State.PENDING, State.FAILED, State.DELETED},  # It fails if its state is lost.
     State.TERMINATING: {State.PENDING, State.RESTARTING, State.DELETED, *FINISHED},
     State.SUCCEEDED: {State.PENDING, State.DELETED},  # A rollback revives it.
     State.FAILED: {State.PENDING, State.DELETED},

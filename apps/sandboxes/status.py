@@ -1,12 +1,14 @@
 """What has become of a sandbox, in the API's words. Each change is announced as one of these."""
 
 import math
+from collections.abc import Collection
 from datetime import datetime
 from typing import Any
 
 from apps.common.bulk import among
 from apps.common.subscriptions import Subscriptions
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
 
 Status = dict[str, Any]
 
@@ -23,7 +25,7 @@ COPIED = (
     "address",
     "lifetime",
 )
-TIMES = ("started_at", "expires_at", "ended_at")
+TIMES = ("started_at", "expires_at", "ended_at", "idle_since")
 
 
 def _versions(sandbox_ids: list[str]) -> list[tuple[str, Status]]:
@@ -44,6 +46,13 @@ def status_of(sandbox: Sandbox) -> Status:
         **{name: getattr(sandbox, name) for name in COPIED},
         **{name: _text(getattr(sandbox, name)) for name in TIMES},
         "ready": sandbox.ready,
+        "is_uploading": sandbox.is_uploading,
         "node": sandbox.node and sandbox.node.name,
         "saved_bytes": saved.bytes if (saved := sandbox.saved) else None,
     }
+
+
+def has_left(status: Status, passing: Collection[str]) -> bool:
+    """A pause that was asked for is done only when the store has the state."""
+    is_unstored = status["is_uploading"] and status["state"] == State.PAUSED and not status["idle_since"]
+    return status["state"] not in passing and not (is_unstored and State.PAUSING in passing)

@@ -1,4 +1,4 @@
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from celery import shared_task
 
@@ -10,7 +10,7 @@ from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
 from apps.scheduling.actions.binding import prune_decisions
-from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_nodes
+from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_held_states, watch_nodes
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import shared_view
 from apps.scheduling.waking import SCHEDULE_TASK, wake
@@ -28,7 +28,9 @@ def schedule(*, reviews: bool = False) -> None:
 @shared_task(name="scheduling.sweep")
 def sweep() -> None:
     """Acts on time, and makes up for any lost message."""
-    _each_by_itself(watch_nodes, enforce_deadlines, enforce_taints, _advance_drains, _review_queue)
+    _each_by_itself(
+        watch_nodes, enforce_deadlines, enforce_taints, watch_held_states, _advance_drains, _review_queue
+    )
 
 
 def _review_queue() -> None:
@@ -55,5 +57,5 @@ def prune() -> None:
 
 
 @shared_task(name="scheduling.prune_store")
-def prune_store() -> None:
-    prune_blobs()
+def prune_store(only: Sequence[str] = ()) -> None:
+    prune_blobs(only)

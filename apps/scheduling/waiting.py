@@ -21,18 +21,20 @@ from apps.scheduling.models import BindingLock
 REWORDED_AT_ONCE, REWORDED_IN_A_SWEEP = 50, 200
 REVIEWED_AFTER_SECONDS, REVIEWED_IN_A_SWEEP = 30, 5
 SLACK = 1000
+PLACE = ("pk", "priority", "created_at", "idle_since")
 
 
 class Place(NamedTuple):
-    """Sorts in the queue's order: by priority, then by age."""
+    """Sorts in the queue's order: by priority, then those that a call has woken, then by age."""
 
     negated_priority: int
+    is_unawaited: bool
     created_at: datetime
     pk: str
 
     @classmethod
-    def of(cls, pk: str, priority: int, created_at: datetime) -> "Place":
-        return cls(-priority, created_at, pk)
+    def of(cls, pk: str, priority: int, created_at: datetime, idle_since: datetime | None = None) -> "Place":
+        return cls(-priority, idle_since is None, created_at, pk)
 
 
 @dataclass(eq=False, slots=True)
@@ -58,7 +60,7 @@ def _pending() -> QuerySet[Sandbox]:
 def untried(most: int) -> list[Place]:
     """The first of those that are new, or have changed since any scheduler tried them."""
     rows = _pending().filter(tried_in=None).order_by("-priority", "created_at")
-    return sorted(itertools.starmap(Place.of, rows.values_list("pk", "priority", "created_at")[:most]))
+    return sorted(itertools.starmap(Place.of, rows.values_list(*PLACE)[:most]))
 
 
 class Waiting:
@@ -76,12 +78,9 @@ class Waiting:
         commits = BindingLock.objects.values_list("commits", flat=True).first() or 0
         if commits != self._commits:
             seen = self._commits if commits > self._commits else -1  # A restore takes it back.
-            rows = (
-                _pending().filter(tried_in__gt=seen).values_list("pk", "priority", "created_at", "tried_in")
-            )
-            for pk, priority, created_at, tried_in in rows:
+            for pk, *place, tried_in in _pending().filter(tried_in__gt=seen).values_list(*PLACE, "tried_in"):
                 if pk not in self._entries or self._entries[pk].tried_in != tried_in:
-                    self._single_out(Place.of(pk, priority, created_at), tried_in)
+                    self._single_out(Place.of(pk, *place), tried_in)
             self._commits = commits
         if len(self._entries) > 2 * self._counted + SLACK:  # Nothing tells us of those that were deleted.
             for pk in self._entries.keys() - set(_pending().values_list("pk", flat=True)):
@@ -119,9 +118,7 @@ class Waiting:
         for sandbox, likeness, cures in refused:
             entry, wait = self._entries.get(sandbox.pk), Wait.of(sandbox)
             is_retry = entry is not None and entry.group.likeness == likeness
-            group = self._add(
-                Place.of(sandbox.pk, sandbox.priority, sandbox.created_at), likeness, sandbox.tried_in
-            )
+            group = self._add(Place.of(*(getattr(sandbox, it) for it in PLACE)), likeness, sandbox.tried_in)
             told.add(sandbox.pk)
             if is_retry or len(group.members) == 1:
                 changed |= {group} if group.wait != wait else set()

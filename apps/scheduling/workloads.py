@@ -28,7 +28,7 @@ UNREAD = """
     memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
     network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
     start_failures pauses pause_failures terminate_unless_paused start_by placed_at
-    is_pod agent_version private_network
+    is_pod agent_version private_network idle_after on_idle checkpoint_every checkpoint
 """
 
 
@@ -95,6 +95,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
     template = sandbox.template
     tolerations = _unspent(rules.tolerations) if sandbox.state == State.PENDING else rules.tolerations
     is_spared = sandbox.deadline_kind is Deadline.EVICTION_BACKOFF or sandbox.is_being_snapshotted
+    is_idle = sandbox.idle_since and sandbox.state in (State.RUNNING, State.PAUSING)
     volumes, new_disk = _volumes(sandbox)
     saved = sandbox.saved
     loaded = saved if saved and not saved.from_disk else None
@@ -123,6 +124,8 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         platform=loaded.platform if loaded else "",
         saved_platform=_platform(json.dumps(platform)) if platform else None,
         paused_on=saved.node if saved else "",
+        is_uploading=bool(saved and saved.held),
+        idle_cost=sandbox.unsaved_bytes if is_idle and not is_spared else None,
         avoid_nodes=frozenset(sandbox.avoided_nodes),
         node=sandbox.node.name if sandbox.node and sandbox.state in HOLDING_ROOM else None,
         nominated_node=sandbox.nominated_node or None,

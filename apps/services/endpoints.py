@@ -15,7 +15,7 @@ from apps.services.models import Service
 SETTLING = timedelta(minutes=1)
 LIVING = (State.PENDING, State.STARTING, State.RUNNING, State.RESTARTING, State.PAUSING, State.PAUSED)
 RUNS = Q(state=State.RUNNING, node__ready=True)
-SLEEPS = Q(auto_resume=True) & (
+SLEEPS = (Q(auto_resume=True) | Q(idle_since__isnull=False)) & (
     Q(state=State.PAUSED) | Q(state=State.PAUSING, state_after_teardown=State.PAUSED)
 )
 

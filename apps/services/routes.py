@@ -12,6 +12,7 @@ from django.db.models import Q, QuerySet
 from apps.accounts.actors import CLUSTER
 from apps.common.errors import Refusal
 from apps.nodes.models import Node
+from apps.sandboxes.actions import sleeping
 from apps.sandboxes.actions.pausing import resume_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.services import endpoints
@@ -90,6 +91,9 @@ def route(caller: Sandbox, address: IPv4Address, *, resumes: bool) -> tuple[Rout
         return Route(), []
     if resumes and not coming.exclude(endpoints.SLEEPS).exists():
         with contextlib.suppress(Refusal):
-            resume_sandbox(CLUSTER, awaited[0])
+            if awaited[0].is_away_for_idleness:
+                sleeping.wake(awaited[0])
+            else:
+                resume_sandbox(CLUSTER, awaited[0])
     ports = target.ports_of(awaited[0])
     return Route(awaited_ports=None if ports is None else list(ports)), awaited

@@ -15,6 +15,7 @@ from cubespec import tls
 from cubespec.messages import (
     PROTOCOL_HEADER,
     PROTOCOL_VERSION,
+    DigestList,
     Heartbeat,
     HeartbeatReply,
     HostReport,
@@ -22,6 +23,7 @@ from cubespec.messages import (
     Order,
     Registration,
     Report,
+    UploadEnd,
     Welcome,
 )
 from cubespec.peers import Addresses, NameQuery, PeerListener, Route, RouteQuery
@@ -47,6 +49,10 @@ class Disowned(Unreachable):
 
 class Interrupted(Unreachable):
     """A transfer broke off, or met a control plane that is starting. It can be carried on."""
+
+
+class Unwanted(Unreachable):
+    """Nothing needs the state that is being uploaded any more."""
 
 
 def _is_passing(response: httpx.Response) -> bool:
@@ -95,7 +101,7 @@ class ControlPlane:
 
     @contextlib.asynccontextmanager
     async def transfer(
-        self, method: str, path: str, content: AsyncIterator[bytes] | None = None
+        self, method: str, path: str, content: AsyncIterator[bytes] | bytes | None = None
     ) -> AsyncIterator[httpx.Response]:
         """A call whose body, or whose answer, is a stream."""
         try:
@@ -105,6 +111,7 @@ class ControlPlane:
                 if not response.is_success:
                     await response.aread()
                     fault = Interrupted if _is_passing(response) else Unreachable
+                    fault = Unwanted if response.status_code == 410 else fault
                     raise (NodeError if response.status_code == 404 else fault)(complaint(response))
                 yield response
         except (httpx.HTTPError, ssl.SSLError, ConnectionError) as error:
@@ -144,6 +151,13 @@ class ControlPlane:
 
     async def announce(self, listener: PeerListener) -> None:
         await self._call("peer/", listener)
+
+    async def end_upload(self, name: str, end: UploadEnd) -> None:
+        await self._call(f"held/{name}/", end, also=410)
+
+    async def no_longer_stored(self, digests: list[str]) -> list[str]:
+        response = await self._call("parts/", DigestList(digests=digests))
+        return DigestList.model_validate_json(response.content).digests
 
     async def report_hosts(self, sandbox_id: str, report: HostReport) -> None:
         await self._call(f"sandboxes/{sandbox_id}/hosts/", report)

@@ -21,10 +21,12 @@ GREETING_SECONDS = 10
 ANSWER_SECONDS = 120
 KILL_SECONDS = 20
 WATCH_SECONDS = 1
-UPLOADS = ("write_file", "write_in_volume", "import_changes", "mount_for_step")
+UPLOADS = ("write_file", "write_folder", "write_in_volume", "import_changes", "mount_for_step")
+NO_USE = ("metrics", "journal")  # Watching a sandbox does not keep it awake.
 # Once begun, these may be silent for as long as they like.
 OPEN_ENDED = (
     "exec",
+    "follow_exec",
     *UPLOADS,
     "start_job",
     "follow_job",
@@ -68,9 +70,12 @@ class Gateway:
                     await self._reconciler.settle(sandbox.order.id)
                     await caller.send_event("done", network_changes=sandbox.order.network_changes)
                 else:
-                    channel = await asyncio.wait_for(sandbox.channel(), ANSWER_SECONDS)
-                    with contextlib.closing(await channel.open(request)) as guest:
-                        await _relay(request, caller, guest)
+                    with (
+                        contextlib.nullcontext() if request["event"] in NO_USE else sandbox.idleness.in_use()
+                    ):
+                        channel = await asyncio.wait_for(sandbox.channel(), ANSWER_SECONDS)
+                        with contextlib.closing(await channel.open(request)) as guest:
+                            await _relay(request, caller, guest)
             except StreamError as error:
                 with contextlib.suppress(StreamError):
                     await caller.send_error(error)
@@ -103,7 +108,7 @@ async def _relay(request: Event, caller: SocketStream, guest: Stream) -> None:
     began = time.monotonic()
 
     def patience() -> float | None:
-        if request["event"] == "exec" and request["timeout"]:
+        if request["event"] in ("exec", "follow_exec") and request["timeout"]:
             return max(0.0, began + float(request["timeout"]) - time.monotonic()) + KILL_SECONDS
         return None if is_open_ended else ANSWER_SECONDS
 

@@ -5,7 +5,7 @@ import contextlib
 import hashlib
 import time
 import uuid
-from collections.abc import AsyncIterator, Awaitable, Callable, Iterator
+from collections.abc import AsyncIterator, Awaitable, Callable, Iterable, Iterator
 from pathlib import Path
 from typing import TypeVar
 
@@ -13,9 +13,10 @@ from cubenode import layout
 from cubenode.control_plane.control import ControlPlane, Interrupted
 from cubenode.errors import NodeError
 from cubenode.threads import finish
-from cubespec.messages import OFFSET_HEADER
+from cubespec.messages import OFFSET_HEADER, DigestList
 
 READ_BYTES = 1 << 20
+RESUMABLE_BYTES = 4 << 20  # For less, it is not worth asking how much has arrived.
 RETRY_SECONDS = 0.5
 PATIENCE_SECONDS = 120
 KEPT_SECONDS = 15 * 60
@@ -47,9 +48,20 @@ class Store:
     async def has(self, digest: str) -> bool:
         return await _carried_on(lambda: self._needed_from(digest)) is None
 
-    async def put(self, path: Path) -> str:
-        """Returns the file's digest, once the store has it durably."""
+    async def missing(self, digests: Iterable[str]) -> set[str]:
+        """The store keeps the others for this state."""
+        asked = DigestList(digests=list(digests)).model_dump_json().encode()
+
+        async def ask() -> set[str]:
+            async with self._control.transfer("POST", f"{self._route}/", asked) as response:
+                return set(DigestList.model_validate_json(await response.aread()).digests)
+
+        return await _carried_on(ask)
+
+    async def put(self, path: Path, *, is_part: bool = False) -> str:
+        """Returns the file's digest, once the store has it durably. A part belongs to one sandbox."""
         digest, sent = await digest_of(path), 0
+        may_be_there = not is_part or path.stat().st_size > RESUMABLE_BYTES
 
         async def chunks(offset: int) -> AsyncIterator[bytes]:
             nonlocal sent
@@ -60,10 +72,9 @@ class Store:
                     sent = file.tell()
 
         async def send_the_rest() -> None:
-            if (offset := await self._needed_from(digest)) is not None:
-                async with self._control.transfer(
-                    "PUT", f"{self._route}/{digest}/?offset={offset}", chunks(offset)
-                ):
+            if (offset := await self._needed_from(digest) if may_be_there else 0) is not None:
+                route = f"{self._route}/{digest}/?offset={offset}&is_part={is_part}"
+                async with self._control.transfer("PUT", route, chunks(offset)):
                     pass
 
         await _carried_on(send_the_rest, lambda: sent)

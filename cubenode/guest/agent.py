@@ -11,12 +11,13 @@ import signal
 import traceback
 from collections.abc import Awaitable, Callable
 
-from cubenode.guest import boot, identity, linux, volumes
+from cubenode.guest import activity, boot, identity, linux, volumes
 from cubenode.guest.building import Building
 from cubenode.guest.cgroups import Workload
 from cubenode.guest.commands import Commands
 from cubenode.guest.configuration import Configuration
 from cubenode.guest.files import Files
+from cubenode.guest.folders import Folders
 from cubenode.guest.jobs import Jobs
 from cubenode.guest.metrics import Metrics
 from cubenode.guest.mux import MuxStream
@@ -44,6 +45,7 @@ class Agent:
         self._machine_id, self._hostname = "", "sandbox"
         self._attached = asyncio.Event()
         self._attached.set()
+        self._lease_end: asyncio.TimerHandle | None = None
         self._tasks: set[asyncio.Task[None]] = set()
         self.commands = Commands(self._defaults)
         self._jobs, self._tunnels, self._metrics = Jobs(self.commands.table), Tunnels(), Metrics()
@@ -64,12 +66,19 @@ class Agent:
             "wake": self._wake,
             "terminate": self.commands.terminate,
             "exec": self.commands.execute,
+            "follow_exec": self.commands.follow_execution,
+            "activity": lambda request, stream: activity.report(self.commands.table, request, stream),
+            "lease": self._lease,
+            "disk_use": self._disk_use,
+            "trim": self._trim,
             "start_main": self.commands.start_main,
             "follow_main": self.commands.follow_main,
             "list_processes": self.commands.list_running,
             "signal": self.commands.send_signal,
             "read_file": files.read,
             "write_file": files.write,
+            "read_folder": Folders(files).read,
+            "write_folder": Folders(files).write,
             "link": files.link,
             "stat": files.stat,
             "make_directory": files.make_directory,
@@ -135,11 +144,12 @@ class Agent:
         await stream.send_event("done")
 
     async def _detach(self, request: Event, stream: Stream) -> None:
-        """Before a pause. The workload stays frozen until it has the time and randomness of its next life."""
+        """Before a save. The workload stays frozen until it has the time and randomness of its next life."""
         self._attached.clear()
-        self.commands.detach()
-        self._jobs.hold(True)
-        self._tunnels.hold(True)
+        self._end_lease()
+        self.commands.detach(keeps_streams=(keeps_streams := request.get("keeps_streams", False)))
+        self._jobs.hold(not keeps_streams)
+        self._tunnels.hold(not keeps_streams)
         self._workload.freeze(True)
         if request.get("sync"):  # So that the disk is of use even where the memory cannot be loaded.
             await asyncio.wait(
@@ -168,6 +178,29 @@ class Agent:
             self._tunnels.hold(False)
             self._attached.set()
         await stream.send_event("done", version=VERSION)
+
+    def _end_lease(self) -> None:
+        if self._lease_end:
+            self._lease_end.cancel()
+
+    async def _lease(self, request: Event, stream: Stream) -> None:
+        """The workload stands still unless this comes again in time."""
+        self._end_lease()
+        self._workload.freeze(False)
+        if request["seconds"]:
+            self._lease_end = asyncio.get_running_loop().call_later(
+                request["seconds"], self._workload.freeze, True
+            )
+        await stream.send_event("done")
+
+    async def _disk_use(self, request: Event, stream: Stream) -> None:
+        blocks = os.fstatvfs(self._disk.descriptor)
+        await stream.send_event("done", used=(blocks.f_blocks - blocks.f_bfree) * blocks.f_frsize)
+
+    async def _trim(self, request: Event, stream: Stream) -> None:
+        """So that what deleted files held is left out of the saved disk."""
+        await asyncio.to_thread(linux.trim_file_system, self._disk.descriptor)
+        await stream.send_event("done")
 
     async def _save_empty_dirs(self, request: Event, stream: Stream) -> None:
         """For the VM that takes over at a restart."""

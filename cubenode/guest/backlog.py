@@ -29,6 +29,11 @@ class Backlog:
         self._patient_until = 0.0
         self._changed = asyncio.Event()
 
+    @property
+    def sent(self) -> int:
+        """How many chunks have gone to a follower, or were dropped."""
+        return self._sent
+
     def _notify(self) -> None:
         self._changed.set()
         self._changed = asyncio.Event()

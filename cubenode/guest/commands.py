@@ -2,28 +2,34 @@
 
 import asyncio
 import contextlib
+import functools
 import os
 import signal
 
+from cubenode.guest.execution import QUEUED_INPUT_MESSAGES as QUEUED_INPUT_MESSAGES
+from cubenode.guest.execution import Execution, cause_of
+from cubenode.guest.mux import MuxStream
 from cubenode.guest.processes import Defaults, Process, ProcessTable
-from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
-
-QUEUED_INPUT_MESSAGES = 32
+from cubespec.streams import Event, Stream, StreamError
 
 
 class Commands:
     def __init__(self, defaults: Defaults) -> None:
         self.table = ProcessTable(defaults)
         self._main: Process | None = None
+        self._executions: dict[int, Execution] = {}
 
-    def detach(self) -> None:
+    def detach(self, *, keeps_streams: bool = False) -> None:
         """Commands will outlive their callers, and the main command's log stops cleanly."""
-        for process in self.table.running.values():
-            process.outlives_caller = process.may_outlive_caller
+        for execution in self._executions.values():
+            execution.process.outlives_caller = execution.process.may_outlive_caller
+            execution.output.hold(execution.process.outlives_caller and not keeps_streams)
         if self._main:
             self._main.hold_output(True)
 
     def attach(self) -> None:
+        for execution in self._executions.values():
+            execution.carry_on()
         if self._main:
             self._main.hold_output(False)
 
@@ -51,54 +57,17 @@ class Commands:
         while self.table.workload.is_populated():
             await asyncio.sleep(0.05)
 
-    async def execute(self, request: Event, stream: Stream) -> None:
+    async def execute(self, request: Event, stream: MuxStream) -> None:
         """Run a command for as long as its caller stays."""
         process = self.table.start(request)
-        inputs: asyncio.Queue[bytes | None] = asyncio.Queue(QUEUED_INPUT_MESSAGES)
-        timed_out = False
+        forget = functools.partial(self._executions.pop, process.pid, None)
+        self._executions[process.pid] = execution = Execution(process, request, forget)
+        await execution.attend(stream)
 
-        async def enforce_timeout(seconds: float) -> None:
-            nonlocal timed_out
-            await asyncio.sleep(seconds)
-            timed_out = not process.exit_code.done()
-            process.signal(signal.SIGKILL)
-
-        async def feed() -> None:
-            while (data := await inputs.get()) is not None:
-                await process.write(data)
-                if request.get("acknowledge_input"):
-                    await stream.send_event("input_taken", bytes=len(data))
-            await process.end_input()
-
-        async def listen() -> None:
-            while True:
-                kind, payload = await stream.receive()
-                if kind is Kind.INPUT:
-                    await inputs.put(payload)
-                elif (event := decode_event(payload))["event"] == "end_input":
-                    await inputs.put(None)
-                elif event["event"] == "signal":
-                    process.signal(event["signal"])
-                elif event["event"] == "resize":
-                    process.resize(event)
-
-        try:
-            await stream.send_event("started", pid=process.pid)
-            if not request.get("stdin"):
-                await process.end_input()
-            async with asyncio.TaskGroup() as group:
-                helpers = [group.create_task(feed()), group.create_task(listen())]
-                if request.get("timeout"):
-                    helpers.append(group.create_task(enforce_timeout(request["timeout"])))
-                exit_code = await process.relay_output(stream.send)
-                for helper in helpers:
-                    helper.cancel()
-            await stream.send_event("exit", exit_code=exit_code, timed_out=timed_out, **_cause(process))
-        finally:
-            if not process.outlives_caller:
-                # What was started from a terminal, such as tmux or a daemon, outlasts a lost connection.
-                process.signal(signal.SIGKILL, to_descendants=not process.has_terminal)
-            process.release()
+    async def follow_execution(self, request: Event, stream: MuxStream) -> None:
+        if not (execution := self._executions.get(request["pid"])) or execution.output.followers:
+            raise StreamError("not_found", "The command no longer waits for its caller.")
+        await execution.attend(stream)
 
     async def start_main(self, request: Event, stream: Stream) -> None:
         self._main = self.table.start(request, one_output=True)
@@ -112,7 +81,7 @@ class Commands:
         if (exit_code := await self._main.relay_output(stream.send)) is None:
             await stream.send_event("detached")
             return
-        await stream.send_event("exit", exit_code=exit_code, **_cause(self._main))
+        await stream.send_event("exit", exit_code=exit_code, **cause_of(self._main))
 
     async def list_running(self, request: Event, stream: Stream) -> None:
         for process in list(self.table.running.values()):
@@ -126,7 +95,3 @@ class Commands:
             raise StreamError("not_found", f"No command with process id {request['pid']} is running.")
         process.signal(request["signal"])
         await stream.send_event("done")
-
-
-def _cause(process: Process) -> Event:
-    return {"signal": process.killed_by, "out_of_memory": process.ran_out_of_memory}

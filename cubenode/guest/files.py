@@ -37,7 +37,7 @@ class Files:
     async def read(self, request: Event, stream: Stream) -> None:
         """To its end. With `part`, even an empty one, it says first how much it will send, if it can tell."""
         with self.target(request) as (path, _):
-            _require_regular(os.stat(path))
+            require_regular(os.stat(path))
             with open(path, "rb", buffering=0) as file:
                 status = os.fstat(file.fileno())
                 # The sizes in /proc and /sys are made up, and those file systems have no blocks.
@@ -60,9 +60,9 @@ class Files:
             path = os.path.realpath(given)
             owner, mode = (user.uid, user.gid), 0o644
             with contextlib.suppress(FileNotFoundError):
-                _require_regular(old := os.stat(path))
+                require_regular(old := os.stat(path))
                 owner, mode = (old.st_uid, old.st_gid), stat.S_IMODE(old.st_mode)
-            with _staged(path, user) as draft, open(draft, "xb") as file:
+            with staged(path, user) as draft, open(draft, "xb") as file:
                 await stream.send_event("opened")
                 while (message := await stream.receive())[0] is Kind.INPUT:
                     file.write(message[1])
@@ -76,7 +76,7 @@ class Files:
 
     async def link(self, request: Event, stream: Stream) -> None:
         with self.target(request) as (path, user):
-            with _staged(path, user) as draft:
+            with staged(path, user) as draft:
                 os.symlink(request["link_to"], draft)
                 os.lchown(draft, user.uid, user.gid)
                 _set_time(draft, request)
@@ -85,7 +85,7 @@ class Files:
     async def make_directory(self, request: Event, stream: Stream) -> None:
         with self.target(request) as (path, user):
             existed = os.path.isdir(path := os.path.realpath(path))
-            _make_folders(path, user)
+            make_folders(path, user)
             if "mode" in request and not existed:
                 os.chmod(path, request["mode"])
             _set_time(path, request)
@@ -117,7 +117,7 @@ class Files:
         with self.target(request) as (path, user):
             os.lstat(path)
             destination = _tidy(self._defaults.resolve(request["to"], user))
-            _make_folders(os.path.realpath(os.path.dirname(destination)), user)
+            make_folders(os.path.realpath(os.path.dirname(destination)), user)
             try:
                 os.rename(path, destination)
             except OSError as error:
@@ -161,35 +161,35 @@ def _move_by_copying(source: str, destination: str) -> None:
         raise OSError(errno.EROFS, os.strerror(errno.EROFS))
     if os.path.realpath(os.path.dirname(destination)).startswith(f"{source}/"):
         raise OSError(errno.EINVAL, "A folder cannot be moved into itself")
-    draft = _draft_for(destination)
+    draft = draft_for(destination)
     try:
         trees.copy(source, draft)
-        _put_in_place(draft, destination)
+        put_in_place(draft, destination)
     finally:
         trees.remove(draft)
     trees.remove(source)
 
 
-def _require_regular(status: os.stat_result) -> None:
+def require_regular(status: os.stat_result) -> None:
     if stat.S_ISDIR(status.st_mode):
         raise OSError(errno.EISDIR, os.strerror(errno.EISDIR))
     if not stat.S_ISREG(status.st_mode):  # A pipe or a device could block the agent for ever.
         raise OSError(errno.EINVAL, "Not a regular file")
 
 
-def _make_folders(path: str, user: User) -> None:
+def make_folders(path: str, user: User) -> None:
     if not os.path.isdir(path):
-        _make_folders(os.path.dirname(path), user)
+        make_folders(os.path.dirname(path), user)
         os.mkdir(path, 0o755)
         os.chown(path, user.uid, user.gid)
 
 
-def _draft_for(path: str) -> str:
+def draft_for(path: str) -> str:
     name = (DRAFT if os.path.lexists(path) else DRAFT_OF_NEW) + os.urandom(8).hex()
     return os.path.join(os.path.realpath(os.path.dirname(path)), name)
 
 
-def _put_in_place(draft: str, path: str) -> None:
+def put_in_place(draft: str, path: str) -> None:
     try:
         os.replace(draft, path)
     except OSError as error:
@@ -199,12 +199,12 @@ def _put_in_place(draft: str, path: str) -> None:
 
 
 @contextlib.contextmanager
-def _staged(path: str, user: User) -> Iterator[str]:
-    _make_folders(os.path.realpath(os.path.dirname(path)), user)
-    draft = _draft_for(path)
+def staged(path: str, user: User) -> Iterator[str]:
+    make_folders(os.path.realpath(os.path.dirname(path)), user)
+    draft = draft_for(path)
     try:
         yield draft
-        _put_in_place(draft, path)
+        put_in_place(draft, path)
     finally:
         with contextlib.suppress(FileNotFoundError):
             os.unlink(draft)

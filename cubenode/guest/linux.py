@@ -1,7 +1,9 @@
 """The few system calls that Python's `os` lacks. The node's enclosure uses them too."""
 
 import ctypes
+import fcntl
 import os
+import struct
 from pathlib import Path
 
 MS_RDONLY, MS_NOSUID, MS_NODEV, MS_NOATIME = 0x1, 0x2, 0x4, 0x400
@@ -11,6 +13,7 @@ _MNT_DETACH = 2
 _CLONE_NEWCGROUP = 0x2000000
 _PR_CAP_AMBIENT, _PR_CAP_AMBIENT_RAISE, _PR_CAP_AMBIENT_CLEAR_ALL = 47, 2, 4
 _SYS_FINIT_MODULE = 313
+_FITRIM = 0xC0185879
 
 _libc = ctypes.CDLL(None, use_errno=True)
 
@@ -37,6 +40,11 @@ def unshare_cgroups() -> None:
 
 def sync_file_system(descriptor: int) -> None:
     _check(_libc.syncfs(descriptor), "cannot sync")
+
+
+def trim_file_system(descriptor: int) -> None:
+    sync_file_system(descriptor)  # Blocks are free only once their release is committed.
+    fcntl.ioctl(descriptor, _FITRIM, struct.pack("QQQ", 0, 2**64 - 1, 0))
 
 
 def inotify_init() -> int:

@@ -122,6 +122,7 @@ class Process:
         self.ran_out_of_memory = False
         self.outlives_caller = False
         self.may_outlive_caller = not request.get("probe")
+        self.keeps_awake = not (request.get("probe") or request.get("is_server"))
         self.has_terminal = bool(request.get("tty"))
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self.has_terminal else {})

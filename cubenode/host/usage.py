@@ -80,6 +80,16 @@ class UsageMeter:
         return short
 
 
+def unsaved_bytes(pid: int, folder: Path) -> int:
+    """About what a pause would write: its QEMU's own pages, and the files that only this VM can change."""
+    with contextlib.suppress(psutil.Error, OSError):
+        pages = psutil.Process(pid).memory_info()
+        return int(pages.rss - pages.shared) + sum(
+            _size(it) for it in folder.iterdir() if it.stat().st_mode & 0o200
+        )
+    return 0
+
+
 def disk_is_full() -> bool:
     return shutil.disk_usage(layout.STATE).free < LEAST_FREE_DISK
 

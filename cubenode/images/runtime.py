@@ -9,6 +9,7 @@ import tempfile
 from pathlib import Path
 
 import cubenode.guest
+import cubespec.folder_streams
 import cubespec.streams
 import cubespec.version
 from cubenode.errors import NodeError
@@ -68,7 +69,9 @@ def build(cache: Path, progress: Progress) -> Path:
 def _agent_sources() -> dict[str, bytes]:
     guest = Path(cubenode.guest.__file__).parent
     sources = {f"cubenode/guest/{path.name}": path.read_bytes() for path in sorted(guest.glob("*.py"))}
-    for path in map(Path, (cubespec.streams.__file__, cubespec.version.__file__)):
+    for path in map(
+        Path, (cubespec.folder_streams.__file__, cubespec.streams.__file__, cubespec.version.__file__)
+    ):
         sources[f"cubespec/{path.name}"] = path.read_bytes()
     return sources | {"cubenode/__init__.py": b"", "cubespec/__init__.py": b""}
 

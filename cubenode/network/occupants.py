@@ -31,6 +31,7 @@ class Occupant:
     has_values: asyncio.Event = field(default_factory=asyncio.Event)
     # For each relayed connection to the outside, whether its policy still allows it.
     permissions: dict[asyncio.Task[None], Callable[[], bool]] = field(default_factory=dict)
+    note_use: Callable[[], None] = lambda: None
     _relayed: dict[str, set[asyncio.Task[None]]] = field(default_factory=dict)
     _names: dict[str, str] = field(default_factory=dict)
     _contacts: dict[Contact, float | None] = field(default_factory=dict)  # When each was reported.
@@ -47,6 +48,7 @@ class Occupant:
 
     def relay(self, way: str, work: Coroutine[None, None, None]) -> asyncio.Task[None] | None:
         """Run it until the sandbox leaves. None if this guest, or all together, have too many connections."""
+        self.note_use()
         own = self._relayed.setdefault(way, set())
         if (
             len(own) >= MAX_RELAYED

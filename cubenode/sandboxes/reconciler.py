@@ -65,6 +65,7 @@ class Reconciler:
         self.fence.check()
         for sandbox in adopted:
             sandbox.adopt()
+        self._services.held.upload_all(but=(it.saver.unreported for it in adopted))
 
     def nudge(self, sandbox_id: str) -> None:
         if self._stopping:
@@ -107,7 +108,7 @@ class Reconciler:
             order = None
         local = self.sandboxes.get(sandbox_id)
         if local and (not order or order.generation != local.order.generation):
-            if order and not order.saved and local.has_run:
+            if order and not order.has_state and local.has_run:
                 local.carryover.keep_log(local.logs["main"].contents())
             await local.remove()
             del self.sandboxes[sandbox_id]
@@ -131,10 +132,11 @@ class Reconciler:
         elif order.goal is Goal.START or local.ended:
             report = local.record.report
         else:
+            local.saver.asked = order
             local.want_pause(order.pause if order.goal is Goal.PAUSE else None)
             settled = local.pause_report and local.pause_report.pause == local.wanted_pause
             report = local.pause_report if settled else None
-            if order.goal is Goal.RUN and order.ready != local.ready:
+            if order.goal is Goal.RUN and (order.ready, order.is_idle) != (local.ready, local.is_idle):
                 report = local.record.report
         if report:
             await self._control.report(sandbox_id, report)
@@ -181,9 +183,10 @@ def _agree(wanted: Assignment | None, local: Sandbox | None) -> bool:
         return local is None and (wanted is None or wanted.goal is Goal.KEEP_LOGS)
     if (wanted.generation, wanted.network_changes) != (local.order.generation, local.order.network_changes):
         return False
+    is_known = (wanted.ready, wanted.is_idle) == (local.ready, local.is_idle)
     return {
         Goal.START: local.record.report is None,
-        Goal.RUN: not local.ended and local.wanted_pause is None and wanted.ready == local.ready,
+        Goal.RUN: not local.ended and local.wanted_pause is None and is_known,
         Goal.PAUSE: False,
         Goal.STOP: False,
         Goal.KEEP_LOGS: local.ended,

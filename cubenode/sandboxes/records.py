@@ -13,7 +13,7 @@ from cubenode.errors import NodeError
 from cubenode.network import Guest, Slot
 from cubespec.messages import Order, Report
 
-FORMAT = 2
+FORMAT = 3
 
 
 class Record(BaseModel):
@@ -25,7 +25,7 @@ class Record(BaseModel):
     snapshot: Path | None = None
     report: Report | None = None
     is_acknowledged: bool = False  # The control plane knows that it started.
-    saved: Report | None = None  # While this is set, the VM stands at a state that the store has.
+    saved: Report | None = None  # While this is set, the VM stands at a state that is durable.
 
     @property
     def folder(self) -> Path:

@@ -10,14 +10,17 @@ from collections.abc import Awaitable, Callable
 from cubenode.control_plane.control import Interrupted, Unreachable
 from cubenode.control_plane.store import Store
 from cubenode.errors import NodeError, Unable
-from cubenode.host.usage import disk_is_full
+from cubenode.host.usage import disk_is_full, unsaved_bytes
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.network.occupants import Occupant
-from cubenode.sandboxes import probes, saving
+from cubenode.sandboxes import probes
 from cubenode.sandboxes.configuring import Configuring
+from cubenode.sandboxes.idleness import Idleness
+from cubenode.sandboxes.lease import renew_lease
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
+from cubenode.sandboxes.saver import Saver
 from cubenode.sandboxes.services import Services as Services
 from cubenode.sandboxes.setup import SetUp
 from cubenode.sandboxes.stopping import GracePeriod, terminate
@@ -38,7 +41,7 @@ from cubespec.version import FIRST_RELEASE
 
 DETACH_SECONDS = 20
 TEARDOWN_RETRY_SECONDS = 2
-PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes, unattached.")
+PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes.")
 
 log = logging.getLogger(__name__)
 
@@ -56,7 +59,9 @@ class Sandbox:
         self._services = services
         self.store = Store(services.control, f"sandboxes/{self.order.id}")
         self.configuring = Configuring(self.order.id, self.order.spec, services.control)
+        self.saver, self.idleness = Saver(self, services), Idleness(self.order.spec)
         self._life: asyncio.Task[None] | None = None
+        self._probing: asyncio.Task[None] | None = None
         self._winding_down: asyncio.Task[None] | None = None
         self._grace_period = GracePeriod()
         self.agent_version = record.report.agent_version if record.report else FIRST_RELEASE
@@ -91,6 +96,10 @@ class Sandbox:
         return self.record.report is not None and self.record.report.ready
 
     @property
+    def is_idle(self) -> bool:
+        return self.record.report is not None and self.record.report.is_idle
+
+    @property
     def pid(self) -> int | None:
         """Its QEMU's, once it has started."""
         with contextlib.suppress(OSError):
@@ -114,6 +123,8 @@ class Sandbox:
 
     def want_pause(self, number: int | None) -> None:
         self.wanted_pause = number
+        if number is None and not self.record.saved and self.pause_report and self.pause_report.held:
+            self.saver.let_go(self.pause_report.held.name)  # The answer to a snapshot's report was lost.
         self._goal_changed.set()
 
     def fence(self, is_fenced: bool) -> None:
@@ -141,7 +152,7 @@ class Sandbox:
             await self.configuring.fetch()
             if self._is_running():
                 await self.configuring.update(self.machine.channel)
-        changed = order.model_dump(include={"network_changes", "replaced_after"})
+        changed = order.model_dump(include={"network_changes", "replaced_after", "lease_seconds"})
         changed["spec"] = self.order.spec.model_copy(
             update=order.spec.model_dump(include={"grace_period", "takes_values"})
         )
@@ -150,6 +161,7 @@ class Sandbox:
 
     def _is_running(self) -> bool:
         is_pausing = self.wanted_pause not in (None, self.pause_report and self.pause_report.pause)
+        is_pausing = is_pausing and not self.saver.asked.keeps_running
         return bool(self.machine) and self._reachable.is_set() and not (is_pausing or self._is_fenced)
 
     def report_of(self, outcome: Outcome, **details: object) -> Report:
@@ -207,8 +219,7 @@ class Sandbox:
         try:
             ending = await begin()
             while ending is None:
-                if (ending := await self._run_until_paused()) is None:
-                    await self._pause()
+                ending = await self._run_until_saved()
         except Exception as error:
             if not isinstance(error, NodeError | OSError | Unreachable):
                 log.exception("Sandbox %s failed", self.order.id)
@@ -257,7 +268,9 @@ class Sandbox:
         self.record.slot, self.record.snapshot = slot.number, snapshot.folder
         self._services.volumes.grant(slot, self.order.spec.mounts)
         self._services.host.network.watch(slot, self.record.save_if_possible)
-        self.configuring.occupant = Occupant(self.order, slot, self.record.network, self._is_running)
+        self.configuring.occupant = Occupant(
+            self.order, slot, self.record.network, self._is_running, note_use=self.idleness.note_use
+        )
         self._services.host.network.occupants[slot.address] = self.configuring.occupant
         return machine
 
@@ -269,6 +282,7 @@ class Sandbox:
             return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
         self._is_fresh = not set_up.resumes
         self.carryover.forget_empty_dirs()
+        self.idleness.note_use()
         self._reachable.set()
         ready, is_spare = (
             not (order.spec.probes.startup or order.spec.probes.readiness),
@@ -306,6 +320,8 @@ class Sandbox:
         if self.record.saved:
             self.record.saved = None
             self.record.save_if_possible()
+        self.saver.let_go()
+        await self.saver.map_saved_memory(machine)
         async with machine.starting(None):
             await machine.take_over()
             await wake(machine, self.order.id, self.order.spec)
@@ -317,28 +333,23 @@ class Sandbox:
             self._goal_changed.clear()
             await self._goal_changed.wait()
 
-    async def _run_until_paused(self) -> Report | None:
-        """Returns how it ended, or None when it is fenced, or is to be paused and its log is complete."""
+    async def _run_until_saved(self) -> Report | None:
+        """Returns how it ended, or None when it runs on after a save or a standstill."""
         assert self.machine
         machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
-        settled = (None, self.pause_report.pause if self.pause_report else None)
         watch = asyncio.create_task(until_it_ends(machine, main_log))
+        # It goes on through snapshots and checkpoints, so that they reset no count of failures.
+        self._probing = self._probing or asyncio.create_task(self._probe(machine))
         try:
-            await race(
-                self._probe(machine),
-                _ends(watch),
-                self._until(lambda: self._is_fenced or self.wanted_pause not in settled),
-            )
-            if self._is_fenced and not watch.done():
-                return None
-            self._services.confinement.relax(self.name)
-            with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is paused all the same.
-                async with asyncio.timeout(DETACH_SECONDS):
-                    if not watch.done():
-                        await machine.channel.call("detach", sync=True)
-                    if main_log:
-                        await asyncio.wait([watch])
-            return self.report_of(**ending) if watch.done() and (ending := watch.result()) else None
+            number = await self._run_until_due(machine, watch, self._probing)
+            leaves = number is not None and not self.saver.asked.keeps_running
+            if leaves or self._is_fenced or watch.done():
+                self._stop_probing()
+            if watch.done() or not self._is_fenced:
+                self._services.confinement.relax(self.name)
+                await _detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
+            if watch.done() and (ending := watch.result()):
+                return self.report_of(**ending)
         except probes.Unhealthy as fault:
             with contextlib.suppress(StreamError, TimeoutError):
                 await asyncio.wait_for(
@@ -347,52 +358,112 @@ class Sandbox:
             return self.report_of(Outcome.EXITED, reason=Reason.UNHEALTHY, message=str(fault))
         finally:
             watch.cancel()
+        if leaves or self._is_fenced:
+            self._stop_probing()
+            await self._pause(machine, number)
+            return None
+        await (self.saver.checkpoint(machine) if number is None else self._snapshot(machine, number))
+        await self._confine(machine)
+        return None
+
+    def _stop_probing(self) -> None:
+        if self._probing:
+            self._probing.cancel()
+        self._probing = None
+
+    def _pause_to_make(self) -> int | None:
+        is_made = self.pause_report and self.pause_report.pause == self.wanted_pause
+        return None if is_made else self.wanted_pause
+
+    async def _run_until_due(
+        self, machine: Machine, watch: "asyncio.Task[Ending | None]", probing: "asyncio.Task[None]"
+    ) -> int | None:
+        """Until it ends, is fenced or is to be saved. Returns the number of the pause, if any."""
+        number = None
+
+        async def until_save_is_due() -> None:
+            nonlocal number
+            checkpoint = asyncio.create_task(self.saver.until_checkpoint_is_due())
+            checkpoint.add_done_callback(lambda _: self._goal_changed.set())
+            try:
+                while True:
+                    await self._until(lambda: checkpoint.done() or self._pause_to_make() is not None)
+                    await self.saver.compact(machine)
+                    number = self._pause_to_make()
+                    if number is None or not self.saver.asked.only_if_idle:
+                        if number is not None or checkpoint.done():
+                            return
+                    elif await self.idleness.check(machine.channel):
+                        return
+                    else:
+                        await self._tell(
+                            self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=Reason.BUSY)
+                        )
+            finally:
+                checkpoint.cancel()
+
+        await race(_fails(probing), _ends(watch), until_save_is_due(), self._until(lambda: self._is_fenced))
+        return number
 
     async def _probe(self, machine: Machine) -> None:
-        async def on_ready(ready: bool, message: str) -> None:
-            if ready != self.ready:
-                address = machine.domain.slot.address
+        async def tell(ready: bool, is_idle: bool, message: str = "") -> None:
+            if (ready, is_idle) != (self.ready, self.is_idle):
+                cost = unsaved_bytes(machine.pid, self.record.folder) if is_idle else 0
+                news = {"ready": ready, "is_idle": is_idle, "unsaved_bytes": cost, "message": message}
                 await self.conclude(
-                    self.report_of(Outcome.RUNNING, address=address, ready=ready, message=message)
+                    self.report_of(Outcome.RUNNING, address=machine.domain.slot.address, **news)
                 )
 
+        spec, channel = self.order.spec, machine.channel
         delayed, self._is_fresh = self._is_fresh, False
         await together(
-            probes.watch(self.order.spec.probes, machine.channel, on_ready, delayed=delayed),
-            self.configuring.catch_up(machine.channel, is_needed=self.order.spec.takes_values),
+            probes.watch(
+                spec.probes, channel, lambda ready, why: tell(ready, self.is_idle, why), delayed=delayed
+            ),
+            self.configuring.catch_up(channel, is_needed=spec.takes_values),
+            self.idleness.watch(channel, lambda is_idle: tell(self.ready, is_idle)),
+            renew_lease(channel, lambda: self.order.lease_seconds),
         )
 
-    async def _pause(self) -> None:
-        """Save the VM, and keep it stopped. Once the control plane has the state, it orders the teardown.
+    async def _tell(self, report: Report) -> bool:
+        self.pause_report = report
+        return await self._services.control.report(self.order.id, report)
+
+    async def _snapshot(self, machine: Machine, number: int) -> None:
+        try:
+            held = await self.saver.save_in_passing(machine)
+        except (NodeError, OSError) as error:
+            await self._tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
+        else:
+            if await self._tell(self.report_of(Outcome.SAVED, pause=number, held=held)):
+                self.saver.let_go()
+
+    async def _pause(self, machine: Machine, number: int | None) -> None:
+        """Save the VM, and keep it stopped. Once the control plane has the report, it orders the teardown.
 
         Until then nothing is lost: if the save fails or is called off, this returns with the VM running.
         """
-        assert self.machine
-        assert self.record.snapshot
-        machine, snapshot, number = self.machine, Snapshot(self.record.snapshot), self.wanted_pause
 
-        async def tell(report: Report) -> None:
-            self.pause_report = report
-            await self._services.control.report(self.order.id, report)
-
-        async def save() -> None:
+        async def save(number: int) -> None:
             self._reachable.clear()
             machine.channel.refuse(PAUSED)
-            state = await saving.save(machine, snapshot, self.logs["main"], self.store, self.carryover.log)
-            self.record.saved = self.report_of(Outcome.SAVED, pause=number, saved=state)
+            self.record.saved = await self.saver.save_to_leave(machine, number)
             self.record.save()
-            await tell(self.record.saved)
+            await self._tell(self.record.saved)
             await asyncio.Event().wait()
 
         try:
             if number is not None and not self._is_fenced:
-                await race(save(), self._until(lambda: self.wanted_pause != number))
+                await race(save(number), self._until(lambda: self.wanted_pause != number))
         except (NodeError, OSError, Unreachable) as error:
             reason = Reason.CONTROL_PLANE_AWAY if isinstance(error, Interrupted) else Reason.NONE
-            await tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=reason, message=str(error)))
+            await self._tell(
+                self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=reason, message=str(error))
+            )
         await self._reconnect(machine)
 
     async def _tear_down(self) -> None:
+        self._stop_probing()
         machine, self.machine = self.machine, None
         self._reachable.set()
         try:
@@ -400,6 +471,23 @@ class Sandbox:
         except NodeError:
             self.machine = machine
             raise
+
+
+async def _detach(
+    machine: Machine, watch: "asyncio.Task[Ending | None]", *, keeps_streams: bool, has_log: bool
+) -> None:
+    """Have the agent freeze the workload, and wait until the main command's log is complete."""
+    with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is saved all the same.
+        async with asyncio.timeout(DETACH_SECONDS):
+            if not watch.done():
+                await machine.channel.call("detach", sync=True, keeps_streams=keeps_streams)
+            if has_log:
+                await asyncio.wait([watch])
+
+
+async def _fails(task: "asyncio.Task[None]") -> None:
+    await asyncio.wait([task])
+    task.result()
 
 
 async def _ends(watch: "asyncio.Task[Ending | None]") -> None:

@@ -4,7 +4,9 @@ import dataclasses
 
 from cubenode.control_plane.control import ControlPlane
 from cubenode.host.confinement import Confinement
+from cubenode.host.part_cache import PartCache
 from cubenode.host.volumes import Volumes
+from cubenode.sandboxes.held import HeldStates
 from cubenode.vm.cpus import Catalog
 from cubenode.vm.machine import Host
 from cubenode.vm.snapshots import Snapshots
@@ -22,3 +24,5 @@ class Services:
     pools: Pools
     catalog: Catalog
     support: Support
+    parts: PartCache
+    held: HeldStates

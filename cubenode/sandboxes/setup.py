@@ -1,18 +1,22 @@
 """The steps that bring a sandbox from its order to a running VM."""
 
 import contextlib
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from cubenode import layout
 from cubenode.errors import NodeError, Unable
 from cubenode.host.volumes import mount_request
-from cubenode.sandboxes import starting
+from cubenode.sandboxes import saving, starting
 from cubenode.sandboxes.services import Services
 from cubenode.sandboxes.steps import Step, run_until_one_fails
+from cubenode.vm import layering
 from cubenode.vm.machine import Machine
+from cubenode.vm.parts import Parts
 from cubenode.vm.probing import run_hook
 from cubenode.vm.snapshots import Snapshot
 from cubenode.vm.waking import wake
+from cubespec.messages import LayeredState, SavedState
 from cubespec.streams import StreamError
 from cubespec.version import FIRST_RELEASE
 
@@ -30,28 +34,35 @@ class SetUp:
 
     _snapshot: Snapshot
     _machine: Machine
+    _parts: Parts
 
     def __init__(self, sandbox: "Sandbox", services: Services) -> None:
         self._sandbox, self._services = sandbox, services
         self._held = contextlib.AsyncExitStack()
         self._cpu_model: str | None = None
         self._order = sandbox.order
-        self.resumes = bool(self._order.saved and not self._order.from_disk)
+        self._held_state = services.held.get(self._order.held)
+        self.resumes = self._order.has_state and not self._order.from_disk
         self.cannot_run: tuple[int, str] | None = None  # The exit status and the message of its main command.
 
     def _steps(self) -> list[Step]:
-        saved, spec = bool(self._order.saved), self._order.spec
+        saved, spec = self._order.saved, self._order.spec
+        is_whole, is_held = isinstance(saved, SavedState), bool(self._order.held)
         steps: list[tuple[Step, bool]] = [
             (self.make_folder, True),
+            (self.take_held_state, is_held),
             (self.choose_cpu, self.resumes),
-            (self.get_snapshot, True),
+            (self.get_snapshot, not is_held),
             (self.take_vm, True),
             (self.fetch_values, spec.takes_values),
             (self.connect_network, True),
             (self.prepare_volumes, True),
             (self.limit_time, True),
-            (self.fetch_previous_log, saved),
-            (self.load_state, self.resumes),
+            (self.fetch_parts, isinstance(saved, LayeredState)),
+            (self.fetch_previous_log, is_whole),
+            (self.take_logs, self._order.has_state and not is_whole),
+            (self.load_state, self.resumes and is_whole),
+            (self.load_layers, self.resumes and not is_whole),
             (self.launch, not self.resumes),
             (self.personalize, not self.resumes),
             (self.mount, not self.resumes and bool(spec.mounts)),
@@ -69,24 +80,33 @@ class SetUp:
     def make_folder(self) -> None:
         layout.make_folder(self._sandbox.record.folder)
 
+    def take_held_state(self) -> None:
+        if not (state := self._services.held.get(self._order.held)):
+            raise Unable("The node no longer holds its state.")
+        self._snapshot = Snapshot(state.snapshot)
+        self._parts = state.parts.linked_into(self._sandbox.record.folder)
+
     def choose_cpu(self) -> None:
-        self._cpu_model = starting.cpu_for(self._order, self._services.catalog, self._services.support)
+        services = self._services
+        self._cpu_model = starting.cpu_for(self._order, services.catalog, services.support, self._held_state)
 
     async def get_snapshot(self) -> None:
         self._snapshot = await starting.snapshot_for(
-            self._order, self._services.snapshots, self._sandbox.store
+            self._order, self._services.snapshots, self._sandbox.store, self._services.parts
         )
 
     def take_vm(self) -> None:
         """A spare, or a new one that is not launched yet."""
         sandbox, pools = self._sandbox, self._services.pools
         self._held.enter_context(pools.making_way())
-        if spare := None if self._order.saved else pools.claim(self._order.spec, self._snapshot):
+        if spare := None if self._order.has_state else pools.claim(self._order.spec, self._snapshot):
             self._machine = sandbox.claim(spare)
         else:
             self._machine = sandbox.make_machine(
                 self._services.host.network.reserve(), self._snapshot, self._cpu_model
             )
+        if self._held_state:
+            self._machine.domain = replace(self._machine.domain, cpus=self._held_state.cpus)
 
     async def fetch_values(self) -> None:
         await self._sandbox.configuring.fetch()
@@ -105,18 +125,40 @@ class SetUp:
 
     async def limit_time(self) -> None:
         """For all the steps that follow, which wait for the guest."""
-        is_slow = self._order.saved or self._sandbox.carryover.has_empty_dirs
+        is_slow = self._order.has_state or self._sandbox.carryover.has_empty_dirs
         await self._held.enter_async_context(
             self._machine.starting(RESUME_SECONDS if is_slow else START_SECONDS)
         )
 
+    async def fetch_parts(self) -> None:
+        """A boot from the disk needs only the log."""
+        state, sandbox = self._order.saved, self._sandbox
+        assert isinstance(state, LayeredState)
+        only = () if self.resumes else [state.previous_log or state.machine]
+        self._parts = await saving.fetch_parts(
+            state, self._order.spec.limits, sandbox.store, self._services.parts, sandbox.record.folder, only
+        )
+
+    def take_logs(self) -> None:
+        carryover = self._sandbox.carryover
+        carryover.log.unlink(missing_ok=True)
+        if self._parts.previous_log:
+            carryover.keep_log(self._parts.previous_log.read_bytes())
+        if self._parts.log and self.resumes:
+            self._sandbox.logs["main"].append(self._parts.log.read_bytes())
+
+    async def load_layers(self) -> None:
+        await layering.launch_from(self._machine, self._parts, self._order.spec.limits)
+        await layering.run_from(self._machine, self._parts)
+        self._sandbox.agent_version = await wake(self._machine, self._order.id, self._order.spec)
+
     async def fetch_previous_log(self) -> None:
-        assert self._order.saved
+        assert isinstance(self._order.saved, SavedState)
         await starting.fetch_previous_log(self._order.saved, self._sandbox.store, self._sandbox.carryover)
 
     async def load_state(self) -> None:
         order, sandbox = self._order, self._sandbox
-        assert order.saved
+        assert isinstance(order.saved, SavedState)
         await starting.load(self._machine, order.saved, sandbox.store, sandbox.logs["main"])
         sandbox.agent_version = await wake(self._machine, order.id, order.spec)
 
@@ -132,7 +174,7 @@ class SetUp:
         )
 
     async def mount(self) -> None:
-        if not self._order.saved:
+        if not self._order.has_state:
             await self._sandbox.carryover.restore_empty_dirs(self._machine.channel)
         await self._machine.channel.call("mount", **mount_request(self._order.spec.mounts))
 

@@ -5,15 +5,25 @@ import shutil
 
 from cubenode.control_plane.store import Store
 from cubenode.errors import NodeError, Unable
+from cubenode.host.part_cache import PartCache
 from cubenode.logs import Log
 from cubenode.sandboxes import saving
 from cubenode.sandboxes.restarts import Carryover
+from cubenode.sandboxes.saving import Captured
 from cubenode.vm.cpus import Catalog
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot, Snapshots, snapshot_disk
 from cubenode.vm.waking import wake
 from cubespec import sizes
-from cubespec.messages import STATE_FORMAT, TEMPLATE_FORMAT, Order, SandboxSpec, SavedState, TemplateSpec
+from cubespec.messages import (
+    STATE_FORMAT,
+    TEMPLATE_FORMAT,
+    LayeredState,
+    Order,
+    SandboxSpec,
+    SavedState,
+    TemplateSpec,
+)
 from cubespec.platforms import Description, Support, obstacle
 from cubespec.racing import together
 from cubespec.streams import StreamError
@@ -31,7 +41,9 @@ async def template_snapshot(spec: SandboxSpec, snapshots: Snapshots, store: Stor
         return await snapshots.get(template, spec.limits)
 
 
-async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snapshot:
+async def snapshot_for(
+    order: Order, snapshots: Snapshots, store: Store, cache: PartCache | None = None
+) -> Snapshot:
     """The caller must hold the snapshot before its next wait, or its image may be evicted."""
     saved, limits, images = order.saved, order.spec.limits, snapshots.images
     if saved is None:
@@ -40,7 +52,12 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
     if saved.format > STATE_FORMAT:
         raise Unable(f"The state has format {saved.format}, so this node is too old for it.")
     with images.pinned(*saved.base.images):
+        if order.from_disk and isinstance(saved, LayeredState):
+            assert cache
+            fetch_layers = functools.partial(saving.fetch_disk_layers, saved, limits, store, cache, images)
+            return await snapshots.boot_from(order.spec, fetch_layers)
         if order.from_disk:
+            assert isinstance(saved, SavedState)
             return await snapshots.boot_from(
                 order.spec, functools.partial(saving.fetch_disks, saved, store, images)
             )
@@ -48,10 +65,11 @@ async def snapshot_for(order: Order, snapshots: Snapshots, store: Store) -> Snap
         return await snapshots.get_base(saved.base, fetch)
 
 
-def cpu_for(order: Order, catalog: Catalog, support: Support) -> str:
+def cpu_for(order: Order, catalog: Catalog, support: Support, held: Captured | None = None) -> str:
     """QEMU's `-cpu` for a saved state. The node checks again, since it may have changed after the binding."""
-    assert order.saved
-    if not (saved := order.saved.platform or Description.parse(order.saved_on)):
+    state = held or order.saved
+    assert state
+    if not (saved := state.platform or Description.parse(order.saved_on)):
         raise Unable("The saved state does not say what it ran on.")
     if why := obstacle(saved, support, origin=support):
         raise Unable(f"This node cannot load the saved state: {why}.")
@@ -98,7 +116,7 @@ async def fetch_previous_log(state: SavedState, store: Store, carryover: Carryov
 
 
 async def load(machine: Machine, state: SavedState, store: Store, main_log: Log) -> None:
-    """Every part is checked before any is loaded. QEMU starts up while the rest arrives."""
+    """Formats 1 and 2. Every part is checked before any is loaded. QEMU starts up while the rest arrives."""
     with saving.scratch_folder() as folder:
         await store.get(state.disk, machine.domain.disk)
         await together(

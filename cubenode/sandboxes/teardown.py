@@ -8,6 +8,7 @@ from cubenode import layout
 from cubenode.errors import NodeError
 from cubenode.sandboxes.services import Services
 from cubenode.sandboxes.steps import Step, run_all
+from cubenode.vm import layering
 from cubenode.vm.machine import Machine
 from cubespec.streams import StreamError
 
@@ -32,7 +33,13 @@ class Teardown:
             self.destroy_vm,
             self.remove_cgroups,
         ]
-        others: list[Step] = [self.release_snapshot, self.delete_disk, self.remove_spare_link, self.end_logs]
+        others: list[Step] = [
+            self.release_snapshot,
+            self.delete_disk,
+            self.upload_held_state,
+            self.remove_spare_link,
+            self.end_logs,
+        ]
         errors = await run_all([*(of_the_vm if self._machine else ()), *others])
         if self.destroy_vm.__name__ in errors:
             raise NodeError("; ".join(f"{name}: {error}" for name, error in errors.items()))
@@ -62,7 +69,11 @@ class Teardown:
         self._services.snapshots.release(self._sandbox.order.id)
 
     def delete_disk(self) -> None:
-        (self._sandbox.record.folder / "disk.qcow2").unlink(missing_ok=True)
+        layering.remove_files(self._sandbox.record.folder)
+
+    def upload_held_state(self) -> None:
+        """Not before, so that it does not hold up the sandbox that waits for this room."""
+        self._sandbox.saver.let_go()
 
     def remove_spare_link(self) -> None:
         if (spare := self._sandbox.record.spare) and (link := layout.SPARES / spare).is_symlink():

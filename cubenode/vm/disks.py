@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 
+from cubenode import layout
 from cubenode.guest.identity import DISK_BLOCK
 from cubenode.host import programs
 
@@ -36,3 +37,11 @@ def create_empty(path: Path, size: int) -> None:
 
 def create_overlay(path: Path, base: Path, size: int) -> None:
     programs.run("qemu-img", "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base, path, str(size))
+
+
+def blank_overlay(size: int) -> Path:
+    """A file to copy, which is quicker than running qemu-img. A domain names the disks below it."""
+    if not (path := layout.SCRATCH / f"blank-{size}.qcow2").exists():
+        create_overlay(draft := layout.SCRATCH / os.urandom(8).hex(), Path("/dev/null"), size)
+        draft.replace(path)
+    return path

@@ -58,6 +58,7 @@ class Domain:
     modules: Path | None = None
     cpu_model: str | None = None  # That of its saved state, in place of the platform's.
     layers: tuple[Path, ...] = ()  # Above its image, the lowest first.
+    disk_layers: tuple[Path, ...] = ()  # Between its backing disk and its own, the lowest first.
 
     @property
     def shape(self) -> int:
@@ -102,11 +103,11 @@ def _add_disks(devices: Element, domain: Domain, image: Path) -> None:
     _source(disk, domain.disk)
     # The chain is spelt out to its end, so that libvirt never reads it from a file that QEMU can write.
     backing = _add(disk, "backingStore")
-    if domain.backing_disk:
+    for path in filter(None, [*reversed(domain.disk_layers), domain.backing_disk]):
         backing.set("type", "file")
         _add(backing, "format", type="qcow2")
-        _source(backing, domain.backing_disk)
-        _add(backing, "backingStore")
+        _source(backing, path)
+        backing = _add(backing, "backingStore")
     _add(disk, "target", dev="vdb", bus="virtio")
     _add(disk, "serial", DISK_SERIAL)
     if domain.modules:
@@ -198,6 +199,7 @@ def _add_command_line(root: Element, domain: Domain, platform: Platform) -> None
     if domain.is_clone:
         _add(command_line, "qemu:env", name="LD_PRELOAD", value=platform.memory_guard)
         _add(command_line, "qemu:env", name="CUBEWEB_SNAPSHOT_MEMORY", value=domain.memory_file)
+        _add(command_line, "qemu:env", name="CUBEWEB_VM_FOLDER", value=domain.folder)
 
 
 def _translation_cache_mib(memory: int) -> int:

@@ -4,10 +4,11 @@ import asyncio
 import contextlib
 import functools
 import os
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -15,8 +16,9 @@ from cubenode.errors import NodeError
 from cubenode.logs import Log
 from cubenode.network import Network
 from cubenode.threads import finish, uninterrupted
-from cubenode.vm import cpus, pages
+from cubenode.vm import cpus, memory_layers, pages
 from cubenode.vm.channel import Channel
+from cubenode.vm.disk_chain import DiskChain
 from cubenode.vm.domain import Domain, Platform, domain_xml, sandbox_xml, volume_xml
 from cubenode.vm.hypervisor import Hypervisor, vm_user
 from cubespec.platforms import VmPlatform
@@ -39,6 +41,8 @@ class Machine:
         self._console = console
         self._recorder: asyncio.Task[None] | None = None
         self._channel: Channel | None = None
+        self._disk_files: list[str] = []  # Empty where QEMU must be asked.
+        self.unmapped = b""  # The extents that its last save wrote, until they are mapped.
 
     @property
     def channel(self) -> Channel:
@@ -49,6 +53,11 @@ class Machine:
     @functools.cached_property
     def pid(self) -> int:
         return self._host.hypervisor.pid(self.domain.name)
+
+    @functools.cached_property
+    def memory_address(self) -> int:
+        assert self.domain.memory_file
+        return pages.address_of(self.pid, self.domain.memory_file)
 
     async def boot(self) -> None:
         await self.launch(boots=True)
@@ -61,10 +70,25 @@ class Machine:
             self._hand_over(domain.disk)
         if domain.memory_file and boots:
             self._hand_over(domain.memory_file)
+        if domain.is_clone:
+            self._prepare_folder()
+            self._disk_files = [it.name for it in (*domain.disk_layers, domain.disk)]
         await self._host.network.connect(domain.slot)
         xml = domain_xml(domain, self._host.platform, vm_user(domain.slot))
         await finish(self._host.hypervisor.create_paused, xml)
         await self._connect(takeover=takeover)
+
+    def _prepare_folder(self) -> None:
+        """Its layers belong to the node, since forks share them, so the folder keeps other VMs out."""
+        (marks := self.domain.folder / memory_layers.FREED).write_bytes(b"")
+        self._hand_over(marks)
+        if (uid := vm_user(self.domain.slot)) is not None:
+            os.chown(self.domain.folder, -1, uid)
+            self.domain.folder.chmod(0o710)
+
+    async def carry_on(self) -> None:
+        """After a standstill that left its channel as it was."""
+        await finish(self._host.hypervisor.resume, self.domain.name)
 
     async def run(self, device_state: bytes | None = None) -> None:
         """Let the VM run, from a snapshot's state if there is one, and wait for its agent."""
@@ -99,6 +123,33 @@ class Machine:
     async def flatten_disk(self) -> None:
         await finish(self._host.hypervisor.flatten_disk, self.domain.name)
 
+    @property
+    def _query(self) -> Callable[..., Any]:
+        return functools.partial(self._host.hypervisor.query, self.domain.name)
+
+    async def disk_chain(self) -> list[Path]:
+        """The files of its disk above its snapshot's, the lowest first."""
+        self._disk_files = self._disk_files or await finish(DiskChain(self._query).file_names)
+        return [self.domain.folder / it for it in self._disk_files]
+
+    async def merge_disk(self, kept: int) -> None:
+        """Of `disk_chain`, so many stay below the top."""
+        self._disk_files = []
+        await finish(DiskChain(self._query).merge, kept)
+
+    async def add_disk_layer(self, blank: Path) -> None:
+        self._hand_over(blank)
+        below, self._disk_files = self._disk_files, []
+        await finish(DiskChain(self._query).add, blank)
+        self._disk_files = below and [*below, blank.name]
+
+    async def map_layers(self, listed: bytes) -> None:
+        """While it is stopped."""
+        (path := self.domain.folder / memory_layers.EXTENTS).write_bytes(listed)
+        self._hand_over(path)
+        await finish(lambda: self._query("pmemsave", val=0, size=0, filename=memory_layers.MAP_REQUEST))
+        path.unlink()
+
     async def stand_still(self) -> None:
         await finish(self._host.hypervisor.suspend, self.domain.name)
 
@@ -114,7 +165,7 @@ class Machine:
             raise NodeError(f"QEMU did not say what the VM runs on: {error}") from None
 
     def _ask_for_platform(self) -> VmPlatform:
-        query = functools.partial(self._host.hypervisor.query, self.domain.name)
+        query = self._query
         arguments = dict(pairwise(psutil.Process(self.pid).cmdline()))
         return VmPlatform(
             accelerator="kvm" if query("query-kvm")["enabled"] else "tcg",
@@ -188,5 +239,5 @@ class Machine:
             self._recorder.cancel()
         self._console.end()
         await self._host.network.release(self.domain.slot)
-        for name in ("console", "agent"):
+        for name in ("console", "agent", memory_layers.FREED, memory_layers.EXTENTS):
             (self.domain.folder / name).unlink(missing_ok=True)

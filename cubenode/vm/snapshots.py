@@ -6,7 +6,7 @@ import logging
 import os
 import shutil
 import time
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from weakref import WeakValueDictionary
@@ -20,7 +20,7 @@ from cubenode.images.cache import fingerprint
 from cubenode.logs import Log
 from cubenode.network import Guest, Slot
 from cubenode.threads import finish
-from cubenode.vm import disks
+from cubenode.vm import disks, parts
 from cubenode.vm.domain import SHAPE, Domain
 from cubenode.vm.machine import Host, Machine
 from cubenode.vm.waking import run_start_command
@@ -221,20 +221,30 @@ class Snapshots:
             return final
 
     async def boot_from(
-        self, spec: SandboxSpec, fetch: Callable[[Snapshot, Path], Awaitable[None]]
+        self, spec: SandboxSpec, fetch: Callable[[Snapshot, Path], Awaitable[Sequence[Path] | None]]
     ) -> Snapshot:
-        """A snapshot for one sandbox, booted from its saved disk. `fetch` brings the image and the disks."""
+        """A snapshot for one sandbox, booted from its saved disk.
+
+        `fetch` brings the image and the disks, and returns the layers between those.
+        """
         limits = spec.limits
         name = f"own-{os.urandom(8).hex()}"
         draft, final = Snapshot(layout.SCRATCH / name), Snapshot(layout.SNAPSHOTS / name)
         try:
             backing = layout.make_folder(draft.folder) / "backing.qcow2"
-            await fetch(draft, backing)
+            layers = tuple(await fetch(draft, backing) or ())
             async with self._boots:
                 await self._boot_and_save(
-                    draft, spec.template, vm_cpus(limits), sizes.vm_memory(limits), backing, spec.network
+                    draft,
+                    spec.template,
+                    vm_cpus(limits),
+                    sizes.vm_memory(limits),
+                    backing,
+                    spec.network,
+                    layers,
                 )
-            backing.unlink()
+            for merged in (backing, *draft.folder.glob(f"{parts.PREFIX}*")):
+                merged.unlink()
             await finish(disks.create_overlay, draft.blank_overlay, final.disk, sizes.disk_size(limits))
             await finish(_publish, draft.folder, final.folder)
         finally:
@@ -338,6 +348,7 @@ class Snapshots:
         memory_size: int,
         backing: Path | None = None,
         policy: NetworkPolicy | None = None,
+        disk_layers: tuple[Path, ...] = (),
     ) -> float:
         """A saved disk holds the sandbox's own programs, so its policy holds for the start command."""
         with draft.memory.open("wb") as memory:
@@ -354,6 +365,7 @@ class Snapshots:
             backing_disk=backing,
             modules=draft.modules,
             layers=draft.layers,
+            disk_layers=disk_layers,
         )
         machine = Machine(self._host, domain, Log(draft.folder / "console.log"))
         try:

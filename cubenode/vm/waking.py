@@ -75,7 +75,7 @@ async def run_start_command(machine: Machine, template: TemplateSpec, start: Sta
 
     async def follow() -> None:
         nonlocal output
-        request = {"event": "start_job", "command": start.command, "tag": "start"}
+        request = {"event": "start_job", "command": start.command, "tag": "start", "is_server": True}
         with contextlib.closing(await machine.channel.open(request, own=True)) as stream:
             await stream.receive_event("started")
             while (message := await stream.receive())[0] is not Kind.EVENT:

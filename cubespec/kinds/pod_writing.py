@@ -6,7 +6,7 @@ from collections.abc import Collection
 from cubespec.kinds import source_writing
 from cubespec.kinds.base import Object
 from cubespec.kinds.writing import IN_METADATA, camel_case, stated
-from cubespec.labels import ON_EVICTION, PRIVATE_NETWORK
+from cubespec.labels import ANNOTATED, ON_EVICTION, PRIVATE_NETWORK
 
 _POD_KEYS = {
     "lifetime": "activeDeadlineSeconds",
@@ -26,6 +26,7 @@ def fits_a_pod(request: Object, annotations: Object) -> bool:
         and all(float(request.get(name, 0)).is_integer() for name in ("lifetime", "grace_period"))
         and (ON_EVICTION not in annotations or "on_eviction" in request)
         and (PRIVATE_NETWORK not in annotations or "private_network" in request)
+        and all(key not in annotations or name in request for name, key in ANNOTATED.items())
     )
 
 
@@ -83,7 +84,9 @@ def pod_spec(request: Object, restart_policy: str, claims: Collection[str] = ())
     return {
         **stated(containers=[container], volumes=volumes + file_volumes, restartPolicy=restart_policy),
         **{key: int(value) if isinstance(value, float) else value for key, value in renamed.items()},
-        **camel_case(request, [*_SAME_IN_A_POD.split(), "on_eviction", "network", "private_network"]),
+        **camel_case(
+            request, [*_SAME_IN_A_POD.split(), "on_eviction", "network", "private_network", *ANNOTATED]
+        ),
     }
 
 

@@ -17,7 +17,7 @@ POD_SPEC = _fields("""
     preemptionPolicy priority priorityClassName privateNetwork readinessGates resourceClaims resources
     restartPolicy runtimeClassName schedulerName schedulingGates securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds
-    tolerations topologySpreadConstraints volumes""")
+    tolerations topologySpreadConstraints volumes idleAfter onIdle checkpointEvery""")
 POD_TEMPLATE = _fields("metadata spec")
 CONTAINER = _fields("""
     args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe

@@ -8,12 +8,13 @@ from django.utils import timezone
 
 from apps.nodes.actions import mark_silent_nodes
 from apps.nodes.models import Node
-from apps.sandboxes.actions import blobs, changes, reports
-from apps.sandboxes.models import Blob, CachedStep, Sandbox
+from apps.sandboxes.actions import blobs, changes, held_states, reports
+from apps.sandboxes.models import Blob, CachedStep, HeldState, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec.messages import Outcome, Report
+from cubespec.reasons import Reason
 
-REASON = "Restored"
+REASON = Reason.RESTORED.value
 MESSAGE = "The cluster was restored from a backup, which holds no running VM."
 
 
@@ -38,6 +39,10 @@ def settle(backed_up_at: datetime) -> None:
     blobs.unreferenced().delete()
     for sandbox in Sandbox.objects.filter(state__in=HOLDING_ROOM).values_list("pk", flat=True):
         _take_off_its_node(*changes.lock(pk=sandbox))
+    for name in HeldState.objects.values_list("pk", flat=True):
+        held_states.lose(
+            HeldState.objects.filter(pk=name), "Its saved state was not uploaded before the backup."
+        )
     Node.objects.filter(ready=True).update(heartbeat_due_at=now)
     mark_silent_nodes()
     connection.run_on_commit.clear()  # Hints, for a cluster that does not run yet.

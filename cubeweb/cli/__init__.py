@@ -52,6 +52,7 @@ COMMANDS = {
     "drain": "Move every sandbox off a node, with its state",
     "token": "Make a token for a project",
     "quota": "Show or set what a project may use",
+    "defaults": "Show or set what a project's new sandboxes get",
     "simulate": "Place the pods of Kubernetes manifests, with no cluster",
 }
 

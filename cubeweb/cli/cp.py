@@ -5,20 +5,24 @@ import posixpath
 import stat
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
+from cubespec import folder_streams
+from cubespec.folder_streams import CUT, DATA, END, FAILURE, FILE, FOLDER, LINK, OTHER, Record
+from cubespec.version import FIRST_RELEASE
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.text import printable
 
 READ_BYTES = 256 * 1024
-MAX_DEPTH = 200
+MAX_DEPTH = folder_streams.MAX_DEPTH
 # The API's words for what is wrong with one entry. After any other error, the rest would fail too.
 ABOUT_ONE_ENTRY = ("invalid", "not_found")
+TYPES = {FOLDER: "directory", FILE: "file", LINK: "link"}
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -43,7 +47,10 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("Write exactly one of the two paths as SANDBOX:PATH.")
     project, _, name = (from_sandbox or to_sandbox or "").rpartition("/")
     client = Client(project or args.project)
-    files = _Files(client, client.started_by_name(name)["id"])
+    sandbox = client.started_by_name(name)
+    files = (_Files if sandbox.get("agent_version", FIRST_RELEASE) == FIRST_RELEASE else _Folders)(
+        client, sandbox["id"]
+    )
     try:
         if to_sandbox:
             files.upload_into(source, destination)
@@ -67,7 +74,7 @@ def _escaped(path: str) -> str:
 
 
 class _Files:
-    """As with cp, a destination that is a folder gets the source inside it."""
+    """A request for each entry. As with cp, a destination that is a folder gets the source inside it."""
 
     def __init__(self, client: Client, sandbox_id: str) -> None:
         self._client = client
@@ -85,9 +92,14 @@ class _Files:
         except (CommandError, OSError) as error:
             if isinstance(error, CommandError) and error.code not in ABOUT_ONE_ENTRY:
                 raise
-            self.failures += 1
-            why = f"{path}: {error.strerror}" if isinstance(error, OSError) else error
-            print(printable(f"Cannot copy {why}"), file=sys.stderr)
+            self._fail(f"{path}: {error.strerror}" if isinstance(error, OSError) else error)
+
+    def _fail(self, why: object) -> None:
+        self.failures += 1
+        print(printable(f"Cannot copy {why}"), file=sys.stderr)
+
+    def _children(self, source: str, depth: int) -> Iterable[Object]:
+        return list(self._call("GET", "directory", source)["results"])
 
     def _is_folder(self, path: str) -> bool:
         try:
@@ -154,14 +166,16 @@ class _Files:
             _skip(source)
             return
         if target.is_symlink() or target.is_dir() or target.is_file():
-            with contextlib.suppress(OverflowError, PermissionError):  # The folder may be somebody else's.
+            with contextlib.suppress(
+                OverflowError, ValueError, PermissionError
+            ):  # The folder may be somebody else's.
                 os.utime(target, (entry["modified"], entry["modified"]), follow_symlinks=False)
 
     def _download_folder(self, source: str, target: Path, mode: int, depth: int) -> None:
         """A folder that was there keeps its mode, and one that is read-only gets that once it is filled."""
         if depth > MAX_DEPTH:
             raise CommandError(f"{source} is nested more than {MAX_DEPTH} folders deep.", code="invalid")
-        children = self._call("GET", "directory", source)["results"]
+        children = self._children(source, depth)
         mode = stat.S_IMODE(target.stat().st_mode) if target.is_dir() else mode
         target.mkdir(0o700, exist_ok=True)
         if is_ours := target.stat().st_uid == os.geteuid():
@@ -195,3 +209,74 @@ class _Files:
         with self._client.stream("GET", route, path=_escaped(source), escaped=True) as response:
             for chunk in response.iter_bytes():
                 file.write(chunk)
+
+
+class _Folders(_Files):
+    """One request for a whole folder, which the first release's agent does not take."""
+
+    _records: Iterator[Record] | None = None
+    _next = Record(END)
+
+    def _upload(self, source: str, destination: str, status: os.stat_result) -> None:
+        if not stat.S_ISDIR(status.st_mode):
+            return super()._upload(source, destination, status)
+        os.listdir(source)
+        answer = self._call("PUT", "folder", destination, content=self._packed(source))
+        for why in answer["failures"]:
+            self._fail(why)
+        self.failures += answer["failed"] - len(answer["failures"])
+        return None
+
+    def _packed(self, source: str) -> Iterator[bytes]:
+        reader = folder_streams.Reader()
+        for piece in folder_streams.pack(source.rstrip("/") or "/."):
+            for record in reader.feed(piece):
+                self._report(record)
+            yield piece
+
+    def _report(self, record: Record) -> None:
+        if record.kind in (FAILURE, CUT):
+            self._fail(os.fsdecode(record.content))
+        elif record.kind == OTHER:
+            _skip(os.fsdecode(record.content))
+
+    def _download(self, source: str, entry: Object, target: Path, depth: int) -> None:
+        if depth or entry["type"] != "directory":
+            return super()._download(source, entry, target, depth)
+        route = path_of("sandboxes", self._id, "folder")
+        with self._client.stream("GET", route, path=_escaped(source), escaped=True) as response:
+            self._records = folder_streams.records(response.iter_bytes())
+            self._take()
+            self._report(self._take())  # The folder itself.
+            return super()._download(source, entry, target, depth)
+
+    def _take(self) -> Record:
+        assert self._records
+        try:
+            taken, self._next = self._next, next(self._records)
+        except (StopIteration, ValueError):
+            raise CommandError("The sandbox's copy of the folder is cut short or garbled.") from None
+        return taken
+
+    def _children(self, source: str, depth: int) -> Iterator[Object]:
+        """It passes over what is left of an entry that failed."""
+        while self._next.kind != END and self._next.depth > depth:
+            if (record := self._take()).depth == depth + 1 and record.kind in TYPES:
+                name, _, link_to = map(os.fsdecode, record.content.partition(b"\0"))
+                details = {
+                    "mode": f"{record.mode & 0o7777:o}",
+                    "modified": record.modified,
+                    "link_to": link_to,
+                }
+                yield {"name": name, "type": TYPES[record.kind], **details}
+            elif record.depth == depth + 1:
+                self._report(record)
+
+    def _fetch(self, source: str, file: Any) -> None:
+        if not self._records:
+            return super()._fetch(source, file)
+        while self._next.kind == DATA:
+            file.write(self._take().content)
+        if self._next.kind == CUT:
+            raise CommandError(os.fsdecode(self._take().content), code="invalid")
+        return None

@@ -13,7 +13,7 @@ def run(args: argparse.Namespace) -> int:
     client = Client(args.project)
     answer = bulk.ask_each(client, "pause", args)
     for sandbox in answer["results"]:
-        while sandbox["state"] == "Pausing":
+        while sandbox["state"] == "Pausing" or sandbox.get("is_uploading"):
             sandbox = client.changed(sandbox)
         if sandbox["state"] != "Paused":
             raise CommandError(f"Sandbox {sandbox['name']} is {sandbox['state']}. {sandbox['message']}")

@@ -8,6 +8,7 @@ import threading
 from collections.abc import Iterator
 
 from cubespec.kinds.writing import stated
+from cubespec.labels import ANNOTATED
 from cubeweb.cli.arguments import (
     add_command_options,
     add_network_options,
@@ -48,6 +49,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--toleration", metavar="KEY[=VALUE][:EFFECT]", **many)
     parser.add_argument("--priority-class")
     parser.add_argument("--on-eviction", choices=["Pause", "Terminate"], help="default: Pause")
+    parser.add_argument(
+        "--idle-after", type=seconds, help="unused for so long, it may sleep until its next use"
+    )
+    parser.add_argument("--on-idle", choices=["Yield", "Pause", "Ignore"], help="default: Yield")
+    parser.add_argument(
+        "--checkpoint-every", type=seconds, help="save it this often, so that it outlives its node"
+    )
     parser.add_argument("--restart", choices=["Always", "OnFailure", "Never"], help="default: Never")
     parser.add_argument("-v", "--volume", metavar="VOLUME:/PATH[:ro]", **many)
     parser.add_argument(
@@ -112,7 +120,15 @@ def _body(args: argparse.Namespace) -> Object:
     body |= {"restart_policy": args.restart} if args.restart else {}
     for name in ("labels", "requests", "limits", "node_selector"):
         body[name] = assignments(f"--{name.replace('_', '-')}", getattr(args, name))
-    for name in ("project", "lifetime", "node_name", "priority_class", "scheduler_name", "on_eviction"):
+    for name in (
+        "project",
+        "lifetime",
+        "node_name",
+        "priority_class",
+        "scheduler_name",
+        "on_eviction",
+        *ANNOTATED,
+    ):
         if getattr(args, name) is not None:
             body[name] = getattr(args, name)
     if args.image or args.snapshot:
@@ -174,12 +190,18 @@ def _run_and_delete(client: Client, body: Object, args: argparse.Namespace) -> i
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, lambda received, _: sys.exit(128 + received))
     sandbox = client.create_sandbox({"lifetime": LEASE_SECONDS} | body)
+    is_kept = False
     try:
         with contextlib.nullcontext() if "lifetime" in body else _leased(client, sandbox):
             return attach(client, _started(client, sandbox, args), args)
+    except CommandError as error:
+        if is_kept := error.code == "paused":  # Somebody wants its state.
+            raise CommandError(f"{error} Sandbox {sandbox['name']} is kept.", code=error.code) from None
+        raise
     finally:
-        with contextlib.suppress(CommandError):  # It is gone already, or goes when its lifetime ends.
-            client.call("DELETE", path_of("sandboxes", sandbox["id"]), wait=True, timeout=10)
+        if not is_kept:
+            with contextlib.suppress(CommandError):  # It is gone already, or goes when its lifetime ends.
+                client.call("DELETE", path_of("sandboxes", sandbox["id"]), wait=True, timeout=10)
 
 
 @contextlib.contextmanager

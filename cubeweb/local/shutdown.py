@@ -1,5 +1,6 @@
 """Pauses every sandbox before the nodes stop. Import it only after `django.setup()`."""
 
+import contextlib
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -7,7 +8,7 @@ from collections.abc import Callable, Sequence
 from django.db import DatabaseError
 
 from apps.sandboxes.actions.pausing import pause_for_shutdown
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import HeldState, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
 from cubeweb.local.supervisor import POLL_SECONDS
 from cubeweb.local.terminal import Terminal
@@ -40,9 +41,21 @@ def pause_all(node_names: Sequence[str], terminal: Terminal, tend: Callable[[], 
         terminal.progress(f"Pausing sandboxes to disk: {len(left)} left")
         tend()
         time.sleep(POLL_SECONDS)
+    _wait_for_uploads(node_names, terminal, tend)
     terminal.end_progress()
     for sandbox in (it for it in left if it.state in (State.RUNNING, State.PAUSING) and not it.is_saved):
         terminal.log("up", f"Sandbox {sandbox} could not be paused, and ends. {sandbox.message}")
+
+
+def _wait_for_uploads(node_names: Sequence[str], terminal: Terminal, tend: Callable[[], object]) -> None:
+    """So that a backup of the stopped cluster has every state. What is left goes on at the next start."""
+    held = HeldState.objects.filter(node__name__in=node_names, node__ready=True)
+    deadline = time.monotonic() + PATIENCE_WITH_UNREADY_NODE
+    with contextlib.suppress(DatabaseError):
+        while (left := held.count()) and time.monotonic() < deadline:
+            terminal.progress(f"Storing saved states: {left} left")
+            tend()
+            time.sleep(POLL_SECONDS)
 
 
 def _may_yet_pause(sandbox: Sandbox, attempts: int, waited: float) -> bool:

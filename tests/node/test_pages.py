@@ -2,6 +2,7 @@ import mmap
 import os
 
 import pytest
+import zstandard
 
 from cubenode.errors import NodeError
 from cubenode.vm import pages
@@ -21,7 +22,8 @@ def memory(tmp_path):
 
 def test_a_file_is_packed_without_its_zeros(memory, tmp_path):
     pages.pack_file(memory, tmp_path / "pack")
-    assert 4 * PAGE < (tmp_path / "pack").stat().st_size < 5 * PAGE
+    runs = zstandard.decompress((tmp_path / "pack").read_bytes().removeprefix(pages.COMPRESSED_MAGIC), SIZE)
+    assert 4 * PAGE < len(runs) < 5 * PAGE
     pages.unpack_file(tmp_path / "pack", tmp_path / "copy", SIZE)
     assert (tmp_path / "copy").read_bytes() == memory.read_bytes()
 
@@ -43,6 +45,7 @@ def test_only_what_a_private_mapping_changed_is_packed(memory, tmp_path):
     "content",
     [
         b"other",
+        pages.COMPRESSED_MAGIC + b"not compressed",
         pages.MAGIC + b"cut",
         pages.MAGIC + pages.RUN.pack(0, 9) + b"cut",
         pages.MAGIC + pages.RUN.pack(SIZE, 1) + b"x",

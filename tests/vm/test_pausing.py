@@ -115,6 +115,8 @@ def test_a_damaged_state_is_reported_and_never_loaded(cluster):
     memory = max(set(states.glob("*/*")) - earlier, key=lambda it: it.stat().st_size)
     sound = memory.read_bytes()
     memory.write_bytes(sound[:-1] + bytes([sound[-1] ^ 1]))
+    (copy,) = cluster.home.glob(f"nodes/*/parts/{memory.name}")
+    copy.unlink()  # Or its node would not need the store's.
     refused = change(cluster, counter.sandbox, "resume")
     assert (refused["state"], refused["reason"]) == ("Paused", "ResumeFailed")
     assert "The saved state is damaged" in refused["message"]
@@ -142,7 +144,8 @@ def test_a_worker_that_dies_in_a_pause_loses_nothing(cluster):
     cluster.shell(counter.sandbox, "head -c 100M /dev/zero > /dev/shm/ballast")
     worker = cluster.worker("node-1")
     cluster.call("POST", f"sandboxes/{counter.sandbox['id']}/pause/")
-    until(lambda: list(cluster.home.glob("nodes/node-1/scratch/*/memory")), interval=0.005)
+    folder = cluster.home / "nodes/node-1/sandboxes" / counter.sandbox["id"]
+    until(lambda: len(list(folder.glob("part-*"))) > 1, interval=0.005)
     worker.kill()
     cluster.reaches(counter.sandbox, "Paused")
     change(cluster, counter.sandbox, "resume")

@@ -167,6 +167,22 @@ class SandboxForm(Workload):
     )
     paused_retention = Duration(_("Keep while paused"), example="30d")
     auto_resume = Switch(_("A call to one of its ports resumes it"))
+    idle_after = Duration(
+        _("Idle after"),
+        _("Unused for so long, it may sleep until its next use. Blank for the project's."),
+        example="5m",
+    )
+    on_idle = Choice(
+        _("When it is idle"),
+        choices=[
+            ("", _("Sleep if another waits for its room")),
+            ("Pause", _("Sleep at once")),
+            ("Ignore", _("Never sleep")),
+        ],
+    )
+    checkpoint_every = Duration(
+        _("Checkpoint every"), _("If its node is lost, it resumes from the last one."), example="5m"
+    )
     no_default_requests = Switch(_("Request only what is stated here, as a Pod does"))
 
     sections = {
@@ -176,6 +192,7 @@ class SandboxForm(Workload):
         _(
             "Queue and eviction"
         ): "scheduler_name queue_timeout on_eviction grace_period paused_retention auto_resume",
+        _("Sleep and checkpoints"): "idle_after on_idle checkpoint_every",
         _("Source and program"): "image image_pull_policy snapshot from_disk args restart_policy user "
         "workdir env annotations mounts probes lifecycle",
         _("Secrets and configuration"): SOURCES,

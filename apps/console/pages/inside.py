@@ -19,6 +19,7 @@ from apps.console.listing import Slice
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.inside import PathQuery
 from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
 from cubespec.streams import Event
@@ -41,7 +42,7 @@ class Inside(ConsoleView):
 
     def call(self, verb: str, operation: str, **arguments: Any) -> Callable[[], Awaitable[Event]]:
         enter_sandbox(self.actor, self.row, verb, **arguments)
-        return partial(guest.call, self.row, operation, **arguments)
+        return partial(when_awake, self.row, guest.call, operation, **arguments)
 
 
 class Folder(Inside):
@@ -52,7 +53,7 @@ class Folder(Inside):
 
         async def read() -> tuple[str, list[FileEntry]]:
             here = _legible(guest.checked(FileEntry, await stat()).path)
-            return here, await guest.collect(sandbox, "list_directory", FileEntry, path=folder)
+            return here, await when_awake(sandbox, guest.collect, "list_directory", FileEntry, path=folder)
 
         return self.after(read, lambda found: self._listing(*found))
 
@@ -106,7 +107,7 @@ class Processes(Inside):
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
         enter_sandbox(self.actor, self.row, "list_processes")
         return self.after(
-            partial(guest.collect, self.row, "list_processes", RunningCommand),
+            partial(when_awake, self.row, guest.collect, "list_processes", RunningCommand),
             lambda found: HttpResponse(
                 self.rendered("bare", sandbox=self.row, running=found[:ENTRIES_ON_A_PAGE])
             ),

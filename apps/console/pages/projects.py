@@ -15,12 +15,13 @@ from apps.accounts.models import Membership, Project, Role
 from apps.console.base import Context, Deletion, FormView, Page
 from apps.console.display_names import choices
 from apps.console.forms.base import Form
-from apps.console.forms.fields import Choice, Number, Password, Quantity, Switch, Text
+from apps.console.forms.fields import Choice, Duration, Number, Password, Quantity, Switch, Text
 from apps.console.listing import ListPage
 from apps.kinds import writing
 from apps.sandboxes.actions import quotas, templates
 from apps.sandboxes.models import PriorityClass, Quota, RegistryLogin
 from cubespec.quotas import BOUNDS, NewQuota
+from cubespec.requests import NewProject
 from cubespec.resources import CPU, DISK, MEMORY
 from cubespec.templates import NewRegistryLogin
 
@@ -156,6 +157,29 @@ class SetQuota(ProjectAction):
         quotas.set_quota(self.actor, self.row, form.as_request(NewQuota))
 
 
+class DefaultsForm(Form):
+    idle_after = Duration(
+        _("Idle after"), _("Unused for so long, a sandbox may sleep. Blank for never."), example="5m"
+    )
+
+
+class SetDefaults(ProjectAction):
+    form_class, for_operators = DefaultsForm, True
+    title, intro = _("Defaults of %(name)s"), _("They are for its new sandboxes.")
+
+    @cached_property
+    def edited(self) -> Project:
+        project: Project = self.row
+        return project
+
+    def initial(self) -> Context:
+        return DefaultsForm.showing({"idle_after": self.row.idle_after})
+
+    def perform(self, form: Form) -> None:
+        request = form.as_request(NewProject, name=self.row.name)
+        writing.update(self.actor, Project, self.row.pk, {"idle_after": request.idle_after})
+
+
 class RoleForm(Form):
     role = Choice(
         _("Role"),
@@ -227,6 +251,7 @@ urls = [
     path("projects/<str:name>/", ProjectPage.as_view(), name="project"),
     path("projects/<str:name>/delete/", DeleteProject.as_view(), name="project-delete"),
     path("projects/<str:name>/quota/", SetQuota.as_view(), name="project-quota"),
+    path("projects/<str:name>/defaults/", SetDefaults.as_view(), name="project-defaults"),
     path("projects/<str:name>/members/new/", AddMember.as_view(), name="member-new"),
     path("projects/<str:name>/logins/new/", AddLogin.as_view(), name="login-new"),
     path("members/<int:pk>/edit/", ChangeRole.as_view(), name="member-edit"),

@@ -24,6 +24,7 @@ from apps.sandboxes.forking import PATIENCE_SECONDS
 from apps.sandboxes.lookup import wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
+from apps.sandboxes.status import has_left
 from cubespec.reasons import Reason
 from cubespec.requests import MAX_SECONDS
 from cubespec.streams import StreamError
@@ -120,7 +121,7 @@ async def kill(request: Request, actor: Actor) -> Response:
 
 async def set_timeout(request: Request, actor: Actor) -> Response:
     timeout, sandbox = (await read_body(NewTimeout, request)).timeout, await named_in(request, actor)
-    is_paused = sandbox.state in (State.PAUSING, State.PAUSED)
+    is_paused = sandbox.state in (State.PAUSING, State.PAUSED) and not sandbox.takes_calls
     if is_paused and RESUMES_AFTER_A_REFUSAL.match(request.headers.get("package_version", "")):
         raise Missing("The sandbox was not found running: it is paused.")
     await in_database(requests.extend_sandbox, actor, sandbox, timeout)
@@ -128,7 +129,7 @@ async def set_timeout(request: Request, actor: Actor) -> Response:
 
 
 async def _until_saved(sandbox: Sandbox) -> dict[str, str]:
-    return await wait_until(sandbox, lambda it: it["state"] != State.PAUSING, PATIENCE_SECONDS)
+    return await wait_until(sandbox, lambda it: has_left(it, [State.PAUSING]), PATIENCE_SECONDS)
 
 
 async def _require_healthy_guest(actor: Actor, sandbox: Sandbox) -> None:
@@ -151,7 +152,7 @@ async def pause(request: Request, actor: Actor) -> Response:
         now = await _until_saved(await in_database(actions.pause, actor, sandbox, memory=asked.memory))
     except Conflict as conflict:
         raise conflict if conflict.code == actions.ALREADY_PAUSED else Refusal(conflict.message) from None
-    if now["reason"] == Reason.PAUSE_FAILED or now["state"] == State.PAUSING:
+    if now["reason"] == Reason.PAUSE_FAILED or not has_left(now, [State.PAUSING]):
         raise Refusal(f"The sandbox could not be paused. {now['message']}", status=500)
     return Response(status_code=204)
 
@@ -162,7 +163,7 @@ async def connect(request: Request, actor: Actor) -> Response:
         raise NotOffered("a new size at a resume")
     if asked.auto_pause:
         raise NotOffered("autoPause at a resume", "Ask for it at the create.")
-    if sandbox.state == State.PAUSING:
+    if sandbox.state == State.PAUSING and not sandbox.takes_calls:
         await _until_saved(sandbox)
     resumed = await in_database(actions.connect, actor, sandbox, asked.timeout, memory=asked.memory)
     try:

@@ -22,7 +22,7 @@ ACCESS_TOKEN, TRAFFIC_TOKEN = "x-access-token", "e2b-traffic-access-token"
 async def health(call: Call) -> Response:
     """It resumes nothing. The SDK takes a 502 for "not running"."""
     try:
-        await availability.reach(call.sandbox_id, 0, may_resume=False)
+        await availability.reach(call.sandbox_id, 0, may_resume=False, may_wake=False)
     except availability.Displaced as displaced:
         if not displaced.keeps_its_place:
             raise Refusal(displaced.message, status=502) from None

@@ -4,8 +4,8 @@ import asyncio
 import contextlib
 import hashlib
 import shutil
-from collections.abc import AsyncIterator, Iterator
-from datetime import timedelta
+from collections.abc import AsyncIterator, Collection, Iterator
+from datetime import UTC, datetime, timedelta
 from typing import IO, Any
 
 from django.conf import settings
@@ -26,6 +26,8 @@ from cubespec.quantity import format_bytes
 # Longer than a pause may take, since its files are stored before anything refers to them.
 UNUSED_FOR = timedelta(minutes=15)
 TRUSTED_FOR = timedelta(minutes=10)
+TRUSTED_IN_USE_FOR = timedelta(days=1)  # A pause must not read all that it shares with the one before.
+LONG_AGO = datetime(2000, 1, 1, tzinfo=UTC)
 BATCH = 500
 LARGEST_IMAGE = 32 << 30
 
@@ -115,6 +117,16 @@ def keep_if_stored(digest: str) -> bool:
     return seen.hexdigest() == digest
 
 
+def missing_among(digests: Collection[str], own: Collection[str]) -> list[str]:
+    """Those that the store lacks. It keeps the others for the pause that asks. Its sandbox has `own`."""
+    rows = Blob.objects.filter(pk__in=digests, verified_at__gt=timezone.now() - TRUSTED_IN_USE_FOR)
+    if others := set(digests) - set(own):
+        Blob.objects.filter(pk__in=others).update(used_at=timezone.now())
+    in_use = rows.exclude(pk__in=unreferenced().filter(pk__in=others)) if others else rows
+    trusted = {it.pk for it in in_use if storages["states"].exists(it.path)}
+    return [it for it in digests if it not in trusted and not keep_if_stored(it)]
+
+
 async def receive(chunks: AsyncIterator[bytes], file: File[Any], most: int) -> str:
     """Append to the file, and return the digest of all that it then holds."""
     seen = await asyncio.to_thread(_hash_of, file) if file.size else hashlib.sha256()
@@ -140,18 +152,23 @@ def store(digest: str, file: File[Any]) -> None:
 
 def doubt(blobs: QuerySet[Blob]) -> None:
     """Have these files checked again at their next use. A pause that already relies on one goes on."""
-    blobs.exclude(verified_at=None).update(verified_at=timezone.now() - TRUSTED_FOR)
+    blobs.exclude(verified_at=None).update(verified_at=LONG_AGO)
 
 
 def unreferenced() -> QuerySet[Blob]:
     return Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None, cached_steps=None)
 
 
-def prune_blobs() -> None:
+def prune_blobs(only: Collection[str] = ()) -> None:
     long_ago = timezone.now() - UNUSED_FOR
-    in_recipe = TemplateVersion.objects.filter(template__project=OuterRef("project"), blobs=OuterRef("blob"))
-    Upload.objects.filter(~Exists(in_recipe), used_at__lt=long_ago).delete()
     unused = unreferenced().filter(used_at__lt=long_ago)
+    if only:
+        unused = unused.filter(pk__in=only)
+    else:
+        in_recipe = TemplateVersion.objects.filter(
+            template__project=OuterRef("project"), blobs=OuterRef("blob")
+        )
+        Upload.objects.filter(~Exists(in_recipe), used_at__lt=long_ago).delete()
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
         storages["states"].exists(Blob(pk=digest).path)  # A store that hangs does so here, with no lock held.
         with transaction.atomic():

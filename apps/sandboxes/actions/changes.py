@@ -14,7 +14,7 @@ from apps.common.errors import Missing
 from apps.nodes import nudges
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import telemetry
-from apps.sandboxes.models import Event, Sandbox, Snapshot
+from apps.sandboxes.models import Event, HeldState, Sandbox, Snapshot
 from apps.sandboxes.signals import replicas_changed, schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from apps.sandboxes.status import status_of, statuses
@@ -127,13 +127,16 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     if state in (State.RUNNING, State.RESTARTING, State.PAUSED, *FINISHED, State.DELETED):
         common["start_by"] = None
     if previous == State.PAUSING:
-        unsaved = Snapshot.objects.filter(source__in=sandboxes, state=Snapshot.State.SAVING)
+        unsaved = Snapshot.objects.filter(source__in=sandboxes, state=Snapshot.State.SAVING, saved_state={})
         unsaved.update(state=Snapshot.State.FAILED, message=each[0]["message"])
-    if state in (State.RUNNING, State.RESTARTING, *FINISHED, State.DELETED) and any(
-        it.saved_state for it in sandboxes
+    if state in (State.RUNNING, State.RESTARTING, State.TERMINATING, *FINISHED, State.DELETED) or (
+        previous == State.RUNNING
     ):
-        common["saved_state"] = {}
-        Sandbox.blobs.through.objects.filter(sandbox__in=sandboxes).delete()
+        common |= {"idle_since": None} if any(it.idle_since for it in sandboxes) else {}
+    if state in (State.RUNNING, State.RESTARTING, *FINISHED, State.DELETED):
+        common |= {"saved_state": {}} if any(it.saved_state for it in sandboxes) else {}
+    if state in (State.RESTARTING, *FINISHED, State.DELETED):
+        common |= drop_states(sandboxes)
     waited = [(now - it.queued_at).total_seconds() for it in sandboxes]
     placements = defaultdict(list)
     for sandbox, fields in zip(sandboxes, each, strict=True):
@@ -148,6 +151,16 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         note_occupancy_changed(placements)
     if state != State.STARTING:  # Whoever binds knows best whether another pass is needed.
         schedule_changed.send(Sandbox)
+
+
+def drop_states(sandboxes: Sequence[Sandbox]) -> dict[str, Any]:
+    """Let go of all that they have saved. Returns the fields to write."""
+    if not (saved := [it for it in sandboxes if it.saved_state or it.generation]):
+        return {}
+    Sandbox.blobs.through.objects.filter(sandbox__in=saved).delete()
+    if checkpointed := [it for it in saved if it.checkpoint_every]:
+        HeldState.objects.filter(sandbox__in=checkpointed).update(is_checkpoint=False)
+    return {"checkpoint": {}} if checkpointed else {}
 
 
 def move(sandbox: Sandbox, state: State, reason: str, message: str, **fields: Any) -> None:
@@ -169,7 +182,7 @@ def revise_order(sandbox: Sandbox, **fields: Any) -> None:
 
 def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
     """The fields that make its lifetime stand still until it runs again."""
-    if sandbox.expires_at is None or sandbox.state == State.PAUSED:
+    if sandbox.expires_at is None or (sandbox.state == State.PAUSED and not sandbox.is_asleep):
         return {}
     return {"lifetime": max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()), "expires_at": None}
 

@@ -9,7 +9,7 @@ from django.utils import timezone
 
 from apps.common.isolation import set_aside_on_error
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes.actions import changes, pausing, restarts
+from apps.sandboxes.actions import changes, pausing, restarts, sleeping
 from apps.sandboxes.actions.reports import requeue
 from apps.sandboxes.models import Event, Expiry, Sandbox, TemplateVersion
 from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
@@ -58,7 +58,9 @@ def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
 
 
 def _expire(sandbox: Sandbox) -> None:
-    if sandbox.state == State.PAUSED:
+    if sandbox.is_asleep and sandbox.on_expiry == Expiry.PAUSE:
+        pausing.stay_paused(sandbox, Reason.EXPIRED, "Its lifetime ended.")
+    elif sandbox.state == State.PAUSED and not sandbox.is_asleep:
         changes.remove(sandbox, Reason.EXPIRED, "It was paused for too long.")
     elif sandbox.state == State.RUNNING and sandbox.on_expiry == Expiry.PAUSE:
         pausing.begin_pause(sandbox, PauseFor.KEEPING, Reason.EXPIRED, "Its lifetime ended.")
@@ -83,6 +85,7 @@ def _overdue(sandbox: Sandbox) -> None:
             assert sandbox.node_id
             changes.write([sandbox], [{"deadline": None, "reason": Reason.NONE, "message": ""}])
             note_occupancy_changed([sandbox.node_id])
+            sleeping.sleep_if_asked_to(sandbox)
         case kind:
             if kind is Deadline.TEARDOWN:
                 message = (

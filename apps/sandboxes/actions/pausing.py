@@ -13,12 +13,12 @@ from apps.accounts.audit import audit
 from apps.accounts.models import Role
 from apps.common.errors import Conflict
 from apps.nodes.actions import note_occupancy_changed
-from apps.sandboxes.actions import changes, quotas
+from apps.sandboxes.actions import changes, checkpoints, held_states, quotas, stored_states
 from apps.sandboxes.models import Blob, Eviction, Expiry, Sandbox, Snapshot
 from apps.sandboxes.saved import Saved
 from apps.sandboxes.signals import schedule_changed
-from apps.sandboxes.states import PauseFor, State
-from cubespec.messages import SavedState
+from apps.sandboxes.states import FINISHED, PauseFor, State
+from cubespec.messages import HeldState, StoredState
 from cubespec.quantity import format_bytes
 from cubespec.reasons import Reason
 
@@ -38,14 +38,21 @@ def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
     if sandbox.state == State.RUNNING:
         begin_pause(sandbox, PauseFor.KEEPING, Reason.PAUSED, message)
     elif sandbox.state == State.PAUSING:
-        changes.write(
-            [sandbox],
-            [{"state_after_teardown": PauseFor.KEEPING, "reason": Reason.PAUSED, "message": message}],
-        )
+        fields: dict[str, Any] = {
+            "state_after_teardown": PauseFor.KEEPING,
+            "reason": Reason.PAUSED,
+            "message": message,
+        }
+        if not sandbox.is_saved and (sandbox.is_being_snapshotted or sandbox.idle_since):
+            fields["pauses"] = sandbox.pauses + 1  # Its node may run on after the one that was asked for.
+        changes.write([sandbox], [fields | {"idle_since": None}])
+        changes.nudge(sandbox)
         note_occupancy_changed([sandbox.node_id] if sandbox.node_id else [])
     elif sandbox.state == State.PENDING and sandbox.saved_state:
         changes.note(sandbox, Reason.PAUSED, message)
         keep_paused(sandbox, Reason.PAUSED, message)
+    elif sandbox.is_asleep:
+        stay_paused(sandbox, Reason.PAUSED, message)
     elif sandbox.state != State.PAUSED:
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
     audit(actor, "pause", sandbox)
@@ -61,6 +68,10 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, message = changes.locked(sandbox), f"Resume asked for by {actor.name}."
     if sandbox.state in (State.PAUSED, State.PENDING) and (saved := sandbox.saved):
+        if from_disk and saved.held:
+            raise Conflict(
+                f"Node {saved.node} is still uploading the disk of sandbox {sandbox.name}. Try again."
+            )
         if from_disk != saved.from_disk:
             changes.write([sandbox], [{"saved_state": saved.stored(from_disk=from_disk)}])
             schedule_changed.send(Sandbox)
@@ -68,21 +79,26 @@ def resume_sandbox(actor: Actor, sandbox: Sandbox, *, from_disk: bool = False) -
         raise Conflict(
             f"Sandbox {sandbox.name} is {sandbox.state}, and waits with no saved disk to boot from."
         )
+    if sandbox.state in (State.TERMINATING, *FINISHED):
+        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so there is nothing to resume.")
+    queue_paused(sandbox, message)
+    audit(actor, "resume", sandbox)
+    return sandbox
+
+
+def queue_paused(sandbox: Sandbox, message: str) -> None:
+    """A locked sandbox that is neither paused nor on its way to that is left alone."""
     if sandbox.state == State.PAUSED:
         quotas.charge_sandbox(sandbox)
         changes.note(sandbox, Reason.RESUMING, message)
-        changes.move(
-            sandbox, State.PENDING, Reason.RESUMING, message, node=None, expires_at=None, start_failures=0
+        fields = {"node": None, "expires_at": None, "start_failures": 0, **changes.lifetime_left(sandbox)}
+        changes.move(sandbox, State.PENDING, Reason.RESUMING, message, **fields)
+    elif sandbox.pausing_for is PauseFor.KEEPING:
+        changes.note(sandbox, Reason.RESUMING, message)
+        changes.write(
+            [sandbox],
+            [{"state_after_teardown": PauseFor.QUEUE, "reason": Reason.RESUMING, "message": message}],
         )
-    elif sandbox.state == State.PAUSING:
-        if sandbox.pausing_for is PauseFor.KEEPING:
-            changes.note(sandbox, Reason.RESUMING, message)
-            fields = {"state_after_teardown": PauseFor.QUEUE, "reason": Reason.RESUMING, "message": message}
-            changes.write([sandbox], [fields])
-    elif sandbox.state not in (State.PENDING, State.STARTING, State.RUNNING, State.RESTARTING):
-        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so there is nothing to resume.")
-    audit(actor, "resume", sandbox)
-    return sandbox
 
 
 def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
@@ -112,46 +128,49 @@ def begin_pause(
         "state_after_teardown": purpose,
         "pauses": sandbox.pauses + 1,
         "terminate_unless_paused": or_terminate,
+        "idle_since": sandbox.idle_since if reason == Reason.IDLE else None,
     }
     changes.move(sandbox, State.PAUSING, reason, message, **fields)
 
 
-def record_saved(sandbox: Sandbox, state: SavedState) -> None:
+def record_saved(sandbox: Sandbox, state: StoredState) -> None:
     assert sandbox.node
-    wanted = state.own_digests | state.base.digests
-    blobs = list(
-        Blob.objects.select_for_update(no_key=True)
-        .order_by("pk")
-        .filter(pk__in=wanted)
-        .exclude(verified_at=None)
-    )
-    if len(blobs) < len(wanted):
+    if not (saved := stored_states.checked(state, sandbox.node.name, sandbox.node.platform)):
         give_up_pause(sandbox, "The store lacks a part of its state.")
         return
-    size = sum(blob.size for blob in blobs if blob.pk in state.own_digests)
-    saved = Saved(
-        state.model_dump(mode="json"), str(state.platform or sandbox.node.platform), sandbox.node.name, size
-    )
-    for snapshot in sandbox.snapshots.select_for_update().filter(state=Snapshot.State.SAVING):
-        fill_snapshot(snapshot, saved, blobs)
-    changes.note(sandbox, Reason.SAVED, f"Saved {format_bytes(-(-size >> 20) << 20)} of memory and disk.")
+    is_leaving = not sandbox.is_being_snapshotted
+    _take(sandbox, saved, checkpoints.forget(sandbox) if is_leaving else {})
+    if is_leaving:
+        stored_states.link_only(sandbox, saved.digests)
+
+
+def record_held(sandbox: Sandbox, held: HeldState) -> None:
+    _take(sandbox, held_states.add(sandbox, held), {})
+
+
+def _take(sandbox: Sandbox, saved: Saved, fields: dict[str, Any]) -> None:
+    for snapshot in sandbox.snapshots.select_for_update().filter(state=Snapshot.State.SAVING, saved_state={}):
+        stored_states.give_to(snapshot, saved)
+    size, where = format_bytes(-(-saved.bytes >> 20) << 20), f" on {saved.node}" if saved.held else ""
+    changes.note(sandbox, Reason.SAVED, f"Saved {size} of memory and disk{where}.")
     if sandbox.is_being_snapshotted:
         changes.move(sandbox, State.RUNNING, Reason.NONE, "", pause_failures=0)
         return
-    sandbox.blobs.set(blobs)
-    fields: dict[str, Any] = {"saved_state": saved.stored(generation=sandbox.generation), "pause_failures": 0}
-    fields |= changes.lifetime_left(sandbox)
-    if sandbox.on_expiry == Expiry.PAUSE and fields.get("lifetime") == 0:
-        fields["lifetime"] = max(sandbox.request.get("lifetime", 0), LEAST_NEW_LIFETIME)
-    changes.write([sandbox], [fields])
+    fields |= {"saved_state": saved.stored(generation=sandbox.generation), "pause_failures": 0}
+    changes.write([sandbox], [fields | _lifetime_after_pause(sandbox)])
     changes.nudge(sandbox)
 
 
-def fill_snapshot(snapshot: Snapshot, saved: Saved, blobs: Iterable[Blob]) -> None:
-    snapshot.saved_state = saved.stored(generation=None, from_disk=False)
-    snapshot.state = Snapshot.State.READY
-    snapshot.save()
-    snapshot.blobs.set(blobs)
+def _lifetime_after_pause(sandbox: Sandbox) -> dict[str, Any]:
+    fields = changes.lifetime_left(sandbox)
+    if sandbox.on_expiry == Expiry.PAUSE and fields.get("lifetime") == 0:
+        fields["lifetime"] = max(sandbox.request.get("lifetime", 0), LEAST_NEW_LIFETIME)
+    return fields
+
+
+def fill_snapshot(snapshot: Snapshot, saved: Saved, blobs: Iterable[Blob] = ()) -> None:
+    stored_states.give_to(snapshot, saved)
+    snapshot.blobs.add(*blobs)
 
 
 def give_up_pause(sandbox: Sandbox, why: str, *, is_our_fault: bool = False) -> None:
@@ -179,14 +198,30 @@ def set_retention(actor: Actor, sandbox: Sandbox, seconds: float) -> None:
     """Set how long it is kept when paused. If it is paused already, that time counts from now."""
     actor.require(sandbox.project, Role.MEMBER)
     changes.write([sandbox := changes.locked(sandbox)], [{"paused_retention": seconds}])
-    if sandbox.state == State.PAUSED:
+    if sandbox.state == State.PAUSED and not sandbox.is_asleep:
         changes.write([sandbox], [{"expires_at": timezone.now() + retention_of(sandbox)}])
     audit(actor, "set_retention", sandbox, seconds=seconds)
 
 
 def keep_paused(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: bool = False) -> None:
-    expires_at = None if kept_for_ever else timezone.now() + retention_of(sandbox)
-    changes.move(sandbox, State.PAUSED, reason, message, address="", expires_at=expires_at, avoided_nodes=[])
+    """The lifetime of one that sleeps runs on, as it would if it were awake."""
+    fields: dict[str, Any] = {"address": "", "avoided_nodes": []}
+    if reason == Reason.IDLE:
+        left = sandbox.lifetime
+        fields["expires_at"] = None if left is None else timezone.now() + timedelta(seconds=left)
+    else:
+        fields |= {
+            "expires_at": None if kept_for_ever else timezone.now() + retention_of(sandbox),
+            "idle_since": None,
+        }
+    changes.move(sandbox, State.PAUSED, reason, message, **fields)
+
+
+def stay_paused(sandbox: Sandbox, reason: str, message: str) -> None:
+    """Turn a locked sandbox's sleep into an ordinary pause."""
+    changes.note(sandbox, reason, message)
+    fields = {"reason": reason, "message": message, "idle_since": None, **_lifetime_after_pause(sandbox)}
+    changes.write([sandbox], [fields | {"expires_at": timezone.now() + retention_of(sandbox)}])
 
 
 def pause_for_shutdown(sandbox: Sandbox) -> None:

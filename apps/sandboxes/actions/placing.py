@@ -8,7 +8,7 @@ from django.utils import timezone
 from apps.common import metrics
 from apps.nodes.models import Node
 from apps.sandboxes import sources
-from apps.sandboxes.actions import changes, pausing, volumes
+from apps.sandboxes.actions import changes, pausing, sleeping, volumes
 from apps.sandboxes.models import Event, PriorityClass, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
 from cubespec.reasons import Reason
@@ -89,9 +89,12 @@ def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
     ).exists()
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
+        if victim.idle_since and victim.state == State.RUNNING:
+            sleeping.put_to_sleep(victim, f", and gave its room on {node} to {whom}")
+            continue
         message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
         pausing.evict(victim, Reason.PREEMPTED, message, or_terminate=ruthless)
-    metrics.count("preemptions", len(victims))
+        metrics.count("preemptions")
     own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
     others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
     if victims:

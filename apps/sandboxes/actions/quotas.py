@@ -74,6 +74,10 @@ def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
     ):
         counted = BOUNDS.keys() - WHILE_AWAKE if row["state"] == State.PAUSED else BOUNDS
         usage[row["project"]].update({name: row[name] for name in counted})  # type: ignore[literal-required]
+    # One that sleeps counts in full, so that no quota keeps it from waking.
+    asleep = Sandbox.objects.filter(idle_since__isnull=False, state=State.PAUSED, project__in=ids).order_by()
+    for project, *amounts in asleep.values_list("project").annotate(**sums):
+        usage[project].update(dict(zip(sums, amounts, strict=True)))
     volumes = Volume.objects.filter(project__in=ids, deleted=False).order_by()
     for project, size in volumes.values_list("project").annotate(Sum("size")):
         usage[project]["disk"] += size
@@ -136,7 +140,7 @@ def _needs(sandbox: Sandbox, *, is_new: bool) -> dict[str, int]:
 
 def charge_sandbox(sandbox: Sandbox) -> None:
     """Refuse to queue a new, paused or ended sandbox for which the quota has no room."""
-    if not sandbox.policy.counts_against_quota:
+    if not sandbox.policy.counts_against_quota or sandbox.is_asleep:
         return
     is_new = sandbox.state != State.PAUSED
     if (quota := charge(sandbox.project, _needs(sandbox, is_new=is_new))) and is_new:

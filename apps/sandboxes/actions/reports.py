@@ -8,15 +8,16 @@ from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
-from apps.sandboxes.actions import blobs, changes, pausing, restarts
+from apps.sandboxes.actions import blobs, changes, checkpoints, held_states, pausing, restarts, sleeping
 from apps.sandboxes.models import Sandbox
-from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.sandboxes.states import HOLDING_ROOM, PauseFor, State
 from cubespec.messages import Outcome, Report
 from cubespec.reasons import Reason
 
 START_ATTEMPTS = 3
 LONGEST_BACKOFF_SECONDS = 60
 MAX_AVOIDED_NODES = 64
+LOST_WITH_ITS_NODE = (Reason.NODE_RESTARTED, Reason.NODE_SHUTDOWN, Reason.NODE_ERROR, Reason.RESTORED)
 
 
 @transaction.atomic
@@ -31,8 +32,13 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
     if report.outcome is Outcome.RUNNING:
         if sandbox.state == State.STARTING:
             _started(sandbox, report)
-        elif sandbox.state == State.RUNNING and sandbox.ready != report.ready:
-            _readiness_changed(sandbox, report)
+        elif sandbox.state == State.RUNNING:
+            if sandbox.ready != report.ready:
+                _readiness_changed(sandbox, report)
+            sleeping.record_idleness(sandbox, report)
+    elif report.outcome is Outcome.CHECKPOINTED:
+        if sandbox.checkpoint_every and sandbox.state == State.RUNNING:
+            _checkpoint_taken(sandbox, report)
     elif report.outcome in (Outcome.SAVED, Outcome.PAUSE_FAILED):
         if sandbox.state == State.PAUSING and report.pause == sandbox.pauses and not sandbox.is_saved:
             _pause_ended(sandbox, report)
@@ -44,7 +50,9 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
     else:
         succeeded = report.outcome is Outcome.EXITED and report.exit_code == 0
         reason = report.reason or Reason.VM_STOPPED
-        if not restarts.is_wanted(sandbox, succeeded=succeeded):
+        if sandbox.checkpoint and reason in LOST_WITH_ITS_NODE and sandbox.state != State.TERMINATING:
+            _go_back_to_checkpoint(sandbox, report.message)
+        elif not restarts.is_wanted(sandbox, succeeded=succeeded):
             _finish(sandbox, succeeded, reason, report.message, report.exit_code)
         elif sandbox.state == State.TERMINATING or reason == Reason.NODE_SHUTDOWN:
             _start_over_elsewhere(sandbox, reason, report.message)
@@ -58,7 +66,9 @@ def give_up_on_node(sandbox: Sandbox) -> None:
     if sandbox.state not in HOLDING_ROOM:
         return
     if sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved:
-        if restarts.is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss:
+        if sandbox.checkpoint:
+            _go_back_to_checkpoint(sandbox, message)
+        elif restarts.is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss:
             _start_over_elsewhere(sandbox, Reason.NODE_LOST, message)
         else:
             _finish(sandbox, False, Reason.NODE_LOST, message)
@@ -70,10 +80,33 @@ def give_up_on_node(sandbox: Sandbox) -> None:
         _move_on(sandbox)
 
 
+def _checkpoint_taken(sandbox: Sandbox, report: Report) -> None:
+    if report.held:
+        held_states.add(sandbox, report.held)
+    else:
+        sandbox.events.filter(reason=Reason.CHECKPOINT_FAILED).delete()  # It may fail at every turn.
+        changes.note(sandbox, Reason.CHECKPOINT_FAILED, report.message, warning=True)
+
+
+def _go_back_to_checkpoint(sandbox: Sandbox, why: str) -> None:
+    """A pause that its user asked for still holds."""
+    assert sandbox.node
+    message = checkpoints.fall_back(sandbox, why, sandbox.node.heartbeat_at or timezone.now())
+    changes.write([sandbox], [changes.lifetime_left(sandbox)])
+    if sandbox.pausing_for is PauseFor.KEEPING:
+        pausing.keep_paused(sandbox, sandbox.reason, message)
+    else:
+        requeue(sandbox, Reason.FROM_CHECKPOINT, message, avoid=False)
+
+
 def _start_over_elsewhere(sandbox: Sandbox, reason: str, message: str) -> None:
     message = f"{message} It starts anew, as its restart policy is {sandbox.restart_policy}."
     changes.note(sandbox, reason, message, warning=True)
-    fields = {"restarts": sandbox.restarts + 1, **changes.lifetime_left(sandbox)}
+    fields = {
+        "restarts": sandbox.restarts + 1,
+        **changes.lifetime_left(sandbox),
+        **changes.drop_states([sandbox]),
+    }
     requeue(sandbox, reason, message, avoid=False, **fields)
 
 
@@ -100,6 +133,11 @@ def _ended_first(sandbox: Sandbox, report: Report) -> bool:
 def _pause_ended(sandbox: Sandbox, report: Report) -> None:
     if report.saved:
         pausing.record_saved(sandbox, report.saved)
+    elif report.held:
+        pausing.record_held(sandbox, report.held)
+    elif report.reason == Reason.BUSY:
+        changes.note(sandbox, Reason.BUSY, "It was used just then, and stays awake.")
+        changes.move(sandbox, State.RUNNING, Reason.NONE, "")
     else:
         pausing.give_up_pause(
             sandbox, report.message, is_our_fault=report.reason == Reason.CONTROL_PLANE_AWAY
@@ -122,6 +160,7 @@ def _started(sandbox: Sandbox, report: Report) -> None:
         "ready_at": now if report.ready else None,
         "exit_code": None,
         "agent_version": report.agent_version,
+        **checkpoints.after_resume(sandbox),
     }
     changes.move(sandbox, State.RUNNING, Reason.NONE, "", start_failures=0, avoided_nodes=[], **fields)
 

@@ -15,7 +15,7 @@ from apps.common.errors import Conflict, Forbidden, Invalid, TooLarge
 from apps.kinds.writing import changing, merged_labels
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission, sources
-from apps.sandboxes.actions import changes, quotas, templates, volumes
+from apps.sandboxes.actions import changes, quotas, stored_states, templates, volumes
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, SourceUse, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -35,6 +35,9 @@ NEWER_FIELDS = {
     "files_from",
     "port_names",
     "private_network",
+    "idle_after",
+    "on_idle",
+    "checkpoint_every",
 }
 
 
@@ -67,6 +70,8 @@ def create_sandbox(
     sandbox.owner = owner
     if sandbox.policy.ends_at_eviction:
         sandbox.on_eviction = Eviction.TERMINATE
+    if not sandbox.policy.may_be_paused:
+        sandbox.idle_after = sandbox.checkpoint_every = None
     source = f"snapshot {request.snapshot}" if request.snapshot else f"template {sandbox.template}"
     try:
         with transaction.atomic():
@@ -142,7 +147,7 @@ def _note_sources(sandbox: Sandbox, request: NewSandbox) -> None:
 def share_files(snapshot: Snapshot, sandbox: Sandbox) -> None:
     if not (blobs := list(snapshot.blobs.select_for_update(of=["self"], no_key=True).order_by("pk"))):
         raise Conflict(f"Snapshot {snapshot} was deleted meanwhile.")
-    sandbox.blobs.set(blobs)
+    stored_states.link_only(sandbox, {it.pk for it in blobs})
 
 
 def _made_earlier(project: Project, key: str, digest: str) -> Sandbox | None:
@@ -163,6 +168,8 @@ def extend_sandbox(actor: Actor, sandbox: Sandbox, seconds: float | None) -> San
     if sandbox.state in (State.TERMINATING, *FINISHED):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so it has no lifetime left to extend.")
     lifetime, expires_at = seconds, sandbox.expires_at if sandbox.state == State.PAUSED else None
+    if sandbox.is_asleep:  # Its lifetime runs on.
+        expires_at = None if seconds is None else now + timedelta(seconds=seconds)
     ticking = sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved
     if seconds is not None and ticking and sandbox.started_at:
         expires_at = now + timedelta(seconds=seconds)
@@ -250,7 +257,7 @@ def delete_sandbox(
 def enter_sandbox(actor: Actor, sandbox: Sandbox, verb: str, **details: object) -> None:
     """Permit and audit reaching into a sandbox."""
     actor.require(sandbox.project, Role.MEMBER)
-    if sandbox.state != State.RUNNING:
+    if not sandbox.takes_calls:
         why = f" {sandbox.message}" if sandbox.message else ""
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.{why}", code="not_running")
     cut_if_revoked(actor, sandbox.project, Role.MEMBER)

@@ -25,7 +25,8 @@ def is_wanted(sandbox: Sandbox, *, succeeded: bool) -> bool:
 def may_start_elsewhere(sandbox: Sandbox) -> bool:
     """Whether it starts on another node if its own is lost."""
     is_tied = sandbox.volume_names or sandbox.placement.get("node_name")
-    return is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss and not is_tied
+    goes_on = sandbox.checkpoint_every is not None or is_wanted(sandbox, succeeded=False)
+    return goes_on and sandbox.policy.restarts_after_node_loss and not is_tied
 
 
 def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) -> None:

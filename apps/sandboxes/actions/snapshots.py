@@ -12,7 +12,7 @@ from apps.common.errors import Conflict, Missing
 from apps.kinds import writing
 from apps.kinds.rows import check_count, discard
 from apps.sandboxes import admission
-from apps.sandboxes.actions import changes, pausing, quotas, requests
+from apps.sandboxes.actions import changes, checkpoints, pausing, quotas, requests
 from apps.sandboxes.models import Sandbox, Snapshot, random_word
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, PauseFor, State
@@ -58,7 +58,7 @@ def take_snapshot(
         ) from None
     message = f"{actor.name} asked for {'a fork' if passing else f'the snapshot {name}'}."
     if sandbox.saved:
-        pausing.fill_snapshot(snapshot, sandbox.saved, sandbox.blobs.all())
+        pausing.fill_snapshot(snapshot, sandbox.saved)
     elif sandbox.state == State.RUNNING:
         pausing.begin_pause(sandbox, PauseFor.SNAPSHOT, Reason.SNAPSHOTTING, message)
     if not passing:
@@ -136,7 +136,8 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = Fa
                 "exit_code": None,
                 "ended_at": None,
                 "start_failures": 0,
-                **changes.lifetime_left(sandbox),
+                **checkpoints.forget(sandbox),
+                **({} if sandbox.is_asleep else changes.lifetime_left(sandbox)),
             }
         ],
     )

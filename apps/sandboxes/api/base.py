@@ -19,7 +19,7 @@ from apps.sandboxes.lookup import SandboxData, described, find_sandbox, wait_for
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.serializers import SandboxSerializer
 from apps.sandboxes.states import State
-from apps.sandboxes.status import Status, status_of
+from apps.sandboxes.status import Status, has_left, status_of
 
 REFERENCE = OpenApiParameter("id", str, "path", description="The sandbox's id, or its name.")
 
@@ -56,13 +56,13 @@ def settled(
 ) -> Response | Later:
     if not options.wait:
         return answer(SandboxSerializer(sandbox).data)
-    return once(sandbox, lambda it: it["state"] not in passing, options.timeout, answer)
+    return once(sandbox, lambda it: has_left(it, passing), options.timeout, answer)
 
 
 async def all_settled(sandbox_ids: Iterable[str], seconds: float, *passing: State) -> list[Status]:
     deadline = time.monotonic() + seconds
     return [
-        await wait_for(pk, lambda it: it["state"] not in passing, deadline - time.monotonic())
+        await wait_for(pk, lambda it: has_left(it, passing), deadline - time.monotonic())
         for pk in sandbox_ids
     ]
 

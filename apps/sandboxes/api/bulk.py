@@ -58,6 +58,7 @@ class Changed(BaseModel):
     reason: str
     message: str
     suggestion: str
+    is_uploading: bool
     node: str | None
 
 
@@ -80,7 +81,8 @@ def _described(result: bulk.Result) -> dict[str, Any]:
     if refusal:
         return identity | {"code": refusal.code, "message": refusal.message}
     status = {
-        name: getattr(sandbox, name) for name in ("version", "state", "reason", "message", "suggestion")
+        name: getattr(sandbox, name)
+        for name in ("version", "state", "reason", "message", "suggestion", "is_uploading")
     }
     return identity | status | {"node": sandbox.node and sandbox.node.name}
 
@@ -93,7 +95,7 @@ async def _carry_out(
         described += await briefly(lambda ids: list(map(_described, act(ids))), batch)
         await asyncio.sleep(REST_SECONDS)
     results = [it for it in described if "state" in it]
-    unsettled = [it for it in results if options.wait and it["state"] in passing]
+    unsettled = [it for it in results if options.wait and (it["state"] in passing or it["is_uploading"])]
     statuses = await all_settled([it["id"] for it in unsettled], options.timeout, *passing)
     for result, status in zip(unsettled, statuses, strict=True):
         result |= {name: status[name] for name in result.keys() & status.keys()}

@@ -20,7 +20,8 @@ from apps.common.rest import after, body, query
 from apps.kinds.api import routed
 from apps.sandboxes.actions.requests import enter_sandbox
 from apps.sandboxes.api.base import SandboxRoutes, documented
-from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests import execution, guest
+from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
@@ -95,6 +96,11 @@ class Listing(BaseModel):
     results: list[FileEntry]
 
 
+class FolderResult(BaseModel):
+    failed: int = Field(description="How many entries could not be written.")
+    failures: list[guest.RawText] = Field(description="The first 100 of them, each with the reason.")
+
+
 class Samples(BaseModel):
     results: list[Sample]
 
@@ -124,7 +130,7 @@ async def _json_lines(started: Event, events: AsyncIterator[Event]) -> AsyncIter
 
 
 async def _run_to_its_end(sandbox: Sandbox, arguments: Event, stdin: bytes) -> ExecResult:
-    stream, _ = await guest.start_operation(sandbox, "exec", **arguments)
+    stream = await execution.start(sandbox, **arguments)
     output: dict[str, list[str]] = {"stdout": [], "stderr": []}
     room = dict.fromkeys(output, MAX_COLLECTED_OUTPUT)
     async for event in guest.exec_events(stream, stdin):
@@ -134,6 +140,16 @@ async def _run_to_its_end(sandbox: Sandbox, arguments: Event, stdin: bytes) -> E
             room[name] -= len(event["data"])
     texts = {name: "".join(pieces) for name, pieces in output.items()}
     return ExecResult.model_validate({**event, **texts, "truncated": min(room.values()) < 0})
+
+
+def _upload(
+    sandbox: Sandbox, operation: str, request: Request, answer: type[BaseModel], **arguments: Any
+) -> Later:
+    async def send(chunks: AsyncIterator[bytes]) -> BaseModel:
+        stream, _ = await when_awake(sandbox, guest.start_operation, operation, **arguments)
+        return guest.checked(answer, await guest.feed(stream, chunks))
+
+    return after(partial(send, Upload.of(request).chunks()), lambda it: Response(vars(it)))
 
 
 def _previous_source(sandbox: Sandbox) -> str:
@@ -148,19 +164,26 @@ def _previous_source(sandbox: Sandbox) -> str:
 
 
 def _done(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
-    return after(partial(guest.call, sandbox, operation, **arguments), lambda _: Response(status=204))
+    return after(
+        partial(when_awake, sandbox, guest.call, operation, **arguments), lambda _: Response(status=204)
+    )
 
 
 def _entry(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
     return after(
-        partial(guest.call, sandbox, operation, **arguments),
+        partial(when_awake, sandbox, guest.call, operation, **arguments),
         lambda event: Response(vars(guest.checked(FileEntry, event))),
     )
 
 
 def _output(content_type: str, sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
+    start = (
+        partial(guest.start_operation, sandbox)
+        if operation == "logs"
+        else partial(when_awake, sandbox, guest.start_operation)
+    )
     return after(
-        partial(guest.start_operation, sandbox, operation, **arguments),
+        partial(start, operation, **arguments),
         lambda begun: streamed(guest.output_until_done(begun[0]), content_type),
     )
 
@@ -188,8 +211,10 @@ class SandboxInsideViewSet(SandboxRoutes):
                 lambda result: Response(result.model_dump(exclude_defaults=True)),
             )
         return after(
-            partial(guest.start_operation, sandbox, "exec", **arguments),
-            lambda it: streamed(_json_lines(it[1], guest.exec_events(it[0], stdin)), "application/x-ndjson"),
+            partial(execution.start, sandbox, **arguments),
+            lambda it: streamed(
+                _json_lines(it.started.model_dump(), guest.exec_events(it, stdin)), "application/x-ndjson"
+            ),
         )
 
     @documented(responses=RunningCommands)
@@ -197,7 +222,9 @@ class SandboxInsideViewSet(SandboxRoutes):
     def processes(self, request: Request, id: str) -> HttpResponse:
         """The commands that were started through the API and still run."""
         return after(
-            partial(guest.collect, self._enter("list_processes"), "list_processes", RunningCommand),
+            partial(
+                when_awake, self._enter("list_processes"), guest.collect, "list_processes", RunningCommand
+            ),
             lambda running: Response(RunningCommands(results=running).model_dump()),
         )
 
@@ -225,10 +252,22 @@ class SandboxInsideViewSet(SandboxRoutes):
         arguments = where.arguments()
         if where.link_to:
             return _entry(sandbox, "link", **arguments)
-        return after(
-            partial(guest.upload, sandbox, Upload.of(request).chunks(), **arguments),
-            lambda entry: Response(vars(entry)),
-        )
+        return _upload(sandbox, "write_file", request, FileEntry, **arguments)
+
+    @documented(PathQuery, responses={(200, BYTES): OpenApiTypes.BINARY})
+    @action(["GET"], detail=True)
+    def folder(self, request: Request, id: str) -> HttpResponse:
+        """Download a folder with all that is in it, as the records that the manual's API page describes."""
+        where = query(PathQuery, request)
+        return _output(BYTES, self._enter("download", path=where.path), "read_folder", **where.arguments())
+
+    @documented(PathQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FolderResult)
+    @folder.mapping.put
+    def upload_folder(self, request: Request, id: str) -> HttpResponse:
+        """Upload a folder as such records. An entry that cannot be written is named, and the others are."""
+        where = query(PathQuery, request)
+        sandbox = self._enter("upload", path=where.path)
+        return _upload(sandbox, "write_folder", request, FolderResult, **where.arguments())
 
     @documented(PathQuery, responses={204: None})
     @files.mapping.delete
@@ -251,7 +290,7 @@ class SandboxInsideViewSet(SandboxRoutes):
         where = query(PathQuery, request)
         sandbox = self._enter("list_directory", path=where.path)
         return after(
-            partial(guest.collect, sandbox, "list_directory", FileEntry, **where.arguments()),
+            partial(when_awake, sandbox, guest.collect, "list_directory", FileEntry, **where.arguments()),
             lambda entries: Response({"results": [vars(entry) for entry in entries]}),
         )
 

@@ -5,11 +5,13 @@ import time
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any, TypeVar
 
+from django.conf import settings
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
 from apps.common.database import in_database
 from apps.common.errors import Conflict, Missing, Refusal
+from apps.sandboxes.actions import sleeping
 from apps.sandboxes.actions.pausing import resume_sandbox
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.lookup import wait_until
@@ -42,7 +44,7 @@ class Displaced(Refusal):
         how = "is paused until there is room for it" if sandbox.saved_state else f"is {sandbox.state}"
         hint = sandbox.suggestion and f"Suggestion: {sandbox.suggestion}"
         super().__init__(" ".join(filter(None, [f"The sandbox {how}.", sandbox.message, hint])))
-        self.keeps_its_place = sandbox.is_being_snapshotted
+        self.keeps_its_place = sandbox.takes_calls
 
 
 def load(sandbox_id: str) -> Sandbox | None:
@@ -57,12 +59,16 @@ def heading_for(sandbox: Sandbox) -> str:
 
 def is_gone(sandbox: Sandbox) -> bool:
     """Whether it has ended, is being deleted, or has expired and will be deleted by the next sweep."""
-    ends_by_deletion = sandbox.on_expiry == Expiry.DELETE or sandbox.state == State.PAUSED
+    ends_by_deletion = sandbox.on_expiry == Expiry.DELETE or (
+        sandbox.state == State.PAUSED and not sandbox.is_asleep
+    )
     expired = ends_by_deletion and sandbox.expires_at is not None and sandbox.expires_at <= timezone.now()
     return expired or heading_for(sandbox) in (*FINISHED, State.DELETED)
 
 
-async def reach(sandbox_id: str, seconds: float, *, may_resume: bool = True) -> Sandbox:
+async def reach(
+    sandbox_id: str, seconds: float, *, may_resume: bool = True, may_wake: bool = True
+) -> Sandbox:
     """The sandbox, once it runs."""
     deadline = time.monotonic() + seconds
     while True:
@@ -70,7 +76,10 @@ async def reach(sandbox_id: str, seconds: float, *, may_resume: bool = True) -> 
             raise Gone(f"The sandbox was not found. {sandbox.message if sandbox else ''}".strip())
         if sandbox.state == State.RUNNING:
             return sandbox
-        if heading_for(sandbox) == State.PAUSED:
+        if sandbox.is_away_for_idleness:
+            if may_wake and heading_for(sandbox) == State.PAUSED:
+                await in_database(sleeping.wake, sandbox)
+        elif heading_for(sandbox) == State.PAUSED:
             if not (may_resume and sandbox.auto_resume) or sandbox.reason == Reason.RESUME_FAILED:
                 raise Paused(f"The sandbox was not found running: it is paused. {sandbox.message}")
             with contextlib.suppress(Conflict, Missing):
@@ -98,6 +107,23 @@ async def once_there(
         with contextlib.suppress(Missing):
             await changed(sandbox, min(delay, deadline - time.monotonic()))
         delay = min(2 * delay, LONGEST_RETRY_SECONDS)
+
+
+async def when_awake(sandbox: Sandbox, work: Callable[..., Awaitable[T]], /, *args: Any, **options: Any) -> T:
+    """Call one of `guest`'s functions. It waits out a sleep or a snapshot, and no other absence."""
+    if sandbox.state == State.RUNNING:
+        try:
+            return await work(sandbox, *args, **options)
+        except StreamError as error:
+            if error.code not in ("paused", "not_running"):
+                raise
+            if not ((now := await in_database(load, sandbox.pk)) and now.takes_calls):
+                raise
+    patience = settings.CALL_PATIENCE.total_seconds()
+    try:
+        return await once_there(sandbox.pk, patience, lambda it: work(it, *args, **options), may_resume=False)
+    except (Gone, Paused) as error:
+        raise Conflict(error.message, code="not_running") from None
 
 
 async def follow(

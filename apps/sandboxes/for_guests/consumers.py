@@ -16,11 +16,11 @@ from apps.common.errors import Invalid, Refusal, parse
 from apps.common.rest import read_json
 from apps.kinds.api import InProject
 from apps.sandboxes.actions.requests import enter_sandbox
-from apps.sandboxes.for_guests import guest
+from apps.sandboxes.for_guests import execution, guest
 from apps.sandboxes.lookup import find_sandbox
 from apps.sandboxes.models import Sandbox
 from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
-from cubespec.streams import Kind, Stream, StreamError
+from cubespec.streams import Event, Kind, Stream, StreamError
 
 STALL_SECONDS = 2
 REVOCATION = {"code": "not_authenticated", "message": "The credentials are no longer good."}
@@ -53,8 +53,11 @@ class ExecConsumer(CallersSocket):
             raise Refusal(REVOCATION["message"], code=REVOCATION["code"])
         sandbox = await in_database(self._enter, actor, request)
         self.guard(permission_of(actor, sandbox.project, Role.MEMBER))
-        self._stream = await guest.send_request(sandbox, "exec", **request.model_dump())
-        self._relay = asyncio.create_task(self._relay_output(self._stream))
+        self._stream = stream = await execution.start(sandbox, **request.model_dump())
+        if self._ended:  # Its credentials were revoked while it waited.
+            return stream.close()
+        self._relay = asyncio.create_task(self._relay_output(stream, stream.started.model_dump()))
+        return None
 
     def _enter(self, actor: Actor, request: InteractiveExecution) -> Sandbox:
         options = {
@@ -89,9 +92,10 @@ class ExecConsumer(CallersSocket):
         finally:
             task.cancel()
 
-    async def _relay_output(self, stream: Stream) -> None:
+    async def _relay_output(self, stream: Stream, started: Event) -> None:
         with contextlib.suppress(OSError):  # The caller has left.
             try:
+                await self.send(json.dumps(started))
                 while True:
                     kind, payload = await stream.receive()
                     if kind in guest.OUTPUT_NAMES:

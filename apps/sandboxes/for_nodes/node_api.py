@@ -1,5 +1,7 @@
 """The routes that nodes call."""
 
+from typing import Any
+
 from django.conf import settings
 from rest_framework.request import Request
 from rest_framework.response import Response
@@ -20,9 +22,11 @@ class RegistrationView(NodeView):
         node_actions.register(self.node, body(messages.Registration, request))
         base = sources.base_template()
         prepare = [base.current.spec(base)] if base.current else []
-        return answer(
-            messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
+        held, seconds = (
+            self.node.held_states.values_list("pk", flat=True),
+            settings.HEARTBEAT_INTERVAL.total_seconds(),
         )
+        return answer(messages.Welcome(heartbeat_seconds=seconds, prepare=prepare, held=list(held)))
 
 
 class HeartbeatView(NodeView):
@@ -33,28 +37,41 @@ class HeartbeatView(NodeView):
         return answer(*replies([(self.node, heartbeat)]))
 
 
+def _lacking(protocol: int, order: messages.Order) -> str:
+    """An old node would ignore these, and start the sandbox without them."""
+    spec = order.spec
+    has_extras = spec.takes_values or spec.private_network or spec.lifecycle != Lifecycle()
+    if protocol < messages.PROTOCOL_WITH_SECRETS and has_extras:
+        return "secrets, network rules, private networks and hooks"
+    is_layered = order.held or isinstance(order.saved, messages.LayeredState)
+    if protocol < messages.PROTOCOL_WITH_LAYERS and (is_layered or spec.checkpoint_every):
+        return "checkpoints, and for state that a newer node saved"
+    return ""
+
+
 class OrderView(NodeView):
-    def _is_old_node(self) -> bool:
+    def _protocol(self) -> int:
         spoken = self.request.headers.get(messages.PROTOCOL_HEADER, "")[:9]
-        return spoken.isdecimal() and int(spoken) < messages.PROTOCOL_WITH_SECRETS
+        return int(spoken) if spoken.isdecimal() else messages.PROTOCOL_VERSION
 
     def get(self, request: Request, sandbox_id: str) -> Response:
         if not (order := orders.order_for(self.node, sandbox_id)):
             return Response(status=204)
-        if not self._is_old_node():
+        if (protocol := self._protocol()) >= messages.PROTOCOL_VERSION:
             return answer(order)
-        # An old node would ignore these fields, and start the sandbox without them.
-        spec = order.spec
-        needs_more = spec.takes_values or spec.private_network or spec.lifecycle != Lifecycle()
-        if order.goal is messages.Goal.START and needs_more:
-            why = "Its CubeWeb is too old for secrets, network rules, private networks and hooks."
+        if order.goal is messages.Goal.START and (lacking := _lacking(protocol, order)):
+            why = f"Its CubeWeb is too old for {lacking}."
             refusal = messages.Report(
                 generation=order.generation, outcome=messages.Outcome.REFUSED, message=why
             )
             reports.record_report(self.node, sandbox_id, refusal)
             return Response(status=204)
-        # It refuses a policy with a field that it does not know, even an empty one.
-        return Response(order.model_dump(mode="json", exclude={"spec": {"network": {"rules"}}}))
+        unreadable: dict[str, Any] = {"saved": True} if isinstance(order.saved, messages.LayeredState) else {}
+        if (
+            protocol < messages.PROTOCOL_WITH_SECRETS
+        ):  # It refuses a policy with a field that it does not know.
+            unreadable["spec"] = {"network": {"rules"}}
+        return Response(order.model_dump(mode="json", exclude=unreadable))
 
     def post(self, request: Request, sandbox_id: str) -> Response:
         reports.record_report(self.node, sandbox_id, body(messages.Report, request))

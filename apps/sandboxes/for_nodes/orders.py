@@ -10,12 +10,15 @@ from apps.nodes import health
 from apps.nodes.models import Node
 from apps.sandboxes.actions import restarts
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.saved import STORED_STATE
 from apps.sandboxes.states import State
 from cubespec import messages
 from cubespec.environment import supplied_variables
 from cubespec.messages import Goal
 from cubespec.placement import Taint, Toleration
+from cubespec.reasons import Reason
 
+LEASED_SHARE = 0.2  # Of the time until it is replaced. A worker that is cut off stops it after the rest.
 GOALS: dict[str, Goal] = {
     State.STARTING: Goal.START,
     State.RUNNING: Goal.RUN,
@@ -52,8 +55,10 @@ def assignments(node_ids: Iterable[int]) -> dict[int, list[dict[str, object]]]:
     """For each node, the fields of its `Assignment`s."""
     found = defaultdict(list)
     bound = Sandbox.objects.filter(node__in=node_ids, state__in=GOALS).order_by()
-    columns = "node", "pk", "generation", "state", "saved_state__generation", "ready_at", "network_changes"
-    for node, pk, generation, state, saved, ready_at, changes in bound.values_list(*columns):
+    columns = "node", "pk", "generation", "state", "saved_state__generation", "ready_at", "idle_since"
+    for node, pk, generation, state, saved, ready_at, idle_since, changes in bound.values_list(
+        *columns, "network_changes"
+    ):
         goal = _goal(state, is_saved=saved == generation)
         found[node].append(
             {
@@ -61,6 +66,7 @@ def assignments(node_ids: Iterable[int]) -> dict[int, list[dict[str, object]]]:
                 "generation": generation,
                 "goal": goal,
                 "ready": bool(ready_at),
+                "is_idle": bool(idle_since),
                 "network_changes": changes,
             }
         )
@@ -83,6 +89,7 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
     copied = {name: getattr(sandbox, name) for name in messages.SandboxSpec.model_fields.keys() - derived}
     spec = messages.SandboxSpec(**copied | derived)
     is_stopping, saved = sandbox.state == State.TERMINATING, sandbox.saved
+    replaced_after = _replaced_after(sandbox)
     return messages.Order(
         id=sandbox.pk,
         generation=sandbox.generation,
@@ -90,13 +97,19 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         ready=sandbox.ready,
         network_changes=sandbox.network_changes,
         spec=spec,
-        saved=messages.SavedState.model_validate(saved.state) if saved else None,
+        is_idle=bool(sandbox.idle_since),
+        saved=STORED_STATE.validate_python(saved.state) if saved and not saved.held else None,
+        held=(saved and saved.held) or "",
         saved_on=saved.platform if saved else "",
         from_disk=bool(saved and saved.from_disk),
         pause=sandbox.pauses,
+        uploads_behind=sandbox.reason == Reason.PREEMPTED or sandbox.is_away_for_idleness,
+        keeps_running=sandbox.is_being_snapshotted,
+        only_if_idle=sandbox.is_away_for_idleness,
+        lease_seconds=replaced_after * LEASED_SHARE if replaced_after and sandbox.checkpoint_every else None,
         grace_seconds=sandbox.grace_period if is_stopping and sandbox.graceful else 0,
         restarts_here=is_stopping and sandbox.state_after_teardown == State.RESTARTING,
         is_requeued=is_stopping and sandbox.state_after_teardown == State.PENDING,
-        replaced_after=_replaced_after(sandbox) if node.certificate else None,
+        replaced_after=replaced_after if node.certificate else None,
         start_replaced_after=settings.NODE_GRACE.total_seconds() if node.certificate else None,
     )

@@ -15,20 +15,21 @@ from apps.common.cleanup import when_request_ends
 from apps.common.database import in_store
 from apps.common.errors import Conflict, Missing, Refusal
 from apps.common.later import Later
-from apps.common.rest import after, query
-from apps.nodes.node_api import NodeView
-from apps.sandboxes.actions import blobs, pools
+from apps.common.rest import after, body, query
+from apps.nodes.node_api import NodeView, answer
+from apps.sandboxes.actions import blobs, held_states, pools, stored_states
 from apps.sandboxes.for_nodes import partial_uploads
 from apps.sandboxes.models import Blob, Sandbox
 from apps.sandboxes.states import State
 from cubespec import sizes
-from cubespec.messages import OFFSET_HEADER
+from cubespec.messages import OFFSET_HEADER, DigestList, UploadEnd
 
 READ_BYTES = 1 << 20
 
 
 class Part(BaseModel):
     offset: Annotated[int, Field(ge=0, lt=1 << 60)] = 0
+    is_part: bool = False  # Of a layered state, and so of one sandbox.
 
 
 async def _contents(file: IO[bytes]) -> AsyncIterator[bytes]:
@@ -56,12 +57,29 @@ def _offer(sandbox_id: str, digest: str) -> Response:
         return Response(status=204, headers={OFFSET_HEADER: str(partial_uploads.arrived(sandbox_id, digest))})
 
 
-async def _receive(sandbox_id: str, digest: str, offset: int, upload: Upload, most: int) -> None:
-    with blobs.failures_explained("take it"), partial_uploads.continued(sandbox_id, digest, offset) as file:
+def _missing(sandbox: Sandbox, digests: list[str]) -> DigestList:
+    with blobs.failures_explained("take it"):
+        return DigestList(
+            digests=blobs.missing_among(digests, set(sandbox.blobs.values_list("pk", flat=True)))
+        )
+
+
+def _store(sandbox: Sandbox, digest: str, part: Part, file: partial_uploads.PartialUpload) -> None:
+    blobs.store(digest, file)
+    if part.is_part:
+        stored_states.link_part(sandbox, digest)
+
+
+async def _receive(sandbox: Sandbox, digest: str, part: Part, upload: Upload) -> None:
+    most = max(2 * sizes.vm_memory(sandbox.limits), 2 * sizes.disk_size(sandbox.limits), blobs.LARGEST_IMAGE)
+    with (
+        blobs.failures_explained("take it"),
+        partial_uploads.continued(sandbox.pk, digest, part.offset) as file,
+    ):
         try:
             if await blobs.receive(upload.chunks(), file, most) != digest:
                 raise Refusal("What arrived has another checksum.")
-            await in_store(blobs.store, digest, file)
+            await in_store(_store, sandbox, digest, part, file)
         except Exception as error:
             if not isinstance(error, UploadBroken):
                 file.discard()
@@ -69,26 +87,39 @@ async def _receive(sandbox_id: str, digest: str, offset: int, upload: Upload, mo
         file.discard()
 
 
-class BlobView(NodeView):
+class SavingView(NodeView):
+    """Its route names a sandbox that is pausing, or a state that the node holds."""
+
     def _sandbox(self, sandbox_id: str, state: State) -> Sandbox:
         sandbox = self.node.sandboxes.filter(pk=sandbox_id, state=state).first()
         if sandbox is None or sandbox.is_saved:
             raise Conflict(f"That sandbox is not {state} on this node.")
         return sandbox
 
-    def post(self, request: Request, sandbox_id: str, digest: str) -> Later:
-        """200 if the store has it, and now keeps it. Otherwise 204, with the offset to upload from."""
-        self._sandbox(sandbox_id, State.PAUSING)
-        return after(lambda: in_store(_offer, sandbox_id, digest), lambda response: response)
+    def _saving(self, sandbox_id: str) -> Sandbox:
+        name = self.kwargs.get("held")
+        return held_states.sandbox_of(self.node, name) if name else self._sandbox(sandbox_id, State.PAUSING)
 
-    def put(self, request: Request, sandbox_id: str, digest: str) -> Later:
-        limits, offset = self._sandbox(sandbox_id, State.PAUSING).limits, query(Part, request).offset
-        most = max(2 * sizes.vm_memory(limits), 2 * sizes.disk_size(limits), blobs.LARGEST_IMAGE)
-        work = partial(_receive, sandbox_id, digest, offset, Upload.of(request), most)
+
+class MissingBlobsView(SavingView):
+    def post(self, request: Request, sandbox_id: str = "", held: str = "") -> Later:
+        """Those of the files that the store lacks. It now keeps the others."""
+        sandbox, digests = self._saving(sandbox_id), body(DigestList, request).digests
+        return after(lambda: in_store(_missing, sandbox, digests), answer)
+
+
+class BlobView(SavingView):
+    def post(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
+        """200 if the store has it, and now keeps it. Otherwise 204, with the offset to upload from."""
+        sandbox = self._saving(sandbox_id)
+        return after(lambda: in_store(_offer, sandbox.pk, digest), lambda response: response)
+
+    def put(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
+        work = partial(_receive, self._saving(sandbox_id), digest, query(Part, request), Upload.of(request))
         # The file stays locked until it is stored, also if the node hangs up meanwhile.
         return after(lambda: asyncio.shield(work()), lambda _: Response(status=201))
 
-    def get(self, request: Request, sandbox_id: str, digest: str) -> Later:
+    def get(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
         sandbox = self._sandbox(sandbox_id, State.STARTING)
         blob = (
             (Blob.objects if digest in sandbox.template_version.images else sandbox.blobs)
@@ -98,6 +129,25 @@ class BlobView(NodeView):
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
         return _download(blob, request)
+
+
+class UploadEndView(NodeView):
+    def post(self, request: Request, held: str) -> Response:
+        if state := body(UploadEnd, request).state:
+            held_states.record_stored(self.node, held, state)
+        else:
+            held_states.lose(
+                self.node.held_states.filter(pk=held), f"Node {self.node} has lost its saved state."
+            )
+        return Response(status=204)
+
+
+class DroppedPartsView(NodeView):
+    def post(self, request: Request) -> Response:
+        """Those of a node's copies that the store no longer has."""
+        asked = set(body(DigestList, request).digests)
+        stored = Blob.objects.filter(pk__in=asked).values_list("pk", flat=True)
+        return answer(DigestList(digests=sorted(asked.difference(stored))))
 
 
 class PoolImageView(NodeView):

@@ -1,3 +1,4 @@
+from datetime import UTC, datetime
 from typing import Any
 
 from django.db import models
@@ -21,6 +22,8 @@ from cubespec.qos import QoS
 IN_EVICTION_BACKOFF = Q(state=State.RUNNING, deadline__isnull=False)
 # A fork may be paused before its first start.
 HAS_RUN = (Q(started_at__isnull=False) | Q(state=State.PAUSED)) & ~Q(state=State.DELETED)
+# It is off its node, or on its way off or back, only because it was idle. Its callers do not notice that.
+AWAY_FOR_IDLENESS = Q(idle_since__isnull=False) & ~Q(state=State.RUNNING)
 BEING_DELETED = Q(state=State.TERMINATING, state_after_teardown=State.DELETED)
 
 
@@ -40,6 +43,12 @@ class Eviction(models.TextChoices):
 class Expiry(models.TextChoices):
     DELETE = "Delete"
     PAUSE = "Pause"
+
+
+class OnIdle(models.TextChoices):
+    YIELD = "Yield"
+    PAUSE = "Pause"
+    IGNORE = "Ignore"
 
 
 class RestartPolicy(models.TextChoices):
@@ -92,6 +101,9 @@ class Sandbox(models.Model):
     on_expiry = models.CharField(max_length=8, choices=Expiry, default=Expiry.DELETE)
     auto_resume = models.BooleanField(default=False)
     paused_retention = models.FloatField(null=True, help_text="In seconds. By default, the cluster's.")
+    idle_after = models.FloatField(null=True, help_text="In seconds. With none, it never sleeps.")
+    on_idle = models.CharField(max_length=8, choices=OnIdle, default=OnIdle.YIELD)
+    checkpoint_every = models.FloatField(null=True, help_text="In seconds.")
     network = models.JSONField(default=dict)
     network_changes = models.PositiveIntegerField(default=0)
     public_ports = models.BooleanField(default=False)
@@ -139,7 +151,13 @@ class Sandbox(models.Model):
     pause_failures = models.PositiveSmallIntegerField(default=0, help_text="In a row.")
     terminate_unless_paused = models.BooleanField(default=False)  # If its present pause fails, it is ended.
     saved_state = models.JSONField(default=dict)  # Read it as `saved`.
+    checkpoint = models.JSONField(default=dict)  # A `Saved`, to resume from if its node is lost.
+    # Of those two. While it runs also of its last state, so that its next pause stores only what changed.
     blobs = models.ManyToManyField(Blob, related_name="sandboxes", editable=False)
+    idle_since = models.DateTimeField(
+        null=True, help_text="It stays set through its sleep, until it runs again."
+    )
+    unsaved_bytes = models.PositiveBigIntegerField(default=0, help_text="When it last became idle.")
 
     created_at = models.DateTimeField(default=timezone.now)
     queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
@@ -171,6 +189,9 @@ class Sandbox(models.Model):
             models.Index(fields=["ended_at"], condition=Q(ended_at__isnull=False), name="sandbox_end"),
             models.Index(
                 fields=["next_version"], condition=Q(next_version__isnull=False), name="sandbox_next_version"
+            ),
+            models.Index(
+                fields=["project", "state"], condition=Q(idle_since__isnull=False), name="sandbox_idle"
             ),
             models.Index(fields=["state"], condition=Q(nominated_node__gt=""), name="sandbox_nominated"),
             models.Index(
@@ -251,6 +272,27 @@ class Sandbox(models.Model):
         return self.pausing_for is PauseFor.SNAPSHOT
 
     @property
+    def is_away_for_idleness(self) -> bool:
+        return self.idle_since is not None and self.state != State.RUNNING
+
+    @property
+    def is_asleep(self) -> bool:
+        return self.idle_since is not None and self.state == State.PAUSED
+
+    @property
+    def takes_calls(self) -> bool:
+        """It runs, or a call only has to wait for it."""
+        return self.state == State.RUNNING or self.is_away_for_idleness or self.is_being_snapshotted
+
+    @property
+    def is_uploading(self) -> bool:
+        return "held" in self.saved_state
+
+    @property
+    def checkpointed_at(self) -> datetime | None:
+        return datetime.fromtimestamp(self.checkpoint["taken_at"], UTC) if self.checkpoint else None
+
+    @property
     def is_being_deleted(self) -> bool:
         return (self.state, self.state_after_teardown) == (State.TERMINATING, State.DELETED)
 
@@ -260,7 +302,7 @@ class Sandbox(models.Model):
 
     @property
     def is_saved(self) -> bool:
-        """Whether the store has the state of its present placement."""
+        """Whether the state of its present placement is durable."""
         return bool(self.saved and self.saved.generation == self.generation)
 
 

@@ -14,9 +14,9 @@ from apps.common.isolation import set_aside_on_error
 from apps.nodes import health
 from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
 from apps.nodes.models import Node, Taint
-from apps.sandboxes.actions import changes, pausing, reports, restarts
+from apps.sandboxes.actions import changes, held_states, pausing, reports, restarts
 from apps.sandboxes.actions.changes import RELATED
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import HeldState, Sandbox
 from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
@@ -94,6 +94,28 @@ def enforce_taints() -> None:
                         reports.give_up_on_node(current)
 
 
+def watch_held_states() -> None:
+    """A sandbox waits for the node that has its state, unless that has left or it has a checkpoint."""
+    for held in HeldState.objects.exclude(node__ready=True).select_related("node", "sandbox"):
+        with _by_itself(held.sandbox):
+            row = HeldState.objects.filter(pk=held.pk)
+            if held.node is None or held.node.reason == health.REVOKED:
+                held_states.lose(row, "The node that had its saved state has left the cluster.")
+            elif held.sandbox.checkpoint and held.sandbox.state == State.PENDING and _is_given_up(held):
+                held_states.lose(
+                    row, f"Node {held.node} had its saved state, and has not been ready for too long."
+                )
+
+
+def _is_given_up(held: HeldState) -> bool:
+    taints = Taint.objects.filter(
+        node=held.node, key__in=health.TAINT_FOR_REASON.values(), effect=Taint.Effect.NO_EXECUTE
+    )
+    tolerations = [Toleration.model_validate(it) for it in held.sandbox.placement.get("tolerations", ())]
+    is_overdue = any(not _tolerates(tolerations, it, timezone.now()) for it in taints)
+    return is_overdue and not health.most_nodes_are_silent()
+
+
 def advance_drains(view: ClusterView) -> None:
     """Move as many as the budgets allow now. Those that come later, tolerating the cordon, may stay."""
     for node in Node.objects.exclude(drain_started_at=None):
@@ -104,7 +126,8 @@ def advance_drains(view: ClusterView) -> None:
 def _advance_drain(view: ClusterView, node: Node) -> None:
     earlier = Q(placed_at__lte=node.drain_started_at)
     if not node.sandboxes.filter(earlier, state__in=HOLDING_ROOM).exists():
-        end_drain(node)
+        if not node.held_states.exists():
+            end_drain(node)
         return
     with view.fresh(), transaction.atomic():
         BindingLock.objects.select_for_update().get_or_create(pk=1)

@@ -45,6 +45,7 @@ def explain(decision: Decision, verdict: Verdict, profile: Profile, chosen: int 
                 "name": victim.name,
                 "namespace": victim.namespace,
                 "priority": victim.priority,
+                **({} if victim.idle_cost is None else {"idle": True}),
             }
             for victim in decision.victims[:MAX_VICTIMS]
         ],

@@ -70,7 +70,7 @@ def of_node(before: Node | None, after: Node) -> Change:
 def of_workload(before: Workload | None, after: Workload) -> set[Change]:
     if before is None:
         return {Change(Kind.ARRIVED, after.node)}
-    lasting = ("node", "labels", "requests", "vm_memory", "priority", "terminating", "host_ports", "terms")
+    lasting = ("node", "labels", "requests", "vm_memory", "standing", "terminating", "host_ports", "terms")
     if all(getattr(before, name) == getattr(after, name) for name in lasting):
         return {Change(Kind.MAY_START if before.starting != after.starting else Kind.OTHER, after.node)}
     return {Change(Kind.LEFT, before.node or before.nominated_node), Change(Kind.ARRIVED, after.node)}

@@ -19,6 +19,7 @@ from cubespec.placement import (
 from cubespec.platforms import Support, VmPlatform
 from cubespec.profiles import DEFAULT_PROFILE
 
+IDLE = -(2**31) - 1  # Below every priority.
 _EMPTY: FrozenMap[Any] = FrozenMap()
 
 
@@ -99,6 +100,10 @@ class Workload:
     start_time: float | None = None
     # The whole of `platform`, which the first format of saved state does not record.
     saved_platform: VmPlatform | None = None
+    # Only `paused_on` has its state so far.
+    is_uploading: bool = False
+    # Set if it is idle: about the bytes that a pause would write.
+    idle_cost: int | None = None
 
     terms: tuple[Term, ...] = field(init=False, repr=False, compare=False)
 
@@ -112,6 +117,16 @@ class Workload:
     @property
     def may_preempt(self) -> bool:
         return self.preemption_policy != "Never"
+
+    @property
+    def standing(self) -> int:
+        """Its priority as a victim. An idle one gives way to anyone."""
+        return self.priority if self.idle_cost is None else IDLE
+
+    @property
+    def evicts_below(self) -> int:
+        """One that is tied to a node only for a moment disturbs nobody there who is busy."""
+        return self.priority if self.may_preempt and not self.is_uploading else IDLE + 1
 
 
 def bounded(amount: int) -> int:

@@ -30,20 +30,22 @@ class Eviction:
     def harm(self) -> tuple[float, ...]:
         if not self.victims:
             return (-1,)
-        top = self.victims[0]
+        top, busy = self.victims[0], [it for it in self.victims if it.idle_cost is None]
         return (
             self.budget_violations,
-            top.priority,
+            top.standing,
             # With the offset, one more victim always adds harm, even at a negative priority.
-            sum(victim.priority + _PRIORITY_OFFSET for victim in self.victims),
-            len(self.victims),
+            sum(victim.priority + _PRIORITY_OFFSET for victim in busy),
+            len(busy),
+            sum(victim.idle_cost or 0 for victim in self.victims),
             -_started(top),
         )
 
 
 def importance(workload: Workload) -> tuple[int, float, str]:
-    """Sorts higher priority first, then the one that has run longer."""
-    return -workload.priority, _started(workload), workload.key
+    """Sorts higher priority first, then the one that has run longer. Then the idle, the cheapest last."""
+    cost = workload.idle_cost
+    return -workload.standing, _started(workload) if cost is None else -cost, workload.key
 
 
 def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction | str:
@@ -51,8 +53,11 @@ def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction |
     cluster, workload, total = verdict.scene.cluster, verdict.scene.workload, verdict.scene.size
     curable = ~verdict.incurable()
     with_victims = np.zeros(total, dtype=np.bool_)
-    if curable.any() and min(cluster.census.priorities, default=workload.priority) < workload.priority:
-        with_victims = curable & (cluster.census.sums(Below(HEADCOUNT, workload.priority)) > 0)
+    if (
+        curable.any()
+        and min(cluster.census.priorities, default=workload.evicts_below) < workload.evicts_below
+    ):
+        with_victims = curable & (cluster.census.sums(Below(HEADCOUNT, workload.evicts_below)) > 0)
     reasons = Counter(
         {
             "Preemption is not helpful for scheduling": int(np.count_nonzero(~curable)),
@@ -61,7 +66,7 @@ def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction |
     )
     if with_victims.any():
         emptied = Scene(
-            cluster, workload, gone=lambda tally: cluster.census.sums(Below(tally, workload.priority))
+            cluster, workload, gone=lambda tally: cluster.census.sums(Below(tally, workload.evicts_below))
         )
         without_lower = Verdict(emptied, profile.lasting_filters)
         rows = np.flatnonzero(with_victims & without_lower.feasible)
@@ -96,7 +101,7 @@ def _fewest_victims(cluster: Cluster, workload: Workload, profile: Profile, rows
     positions: list[int] = []
     firsts, lengths, protected = [], [], []
     for position, name in enumerate(names):
-        lower = [other for other in cluster.workloads_on(name) if other.priority < workload.priority]
+        lower = [other for other in cluster.workloads_on(name) if other.standing < workload.evicts_below]
         guarded, others = _by_budget(
             cluster, sorted((it for it in lower if not it.terminating), key=importance)
         )
@@ -136,7 +141,9 @@ def _by_budget(cluster: Cluster, workloads: list[Workload]) -> tuple[list[Worklo
     spent: Counter[tuple[str, str]] = Counter()
     for workload in workloads:
         exceeds = False
-        for budget in cluster.budgets_over(workload) if workload.labels else ():
+        for budget in (
+            cluster.budgets_over(workload) if workload.labels and workload.idle_cost is None else ()
+        ):
             # kube-scheduler passes over a budget whose selector is empty.
             if budget.selector and (budget.selector.match_labels or budget.selector.match_expressions):
                 spent[budget.key] += 1

@@ -12,7 +12,7 @@ from apps.scheduling.engine.explanation import objections
 from apps.scheduling.engine.filters import START_LIMIT
 from apps.scheduling.engine.filters.node_affinity import CONFLICTING_TERMS
 from apps.scheduling.engine.hints import cures
-from apps.scheduling.engine.model import Workload
+from apps.scheduling.engine.model import IDLE, Workload
 from apps.scheduling.engine.preemption import Eviction, find_eviction
 from apps.scheduling.engine.profiles import DEFAULT, Profile
 from apps.scheduling.engine.ranking import Ranking
@@ -97,16 +97,17 @@ def _without_room(
         return Decision(Outcome.THROTTLED, message=summary, nominated=held)
     if not preempt:
         return Decision(Outcome.UNSCHEDULABLE, message=summary, nominated=held)
-    if not scene.workload.may_preempt:
-        message = f"{summary} preemption: not eligible due to preemptionPolicy=Never."
-        return Decision(Outcome.UNSCHEDULABLE, message=message)
+    never = f"{summary} preemption: not eligible due to preemptionPolicy=Never."
+    if not scene.workload.may_preempt and IDLE not in scene.cluster.census.priorities:
+        return Decision(Outcome.UNSCHEDULABLE, message=never)
     if held and _being_vacated(scene, held):
         message = f"{summary} preemption: not eligible due to a terminating pod on the nominated node."
         return Decision(Outcome.AWAITING_VICTIMS, message=message, nominated=held)
 
     eviction = find_eviction(verdict, profile, rng)
     if not isinstance(eviction, Eviction):
-        return Decision(Outcome.UNSCHEDULABLE, message=f"{summary} preemption: {eviction}")
+        message = f"{summary} preemption: {eviction}" if scene.workload.may_preempt else never
+        return Decision(Outcome.UNSCHEDULABLE, message=message)
     return Decision(
         Outcome.PREEMPT,
         message=summary,
@@ -126,5 +127,5 @@ def _unusable(verdict: Verdict, position: int) -> bool:
 
 
 def _being_vacated(scene: Scene, node: str) -> bool:
-    priority = scene.workload.priority
-    return any(other.terminating and other.priority < priority for other in scene.cluster.workloads_on(node))
+    below = scene.workload.evicts_below
+    return any(other.terminating and other.standing < below for other in scene.cluster.workloads_on(node))

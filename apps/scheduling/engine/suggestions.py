@@ -106,7 +106,7 @@ def _outrank(cluster: Cluster, workload: Workload, profile: Profile, row: int) -
     ]
     higher = sorted({other.priority + 1 for other in residents if other.priority >= workload.priority})
     for priority in ([] if workload.may_preempt else [workload.priority]) + higher[:_MAX_PRIORITIES_TRIED]:
-        lower = [other for other in residents if other.priority < priority]
+        lower = [other for other in residents if other.standing < priority]
         gone = Group(cluster, 1, lower, [0] * len(lower))
         scene = Scene(cluster, replace(workload, priority=priority), np.array([row]), gone.share)
         if Verdict(scene, profile.lasting_filters).feasible[0]:

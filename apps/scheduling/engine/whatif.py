@@ -98,11 +98,12 @@ def settle(cluster: Cluster, workload: Workload, decision: Decision) -> None:
     for key in decision.displaced:
         cluster.clear_nomination(key)
     for victim in decision.victims:
-        cluster.charge_budgets(victim)
+        if victim.idle_cost is None:
+            cluster.charge_budgets(victim)
         cluster.remove_workload(victim.key)
     if decision.nominated:
         for other in cluster.workloads_on(decision.nominated):
-            if other.terminating and other.priority < workload.priority:
+            if other.terminating and other.standing < workload.evicts_below:
                 cluster.remove_workload(other.key)
     if node := decision.node or decision.nominated:
         cluster.bind(workload, node)
@@ -114,7 +115,7 @@ def _relocate(
     cluster: Cluster, workloads: list[Workload], profiles: Mapping[str, Profile], rng: Random
 ) -> list[Move]:
     # Victims join the queue. Each has a lower priority than its preemptor, so the chain ends.
-    queue = sorted((importance(workload), Move(workload)) for workload in workloads)
+    queue = sorted((importance(replace(workload, idle_cost=None)), Move(workload)) for workload in workloads)
     moves = []
     while queue:
         _, move = heapq.heappop(queue)
@@ -131,7 +132,7 @@ def _relocate(
         if running and not move.destination:
             # One that finds a node is soon healthy again, and hands its allowance on.
             cluster.charge_budgets(workload)
-        for victim in decision.victims:
+        for victim in (it for it in decision.victims if it.idle_cost is None):  # The idle stay asleep.
             heapq.heappush(queue, (importance(victim), Move(victim, preempted_by=workload.key)))
         moves.append(move)
     return moves
@@ -149,7 +150,13 @@ def _staying(cluster: Cluster, node: str) -> list[Workload]:
 
 def _waiting(workload: Workload) -> Workload:
     return replace(
-        workload, node=None, nominated_node=None, starting=False, terminating=False, start_time=None
+        workload,
+        node=None,
+        nominated_node=None,
+        starting=False,
+        terminating=False,
+        start_time=None,
+        idle_cost=None,
     )
 
 

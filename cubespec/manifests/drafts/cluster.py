@@ -1,6 +1,7 @@
 """The kinds that sandboxes depend on."""
 
 from cubespec.budgets import NewBudget
+from cubespec.labels import IDLE_AFTER
 from cubespec.manifests import known_fields
 from cubespec.manifests.drafts.derived import readers_of, with_metadata
 from cubespec.manifests.drafts.draft import Draft, ignore, quantities, refuse, shaped
@@ -16,7 +17,13 @@ TEMPLATE_FIELDS = readers_of(NewTemplate) | {"files": lambda listed: [file.texts
 
 def draft_project(manifest: Manifest) -> Draft:
     ignore(manifest.spec(frozenset(["finalizers"])), "finalizers")
-    return with_metadata(manifest)
+    draft, metadata = Draft.named(manifest), manifest.metadata
+    draft.take("idle_after", metadata["annotations"][IDLE_AFTER])
+    is_all_taken = metadata["annotations"].entries().keys() == {IDLE_AFTER}
+    ignore(
+        metadata, "labels" if is_all_taken else "labels annotations", "is ignored: a Namespace has none here"
+    )
+    return draft
 
 
 def draft_priority_class(manifest: Manifest) -> Draft:

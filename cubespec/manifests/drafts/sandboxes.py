@@ -2,7 +2,9 @@
 
 from collections.abc import Collection
 
-from cubespec.labels import ON_EVICTION, PRIVATE_NETWORK
+from pydantic.alias_generators import to_camel
+
+from cubespec.labels import ANNOTATED, ON_EVICTION, PRIVATE_NETWORK
 from cubespec.manifests import known_fields
 from cubespec.manifests.drafts.container import take_container
 from cubespec.manifests.drafts.derived import readers_of
@@ -14,6 +16,8 @@ from cubespec.requests import MAX_GRACE_SECONDS, NewSandbox
 
 OWN_FIELDS: dict[str, Reader] = readers_of(NewSandbox, "mounts") | {
     "nodeSelector": Field.labels,
+    "idleAfter": Field.text,
+    "checkpointEvery": Field.text,
     "portNames": lambda ports: {name: it.integer() for name, it in ports.entries().items()},
 }
 _AS_IN_A_POD = {
@@ -38,6 +42,8 @@ def draft_sandbox(manifest: Manifest) -> Draft:
     draft = Draft.named(manifest)
     draft.take_metadata(manifest.metadata)
     draft.take("private_network", manifest.metadata["annotations"][PRIVATE_NETWORK])
+    for name, key in ANNOTATED.items():
+        draft.take(name, manifest.metadata["annotations"][key])
     take_own_spec(draft, manifest.root["spec"])
     return draft
 
@@ -64,6 +70,8 @@ def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
     draft.put("restart_policy", spec["restartPolicy"], spec["restartPolicy"].text() or "Always")
     draft.take("on_eviction", spec["onEviction"] or pod["metadata"]["annotations"][ON_EVICTION])
     draft.take("private_network", spec["privateNetwork"] or pod["metadata"]["annotations"][PRIVATE_NETWORK])
+    for name, key in ANNOTATED.items():
+        draft.take(name, spec[to_camel(name)] or pod["metadata"]["annotations"][key])
     draft.take("lifetime", spec["activeDeadlineSeconds"], Field.integer)
     draft.take("grace_period", spec["terminationGracePeriodSeconds"], _grace_period)
     names = {

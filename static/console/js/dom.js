@@ -32,10 +32,11 @@ export function socketUrl(path) {
 export function followSandbox(changed) {
   let known;
   function check() {
-    const { state, generation } = document.getElementById("sandbox")?.dataset ?? {};
+    const { state, generation, takesCalls } = document.getElementById("sandbox")?.dataset ?? {};
     if (known === `${state} ${generation}`) return;
+    const isFirst = known === undefined;
     known = `${state} ${generation}`;
-    changed(state, generation);
+    changed(state, generation, { isFirst, takesCalls: Boolean(takesCalls) });
   }
   document.addEventListener("morphed", check);
   check();

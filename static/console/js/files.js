@@ -59,4 +59,5 @@ addEventListener("popstate", () => {
   list();
 });
 document.addEventListener("done", list);
-followSandbox(list);
+// Listing it as it falls asleep would wake it again.
+followSandbox((state, _, { isFirst, takesCalls }) => (isFirst || state === "Running" || !takesCalls) && list());

@@ -78,10 +78,10 @@ again.addEventListener("click", () => {
   open();
   terminal.focus();
 });
-followSandbox((state) => {
-  again.disabled = state !== "Running";
+followSandbox((state, _, { isFirst, takesCalls }) => {
+  again.disabled = !takesCalls;
   if (socket) return;
-  if (state === "Running") open();
-  else status.textContent = status.dataset.waiting;
+  if (state === "Running" || (isFirst && takesCalls)) open();
+  else if (!takesCalls) status.textContent = status.dataset.waiting;
 });
 terminal.focus();

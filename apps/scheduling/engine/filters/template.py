@@ -8,7 +8,7 @@ import numpy as np
 from apps.scheduling.engine.arrays import Mask
 from apps.scheduling.engine.rejection import Rejection, Remedy
 from apps.scheduling.engine.scene import Scene
-from apps.scheduling.engine.view.nodes import NodeTable, derived
+from apps.scheduling.engine.view.nodes import NodeTable, derived, named
 from cubespec.platforms import Description, Support, VmPlatform, obstacle
 
 
@@ -29,6 +29,12 @@ def template_support(scene: Scene) -> Iterator[Rejection]:
         )
     if workload.platform:
         yield _cannot_load(scene)
+    if workload.is_uploading:
+        yield Rejection(
+            "node(s) lacked the paused state, which is still being uploaded",
+            ~scene.of(named(scene.nodes, [workload.paused_on])),
+            detail=lambda _: f"only {workload.paused_on} has it so far",
+        )
 
 
 def _cannot_load(scene: Scene) -> Rejection:

@@ -48,7 +48,7 @@ class Census:
     def add(self, workload: Workload) -> None:
         tags = tags_of(workload)
         self.by_node.setdefault(workload.node, {})[workload.key] = workload
-        self.priorities[workload.priority] += 1
+        self.priorities[workload.standing] += 1
         for tag in tags:
             self._by_tag.setdefault(tag, {})[workload.key] = workload
         for term in workload.terms:
@@ -61,9 +61,9 @@ class Census:
         del self.by_node[workload.node][workload.key]
         if not self.by_node[workload.node]:
             del self.by_node[workload.node]
-        self.priorities[workload.priority] -= 1
-        if not self.priorities[workload.priority]:
-            del self.priorities[workload.priority]
+        self.priorities[workload.standing] -= 1
+        if not self.priorities[workload.standing]:
+            del self.priorities[workload.standing]
         for tag in tags:
             carriers = self._by_tag[tag]
             del carriers[workload.key]

@@ -139,7 +139,7 @@ class Below(_Part):
     priority: int
 
     def weigh(self, workload: Workload, namespaces: Namespaces) -> int:
-        return self.whole.weigh(workload, namespaces) if workload.priority < self.priority else 0
+        return self.whole.weigh(workload, namespaces) if workload.standing < self.priority else 0
 
 
 HEADCOUNT = Requested(PODS)
