@@ -53,7 +53,9 @@ from benchmarks.control_plane import control_plane
 from tests.control.conftest import caller
 from tests.support.crowd import Sandbox, add_nodes, add_sandboxes
 with control_plane() as plane, plane.scheduler():
-    add_nodes(10), add_sandboxes({count}, **{hopeless})
+    add_nodes(10)
+    for _ in range({count} // 100):  # The release's list never ends if over 1,000 are equally old.
+        add_sandboxes(100, **{hopeless})
     token = caller("dev", role="member").defaults["HTTP_AUTHORIZATION"].split()[1]
     env = os.environ | dict(CUBEWEB_URL="http://" + plane.start_web()[0], CUBEWEB_TOKEN=token)
     def cubeweb(*words):
