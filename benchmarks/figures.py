@@ -1,11 +1,15 @@
 """How the benchmarks time things and state their results."""
 
 import contextlib
+import os
 import statistics
 import time
 from typing import NamedTuple
 
 import psutil
+
+from cubeweb import env_file
+from cubeweb.home import Home
 
 
 class Spread(NamedTuple):
@@ -42,3 +46,9 @@ def cpu_seconds(processes):
         with contextlib.suppress(psutil.NoSuchProcess):
             total += sum(process.cpu_times()[:4])
     return total
+
+
+def use_sdk(cluster):
+    """Point the E2B SDK at this cluster."""
+    exported = env_file.read(Home(cluster.home)).items()
+    os.environ.update({name: it for name, it in exported if name.startswith("E2B_")}, NO_PROXY="127.0.0.1")

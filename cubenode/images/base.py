@@ -18,6 +18,8 @@ chroot "$1" useradd --create-home --shell /bin/bash --groups sudo user
 echo 'user ALL=(ALL:ALL) NOPASSWD: ALL' > "$1/etc/sudoers.d/user"
 chmod 0440 "$1/etc/sudoers.d/user"
 printf '[global]\\nbreak-system-packages = true\\n' > "$1/etc/pip.conf"
+# Each of the SDK's commands is a login shell, and this spares it a process.
+sed -i 's/$(id -u)/${EUID:-$(id -u)}/' "$1/etc/profile"
 rm -f "$1/etc/hostname" "$1/etc/resolv.conf"
 # Without this line, Docker's init script tries to mount the cgroups of version 1.
 echo 'cgroup2 /sys/fs/cgroup cgroup2 defaults 0 0' > "$1/etc/fstab"

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-MOST_LAYERS = 6
+USUAL_LAYERS, MOST_LAYERS = 5, 16
 SLACK_BYTES = 32 << 20  # Below this, what is dead is not worth a merge.
 
 
@@ -18,8 +18,10 @@ def is_mostly_dead(sizes: Sequence[int], used: int) -> bool:
 def layers_to_keep(sizes: Sequence[int]) -> int:
     """How many of the lowest stay, while the others are merged into the top.
 
-    A layer is merged only with at least as much that is newer, so no byte is copied often.
+    A layer is merged only with at least half as much that is newer, so no byte is copied often.
     """
-    if (below := len(sizes) - 1) < MOST_LAYERS:
-        return below
-    return next((it for it in range(below) if sizes[it] <= sum(sizes[it + 1 :])), below - 1)
+    if (kept := len(sizes) - 1) < USUAL_LAYERS:
+        return kept
+    while kept and sizes[kept - 1] <= 2 * sum(sizes[kept:]):
+        kept -= 1
+    return kept if kept < MOST_LAYERS else 0

@@ -22,6 +22,13 @@ REHEARSALS: tuple[Event, ...] = (
     {"event": "exec", "command": ["true"], "timeout": 60},
     {"event": "start_job", "command": ["/bin/bash", "-c", "true"], "timeout": 60},
 )
+# Only in `base`, whose profiles are known to change nothing.
+LOGIN: Event = {
+    "event": "start_job",
+    "command": ["/bin/bash", "-l", "-c", "true"],
+    "user": "user",
+    "timeout": 60,
+}
 
 log = logging.getLogger(__name__)
 
@@ -62,7 +69,8 @@ class Spare:
             await finish(self._confinement.put_last, self.name, machine.pid)
             await machine.run(self.snapshot.device_state.read_bytes())
             await wake(machine, self.name, self.spec, is_new=True, stays_frozen=True)
-            for request in REHEARSALS if rehearses else ():
+            logins = [LOGIN] * (self.spec.template.images == ("base",))
+            for request in (*REHEARSALS, *logins) if rehearses else ():
                 await self._rehearse(request)
             await wake(
                 machine, f"{self.name} claimed", self.spec, is_new=True, stays_frozen=True, moves=False

@@ -82,10 +82,10 @@ def test_only_the_pages_that_a_mapping_wrote_go_into_a_layer(tmp_path):
 
 
 def test_a_disk_keeps_few_layers_and_copies_each_byte_seldom():
-    sizes, copied = [10**6], 0
+    sizes, copied = [1, 10**6], 0
     for _ in range(1000):
         kept = disk_layers.layers_to_keep(sizes := [*sizes, 1])
         copied += sum(sizes[kept:-1])
         sizes = [*sizes[:kept], sum(sizes[kept:])]
         assert len(sizes) <= disk_layers.MOST_LAYERS
-    assert (sizes[0], copied < 10_000) == (10**6, True)
+    assert (sizes[:2], copied < 20_000) == ([1, 10**6], True)

@@ -25,6 +25,9 @@ def _replacing(new, name, *values, **more):
 LABELS = ({"labels": {"by": "first"}}, {"labels": {"by": "second"}})
 BAD_NAME = {"name": "T 1"}
 SAMPLES = {
+    "projects": _replacing(
+        {}, "idle_after", 60, 120, forms=("/projects/x/defaults/",), faulty=BAD_NAME | {"idle_after": 0.5}
+    ),
     "sandboxes": Sample({}, "patch", LABELS, ("/sandboxes/{pk}/network/", "/sandboxes/{pk}/extend/")),
     "volumes": Sample(
         {"size": "1Gi"}, "patch", LABELS, ("/volumes/{pk}/edit/",), BAD_NAME | {"labels": "[]", "size": 1}
