@@ -58,6 +58,7 @@ def main() -> int:
         before = cluster.footprint()
         timings = [create(cluster) for _ in range(args.creates)]
         until(lambda: not list(cluster.home.glob("nodes/*/sandboxes/*")))
+        time.sleep(1)  # libvirt tidies up after a VM has gone.
         after = cluster.footprint()
         boots = [cold_boot(cluster, f"copy-{number}") for number in range(args.boots)]
 

@@ -68,6 +68,10 @@ class Domain:
     def disk(self) -> Path:
         return self.folder / "disk.qcow2"
 
+    def first_path_of(self, socket: str) -> Path:
+        """libvirt removes this when it tidies up, by which time the sandbox's next VM may be in the folder."""
+        return self.folder / (f"{socket}-{self.sandbox[1]}" if self.sandbox else socket)
+
 
 def _add(parent: Element, tag: str, text: object = None, /, **attributes: object) -> Element:
     child = SubElement(parent, tag, {name: str(value) for name, value in attributes.items()})
@@ -159,9 +163,9 @@ def _add_devices(devices: Element, domain: Domain) -> None:
     _add(card, "model", type="virtio")
     _add(card, "driver", name="qemu")
 
-    _add(_add(devices, "serial", type="unix"), "source", mode="bind", path=domain.folder / "console")
+    _add(_add(devices, "serial", type="unix"), "source", mode="bind", path=domain.first_path_of("console"))
     channel = _add(devices, "channel", type="unix")
-    _add(channel, "source", mode="bind", path=domain.folder / "agent")
+    _add(channel, "source", mode="bind", path=domain.first_path_of("agent"))
     _add(channel, "target", type="virtio", name=PORT_NAME)
 
 

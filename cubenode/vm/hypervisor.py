@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import select
 import socket
 import threading
 import time
@@ -14,6 +15,7 @@ from xml.etree.ElementTree import fromstring
 
 import libvirt
 import libvirt_qemu
+import psutil
 
 from cubenode import layout
 from cubenode.config import NodeConfig
@@ -25,6 +27,7 @@ from cubenode.vm.domain import METADATA_NAMESPACE
 
 FIRST_VM_UID = 0x7000_0000  # Above the ranges of accounts, subordinate ids and containers.
 MIGRATION_SECONDS = 60
+TERMINATE_SECONDS = 2
 MAX_DEVICE_STATE = 64 << 20
 MAX_LOG_BYTES = 1 << 20
 # With no security driver, libvirt leaves AppArmor to the node. Under root it still gives each VM its user.
@@ -141,9 +144,22 @@ class Hypervisor:
         with _explained():
             self._connection.lookupByName(name).attachDeviceFlags(xml, libvirt.VIR_DOMAIN_AFFECT_LIVE)
 
-    def destroy(self, name: str) -> None:
+    def _terminate(self, name: str) -> bool:
+        """As libvirt would. Returns whether QEMU has ended."""
+        with contextlib.suppress(OSError, ValueError, psutil.Error):
+            qemu = psutil.Process(self.pid(name))
+            if any(word.startswith(f"guest={name},") for word in qemu.cmdline()):
+                with open(os.pidfd_open(qemu.pid), "rb", 0) as ending:
+                    qemu.terminate()
+                    (waiting := select.poll()).register(ending, select.POLLIN)
+                    return bool(waiting.poll(1000 * TERMINATE_SECONDS))
+        return False
+
+    def destroy(self, name: str, *, quickly: bool = False) -> None:
+        """libvirt takes 200 ms to see that QEMU has ended. `quickly` leaves it to tidy up afterwards."""
         try:
-            self._connection.lookupByName(name).destroy()
+            if not (quickly and self._terminate(name)):
+                self._connection.lookupByName(name).destroy()
         except libvirt.libvirtError as error:
             if name in self.names():  # It may have ended by itself.
                 raise NodeError(f"libvirt: {error}") from error

@@ -24,6 +24,7 @@ from cubenode.vm.hypervisor import Hypervisor, vm_user
 from cubespec.platforms import VmPlatform
 from cubespec.streams import CHUNK, StreamError
 
+SOCKETS = ("console", "agent")
 CONSOLE_PAUSE_SECONDS = 0.02  # Serial output comes a byte at a time; this gathers it, and bounds a flood.
 
 
@@ -42,6 +43,7 @@ class Machine:
         self._recorder: asyncio.Task[None] | None = None
         self._channel: Channel | None = None
         self._disk_files: list[str] = []  # Empty where QEMU must be asked.
+        self._has_own_paths = False  # Whether libvirt knows its sockets by paths that no later VM will have.
         self.unmapped = b""  # The extents that its last save wrote, until they are mapped.
 
     @property
@@ -76,6 +78,9 @@ class Machine:
         await self._host.network.connect(domain.slot)
         xml = domain_xml(domain, self._host.platform, vm_user(domain.slot))
         await finish(self._host.hypervisor.create_paused, xml)
+        for name in SOCKETS:
+            domain.first_path_of(name).rename(domain.folder / name)
+        self._has_own_paths = bool(domain.sandbox)
         await self._connect(takeover=takeover)
 
     def _prepare_folder(self) -> None:
@@ -102,6 +107,7 @@ class Machine:
         (earlier := self.domain.folder).rename(folder)
         self.domain, self._console = replace(self.domain, folder=folder), console
         earlier.symlink_to(folder)
+        self._has_own_paths = True
 
     async def mark_as(self, sandbox_id: str, generation: int) -> None:
         await finish(
@@ -230,7 +236,7 @@ class Machine:
         await uninterrupted(self._destroy())
 
     async def _destroy(self) -> None:
-        await finish(self._host.hypervisor.destroy, self.domain.name)
+        await finish(lambda: self._host.hypervisor.destroy(self.domain.name, quickly=self._has_own_paths))
         if self._channel:
             self._channel.close()
             self._channel = None
@@ -239,5 +245,5 @@ class Machine:
             self._recorder.cancel()
         self._console.end()
         await self._host.network.release(self.domain.slot)
-        for name in ("console", "agent", memory_layers.FREED, memory_layers.EXTENTS):
+        for name in (*SOCKETS, memory_layers.FREED, memory_layers.EXTENTS):
             (self.domain.folder / name).unlink(missing_ok=True)

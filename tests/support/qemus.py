@@ -10,6 +10,6 @@ def sandbox_of(qemu):
     """The id of the sandbox whose disk it has open."""
     for descriptor in Path(f"/proc/{qemu.pid}/fd").glob("*"):
         with contextlib.suppress(OSError):
-            if found := re.search(r"/sandboxes/(\w+)/disk\.qcow2", os.readlink(descriptor)):
+            if found := re.search(r"/sandboxes/(\w+)/(disk\.qcow2|part-)", os.readlink(descriptor)):
                 return found[1]
     return None
