@@ -69,7 +69,7 @@ class Domain:
         return self.folder / "disk.qcow2"
 
     def first_path_of(self, socket: str) -> Path:
-        """libvirt removes this when it tidies up, by which time the sandbox's next VM may be in the folder."""
+        """libvirt removes this as it tidies up, by when the sandbox's next VM may be in the folder."""
         return self.folder / (f"{socket}-{self.sandbox[1]}" if self.sandbox else socket)
 
 
@@ -176,6 +176,8 @@ def _kernel_command_line(accelerator: Accelerator) -> str:
         bogomips = re.search(r"bogomips\s*:\s*([\d.]+)", Path("/proc/cpuinfo").read_text())
         words += [f"tsc_early_khz={round(float(bogomips[1]) * 500)}"] if bogomips else []
         words += ["tsc=reliable", "no_timer_check", "mitigations=off"]
+        # QEMU translates code anew for each address, so with random ones a program starts four times slower.
+        words += ["norandmaps"]
     return " ".join(words)
 
 
