@@ -67,7 +67,10 @@ class PartCache:
 
     def digest_of(self, path: Path) -> str | None:
         """None unless it has been in the store."""
-        return self._digests.get(path.stat().st_ino)
+        digest = self._digests.get(path.stat().st_ino)
+        with contextlib.suppress(FileNotFoundError):  # Somebody may have emptied the cache by hand.
+            return digest if digest and path.samefile(layout.PARTS / digest) else None
+        return None
 
     def _add(self, digest: str, path: Path) -> None:
         for replaced in filter(None, [digest, self.digest_of(path)]):

@@ -35,13 +35,14 @@ async def until_it_ends(machine: Machine, main_log: Log | None) -> Ending | None
 
 
 async def _follow_main(channel: Channel, main_log: Log) -> Ending | None:
-    stream, unpaced = await channel.open({"event": "follow_main"}, own=True), 0
-    while (message := await stream.receive())[0] is not Kind.EVENT:
-        with contextlib.suppress(OSError):  # A full disk on the node costs log lines, not the sandbox.
-            main_log.append(message[1])
-        if (unpaced := unpaced + len(message[1]) + MESSAGE_COST) > LOG_BYTES_A_SECOND // 10:
-            unpaced = 0
-            await asyncio.sleep(0.1)
+    unpaced = 0
+    with contextlib.closing(await channel.open({"event": "follow_main"}, own=True)) as stream:
+        while (message := await stream.receive())[0] is not Kind.EVENT:
+            with contextlib.suppress(OSError):  # A full disk on the node costs log lines, not the sandbox.
+                main_log.append(message[1])
+            if (unpaced := unpaced + len(message[1]) + MESSAGE_COST) > LOG_BYTES_A_SECOND // 10:
+                unpaced = 0
+                await asyncio.sleep(0.1)
     if (event := decode_event(message[1]))["event"] == "detached":
         return None
     status = event.get("exit_code")

@@ -79,20 +79,22 @@ async def _capture(machine: Machine, limits: Resources, durably: bool) -> Parts:
         os.chown(layer, os.geteuid(), os.getegid())
         layer.chmod(0o444)
     devices = await machine.freeze()
-    extents, memory = await finish(functools.partial(_save_memory, machine, durably=durably))
+    extents, memory, moved = await finish(functools.partial(_save_memory, machine, durably=durably))
     state = Parts(
         machine=parts.write_new(folder, parts.machine_part(extents, devices)),
         memory_layers=memory,
         disk_layers=sealed,
     )
     _remember(folder, state)
+    # Only now, since a mapped page that the listing lacks would be left out of the next save.
+    machine.unmapped = moved
     await finish(
         functools.partial(remove_files, folder, but=frozenset([*state.files, top, folder / LISTING]))
     )
     return state
 
 
-def _save_memory(machine: Machine, *, durably: bool) -> tuple[Extents, list[Path]]:
+def _save_memory(machine: Machine, *, durably: bool) -> tuple[Extents, list[Path], bytes]:
     folder, size = machine.domain.folder, machine.domain.memory
     before, layers = PageMap.empty(size // pages.PAGE), []
     if last := last_state(folder):
@@ -108,8 +110,7 @@ def _save_memory(machine: Machine, *, durably: bool) -> tuple[Extents, list[Path
             path.unlink(missing_ok=True)
         raise
     layers = [*(layers[it] for it in plan.kept), *written]
-    machine.unmapped = memory_layers.listed(plan.after.extents(plan.moved), layers)
-    return plan.after.extents(), layers
+    return plan.after.extents(), layers, memory_layers.listed(plan.after.extents(plan.moved), layers)
 
 
 async def map_saved_memory(machine: Machine) -> None:

@@ -4,6 +4,7 @@ import subprocess
 
 import pytest
 
+from cubespec import folder_streams
 from tests.support.waiting import until
 
 
@@ -149,3 +150,17 @@ def test_cp_names_an_entry_that_it_cannot_copy_and_copies_the_rest(cluster, box,
         assert (result.returncode, says in result.stderr) == (1, True), result.stderr
         cluster.shell(box, "grep -q here /tmp/clash/c && echo and there >> /tmp/clash/c")
     assert (tree / "c").read_text() == "hereand there\n"
+
+
+def test_a_folder_that_is_cut_short_or_garbled_spoils_no_file(cluster, box, tmp_path):
+    cluster.shell(box, "mkdir whole; echo old > whole/b")
+    for name in "ab":
+        (tmp_path / name).write_text("new\n")
+    stream = b"".join(folder_streams.pack(str(tmp_path)))
+    for body, says in (
+        (stream[: -folder_streams.HEADER.size], "cut short"),
+        (b"\xff" * 99, "not the stream"),
+    ):
+        refused = cluster.api.put(f"sandboxes/{box['id']}/folder/", params={"path": "whole"}, content=body)
+        assert (refused.status_code, says in refused.json()["message"]) == (400, True)
+    assert cluster.shell(box, "ls -A whole; cat whole/*").split() == ["a", "b", "new", "old"]
