@@ -29,7 +29,8 @@ from tests.support.waiting import until
 WAITS, SOCKETS, WAITED_FOR = 5000, 2000, 500
 SESSIONS, COMMANDS = 60, 3
 OPENED_A_SECOND = 400  # Within the limit on a token's rate.
-SAMPLE_SECONDS = 15  # It must end before the silent sockets are closed, 30 s after they were opened.
+SAMPLE_SECONDS = 15
+SILENT_SECONDS = 27  # Sampling must end before the first silent socket is closed, 30 s after it was opened.
 UPGRADE = (
     "Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Version: 13\r\nSec-WebSocket-Key: "
     + "A" * 22
@@ -56,10 +57,10 @@ def is_silent(connection):
         return True
 
 
-def latencies(cluster, sandbox):
+def latencies(cluster, sandbox, seconds=SAMPLE_SECONDS):
     """A token is made about each second meanwhile."""
     requests, commands, tokens, began = [], [], 0, time.monotonic()
-    while (elapsed := time.monotonic() - began) < SAMPLE_SECONDS:
+    while (elapsed := time.monotonic() - began) < seconds:
         if tokens <= elapsed:
             tokens += 1
             cluster.call("POST", "tokens/", {"name": "passing"})
@@ -79,9 +80,12 @@ def waits(cluster):
     polls = (f"sandboxes/{ids[it % len(ids)]}/?after_version=999999&timeout=600" for it in range(WAITS))
     waiting = open_many(cluster, token, polls)
     until(lambda: web.cpu_percent(0.5) < 20)
+    began = time.monotonic()
     sockets = open_many(cluster, token, [f"sandboxes/{ids[0]}/exec/"] * SOCKETS, UPGRADE)
     assert all(b" 101 " in it.recv(4096) for it in sockets)
-    loaded, grown = latencies(cluster, sandbox), (web.memory_info().rss - memory) / 1e6
+    seconds = min(SAMPLE_SECONDS, began + SILENT_SECONDS - time.monotonic())
+    print(f"Sampling for {seconds:.0f} s")
+    loaded, grown = latencies(cluster, sandbox, seconds), (web.memory_info().rss - memory) / 1e6
     still_open = sum(map(is_silent, waiting)), sum(map(is_silent, sockets))
     for name, spread in loaded.items():
         print(f"Another project's {name}: {at_rest[name]} at rest, {spread} beside them")

@@ -19,7 +19,7 @@ from e2b.exceptions import ServiceBusyException
 from benchmarks.figures import Spread, judge, use_sdk
 from tests.support.cluster import Cluster
 
-IDLE_AFTER = "2s"
+IDLE_AFTER = "1s"
 
 
 async def session(args, delays, refusals):

@@ -21,11 +21,11 @@ from apps.scheduling.models import BindingLock
 REWORDED_AT_ONCE, REWORDED_IN_A_SWEEP = 50, 200
 REVIEWED_AFTER_SECONDS, REVIEWED_IN_A_SWEEP = 30, 5
 SLACK = 1000
-PLACE = ("pk", "priority", "created_at", "idle_since")
+PLACE = ("pk", "priority", "created_at", "idle_since", "queued_at")
 
 
 class Place(NamedTuple):
-    """Sorts in the queue's order: by priority, then those that a call has woken, then by age."""
+    """Sorts in the queue's order: by priority, then those that calls woke, in that order, then by age."""
 
     negated_priority: int
     is_unawaited: bool
@@ -33,8 +33,15 @@ class Place(NamedTuple):
     pk: str
 
     @classmethod
-    def of(cls, pk: str, priority: int, created_at: datetime, idle_since: datetime | None = None) -> "Place":
-        return cls(-priority, idle_since is None, created_at, pk)
+    def of(
+        cls,
+        pk: str,
+        priority: int,
+        created_at: datetime,
+        idle_since: object = None,
+        queued_at: datetime | None = None,
+    ) -> "Place":
+        return cls(-priority, not idle_since, queued_at if idle_since and queued_at else created_at, pk)
 
 
 @dataclass(eq=False, slots=True)

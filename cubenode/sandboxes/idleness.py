@@ -14,7 +14,7 @@ from cubespec.streams import StreamError
 
 IDLE_CORES = 0.02  # Or a quarter of its limit, if that is less.
 LONGEST_BURST_SECONDS = 0.25  # Of CPU time above that, as for a probe.
-SHORTEST_POLL_SECONDS, LONGEST_POLL_SECONDS = 0.25, 5
+POLL_SECONDS = 5
 ANSWER_SECONDS = 10
 
 
@@ -55,6 +55,7 @@ class Idleness:
         finally:
             self.note_use()
             self._callers -= 1
+            self._last = None  # What its caller made it do is over.
 
     def observe(self, activity: Activity, now: float) -> None:
         (then, before), self._last = self._last or (now, activity), (now, activity)
@@ -70,7 +71,10 @@ class Idleness:
         if not self._callers:
             try:
                 async with asyncio.timeout(ANSWER_SECONDS):
-                    self.observe(Activity.model_validate(await channel.call("activity")), time.monotonic())
+                    activity = Activity.model_validate(await channel.call("activity"))
+                if self._last is None and self.is_idle:  # One reading cannot show what it computes.
+                    self._used_at = time.monotonic() - (self._after or 0) / 4
+                self.observe(activity, time.monotonic())
             except (StreamError, TimeoutError, ValidationError):
                 self.note_use()
         return self.is_idle
@@ -78,9 +82,12 @@ class Idleness:
     async def watch(self, channel: Channel, tell: Callable[[bool], Awaitable[None]]) -> None:
         """`tell` hears each result, also one that has not changed."""
         while self._after:
-            self._used.clear()
-            await tell(await self.check(channel))
-            interval = min(max(self._after / 4, SHORTEST_POLL_SECONDS), LONGEST_POLL_SECONDS)
+            await tell(self.is_idle)
             left = self._used_at + self._after - time.monotonic()
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(self._used.wait(), left if 0 < left < interval else interval)
+            is_settled = self._last and not self._callers
+            seconds = (left if left > 0 else POLL_SECONDS) if is_settled else self._after / 4
+            try:
+                await asyncio.wait_for(self._used.wait(), min(seconds, POLL_SECONDS))
+            except TimeoutError:
+                await self.check(channel)
+            self._used.clear()
