@@ -10,14 +10,14 @@ from collections.abc import Awaitable, Callable
 from cubenode.control_plane.control import Interrupted, Unreachable
 from cubenode.control_plane.store import Store
 from cubenode.errors import NodeError, Unable
-from cubenode.host.usage import disk_is_full, unsaved_bytes
+from cubenode.host.usage import disk_is_full
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.network.occupants import Occupant
 from cubenode.sandboxes import probes
 from cubenode.sandboxes.configuring import Configuring
 from cubenode.sandboxes.idleness import Idleness
-from cubenode.sandboxes.lease import renew_lease
+from cubenode.sandboxes.monitoring import Monitor
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
 from cubenode.sandboxes.saver import Saver
@@ -25,7 +25,8 @@ from cubenode.sandboxes.services import Services as Services
 from cubenode.sandboxes.setup import SetUp
 from cubenode.sandboxes.stopping import GracePeriod, terminate
 from cubenode.sandboxes.teardown import Teardown
-from cubenode.sandboxes.watching import Ending, until_it_ends
+from cubenode.sandboxes.watching import DETACH_SECONDS as DETACH_SECONDS
+from cubenode.sandboxes.watching import Ending, detach, ended, until_it_ends
 from cubenode.threads import finish, uninterrupted
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Machine
@@ -39,7 +40,6 @@ from cubespec.reasons import Reason
 from cubespec.streams import StreamError
 from cubespec.version import FIRST_RELEASE
 
-DETACH_SECONDS = 20
 TEARDOWN_RETRY_SECONDS = 2
 PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes.")
 
@@ -61,14 +61,13 @@ class Sandbox:
         self.configuring = Configuring(self.order.id, self.order.spec, services.control)
         self.saver, self.idleness = Saver(self, services), Idleness(self.order.spec)
         self._life: asyncio.Task[None] | None = None
-        self._probing: asyncio.Task[None] | None = None
+        self._monitor = Monitor(self)
         self._winding_down: asyncio.Task[None] | None = None
         self._grace_period = GracePeriod()
         self.agent_version = record.report.agent_version if record.report else FIRST_RELEASE
         self._reachable = asyncio.Event()
         self._goal_changed = asyncio.Event()
         self._is_fenced = False
-        self._is_fresh = False  # Its main command has only just started.
 
     @property
     def order(self) -> Order:
@@ -280,7 +279,7 @@ class Sandbox:
         if set_up.cannot_run:
             status, message = set_up.cannot_run
             return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
-        self._is_fresh = not set_up.resumes
+        self._monitor.is_fresh = not set_up.resumes
         self.carryover.forget_empty_dirs()
         self.idleness.note_use()
         self._reachable.set()
@@ -338,16 +337,14 @@ class Sandbox:
         assert self.machine
         machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
         watch = asyncio.create_task(until_it_ends(machine, main_log))
-        # It goes on through snapshots and checkpoints, so that they reset no count of failures.
-        self._probing = self._probing or asyncio.create_task(self._probe(machine))
         try:
-            number = await self._run_until_due(machine, watch, self._probing)
+            number = await self._run_until_due(machine, watch)
             leaves = number is not None and not self.saver.asked.keeps_running
             if leaves or self._is_fenced or watch.done():
-                self._stop_probing()
+                self._monitor.stop()
             if watch.done() or not self._is_fenced:
                 self._services.confinement.relax(self.name)
-                await _detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
+                await detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
             if watch.done() and (ending := watch.result()):
                 return self.report_of(**ending)
         except probes.Unhealthy as fault:
@@ -359,25 +356,18 @@ class Sandbox:
         finally:
             watch.cancel()
         if leaves or self._is_fenced:
-            self._stop_probing()
+            self._monitor.stop()
             await self._pause(machine, number)
             return None
         await (self.saver.checkpoint(machine) if number is None else self._snapshot(machine, number))
         await self._confine(machine)
         return None
 
-    def _stop_probing(self) -> None:
-        if self._probing:
-            self._probing.cancel()
-        self._probing = None
-
     def _pause_to_make(self) -> int | None:
         is_made = self.pause_report and self.pause_report.pause == self.wanted_pause
         return None if is_made else self.wanted_pause
 
-    async def _run_until_due(
-        self, machine: Machine, watch: "asyncio.Task[Ending | None]", probing: "asyncio.Task[None]"
-    ) -> int | None:
+    async def _run_until_due(self, machine: Machine, watch: "asyncio.Task[Ending | None]") -> int | None:
         """Until it ends, is fenced or is to be saved. Returns the number of the pause, if any."""
         number = None
 
@@ -402,28 +392,13 @@ class Sandbox:
             finally:
                 checkpoint.cancel()
 
-        await race(_fails(probing), _ends(watch), until_save_is_due(), self._until(lambda: self._is_fenced))
-        return number
-
-    async def _probe(self, machine: Machine) -> None:
-        async def tell(ready: bool, is_idle: bool, message: str = "") -> None:
-            if (ready, is_idle) != (self.ready, self.is_idle):
-                cost = unsaved_bytes(machine.pid, self.record.folder) if is_idle else 0
-                news = {"ready": ready, "is_idle": is_idle, "unsaved_bytes": cost, "message": message}
-                await self.conclude(
-                    self.report_of(Outcome.RUNNING, address=machine.domain.slot.address, **news)
-                )
-
-        spec, channel = self.order.spec, machine.channel
-        delayed, self._is_fresh = self._is_fresh, False
-        await together(
-            probes.watch(
-                spec.probes, channel, lambda ready, why: tell(ready, self.is_idle, why), delayed=delayed
-            ),
-            self.configuring.catch_up(channel, is_needed=spec.takes_values),
-            self.idleness.watch(channel, lambda is_idle: tell(self.ready, is_idle)),
-            renew_lease(channel, lambda: self.order.lease_seconds),
+        await race(
+            self._monitor.until_it_fails(machine),
+            ended(watch),
+            until_save_is_due(),
+            self._until(lambda: self._is_fenced),
         )
+        return number
 
     async def _tell(self, report: Report) -> bool:
         self.pause_report = report
@@ -463,7 +438,7 @@ class Sandbox:
         await self._reconnect(machine)
 
     async def _tear_down(self) -> None:
-        self._stop_probing()
+        self._monitor.stop()
         machine, self.machine = self.machine, None
         self._reachable.set()
         try:
@@ -471,26 +446,3 @@ class Sandbox:
         except NodeError:
             self.machine = machine
             raise
-
-
-async def _detach(
-    machine: Machine, watch: "asyncio.Task[Ending | None]", *, keeps_streams: bool, has_log: bool
-) -> None:
-    """Have the agent freeze the workload, and wait until the main command's log is complete."""
-    with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is saved all the same.
-        async with asyncio.timeout(DETACH_SECONDS):
-            if not watch.done():
-                await machine.channel.call("detach", sync=True, keeps_streams=keeps_streams)
-            if has_log:
-                await asyncio.wait([watch])
-
-
-async def _fails(task: "asyncio.Task[None]") -> None:
-    await asyncio.wait([task])
-    task.result()
-
-
-async def _ends(watch: "asyncio.Task[Ending | None]") -> None:
-    await asyncio.wait([watch])
-    if watch.result() is None:  # The guest let go of its log unasked, which then waits for a pause.
-        await asyncio.Event().wait()

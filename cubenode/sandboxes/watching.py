@@ -14,6 +14,7 @@ from cubespec.signals import cause_of_death
 from cubespec.streams import Kind, StreamError, decode_event
 
 LOG_BYTES_A_SECOND = 8 << 20
+DETACH_SECONDS = 20
 
 Ending = dict[str, Any]  # The fields of a report.
 
@@ -53,3 +54,21 @@ async def _follow_main(channel: Channel, main_log: Log) -> Ending | None:
     cause = cause_of_death(number, out_of_memory=reason == Reason.OOM_KILLED)
     text = f"The main command exited with status {status}{f': {cause}' if cause else ''}."
     return {"outcome": Outcome.EXITED, "reason": reason, "message": text, "exit_code": status}
+
+
+async def detach(
+    machine: Machine, watch: "asyncio.Task[Ending | None]", *, keeps_streams: bool, has_log: bool
+) -> None:
+    """Have the agent freeze the workload, and wait until the main command's log is complete."""
+    with contextlib.suppress(StreamError, TimeoutError):  # A frozen guest is saved all the same.
+        async with asyncio.timeout(DETACH_SECONDS):
+            if not watch.done():
+                await machine.channel.call("detach", sync=True, keeps_streams=keeps_streams)
+            if has_log:
+                await asyncio.wait([watch])
+
+
+async def ended(watch: "asyncio.Task[Ending | None]") -> None:
+    await asyncio.wait([watch])
+    if watch.result() is None:  # The guest let go of its log unasked, which then waits for a pause.
+        await asyncio.Event().wait()
