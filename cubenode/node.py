@@ -124,7 +124,6 @@ class Node:
                 while True:
                     welcome = await self._register(registration, reconciler)
                     links.announce()
-                    await uploads.report_lost(welcome.held)
                     for template in welcome.prepare:
                         group.create_task(_prepare(snapshots, template))
                     await self._send_heartbeats(welcome.heartbeat_seconds, services, reconciler)
@@ -249,6 +248,7 @@ class Node:
                 return
             reconciler.fence.heard(asked_at, reply.assignments)
             reconciler.compare(reply.assignments)
+            await services.held.report_lost(reply.held)
             services.volumes.erase(reply.deleted_volumes)
             services.pools.configure(reply.pools, reply.allocatable)
             with contextlib.suppress(TimeoutError):

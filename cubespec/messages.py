@@ -131,7 +131,6 @@ class Registration(Message):
 class Welcome(Message):
     heartbeat_seconds: float
     prepare: list[TemplateSpec]
-    held: list[Identifier] = []  # The states that it has yet to upload.
 
 
 class SnapshotState(StrEnum):
@@ -197,6 +196,7 @@ class PoolSpec(Message):
 class HeartbeatReply(Message):
     assignments: list[Assignment]
     deleted_volumes: list[Identifier] = []
+    held: list[Identifier] = []  # The states that it has yet to upload.
     pools: list[PoolSpec] = []
     allocatable: Amounts = {}  # Within an operator's cap.
 

@@ -48,12 +48,12 @@ class Store:
     async def has(self, digest: str) -> bool:
         return await _carried_on(lambda: self._needed_from(digest)) is None
 
-    async def missing(self, digests: Iterable[str]) -> set[str]:
-        """The store keeps the others for this state."""
+    async def missing(self, digests: Iterable[str], *, are_all: bool = False) -> set[str]:
+        """The store keeps the others for this state. If these `are_all`, it drops the sandbox's other parts."""
         asked = DigestList(digests=list(digests)).model_dump_json().encode()
 
         async def ask() -> set[str]:
-            async with self._control.transfer("POST", f"{self._route}/", asked) as response:
+            async with self._control.transfer("POST", f"{self._route}/{'?all' * are_all}", asked) as response:
                 return set(DigestList.model_validate_json(await response.aread()).digests)
 
         return await _carried_on(ask)

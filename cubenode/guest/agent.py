@@ -46,6 +46,8 @@ class Agent:
         self._attached = asyncio.Event()
         self._attached.set()
         self._lease_end: asyncio.TimerHandle | None = None
+        self._is_leased = asyncio.Event()  # Also if it needs no lease.
+        self._is_leased.set()
         self._tasks: set[asyncio.Task[None]] = set()
         self.commands = Commands(self._defaults)
         self._jobs, self._tunnels, self._metrics = Jobs(self.commands.table), Tunnels(), Metrics()
@@ -119,7 +121,10 @@ class Agent:
         try:
             request = decode_event(payload)
             if request["event"] not in WHILE_DETACHED:  # A child would freeze, and the agent wait for it.
-                await self._attached.wait()
+                while not (
+                    self._attached.is_set() and (self._is_leased.is_set() or request["event"] == "lease")
+                ):
+                    await (self._is_leased if self._attached.is_set() else self._attached).wait()
             await self._operations[request["event"]](request, stream)
         except Exception as error:
             with contextlib.suppress(StreamError):
@@ -146,7 +151,7 @@ class Agent:
     async def _detach(self, request: Event, stream: Stream) -> None:
         """Before a save. The workload stays frozen until it has the time and randomness of its next life."""
         self._attached.clear()
-        self._end_lease()
+        self._set_lease(None)
         self.commands.detach(keeps_streams=(keeps_streams := request.get("keeps_streams", False)))
         self._jobs.hold(not keeps_streams)
         self._tunnels.hold(not keeps_streams)
@@ -171,6 +176,8 @@ class Agent:
             # A workload may have rearranged /dev or the network, or filled its disk.
             with contextlib.suppress(*(() if is_new else (OSError,))):
                 step()
+        if not request["stays_frozen"]:
+            self._set_lease(request.get("lease_seconds"))
         if not (request["stays_frozen"] or self._attached.is_set()):
             self._workload.freeze(False)
             self.commands.attach()
@@ -179,18 +186,22 @@ class Agent:
             self._attached.set()
         await stream.send_event("done", version=VERSION)
 
-    def _end_lease(self) -> None:
+    def _set_lease(self, seconds: float | None) -> None:
+        """The workload stands still unless this is called again in time."""
         if self._lease_end:
             self._lease_end.cancel()
+        if not self._is_leased.is_set():
+            self._workload.freeze(False)
+            self._is_leased.set()
+        if seconds:
+            self._lease_end = asyncio.get_running_loop().call_later(seconds, self._lose_lease)
+
+    def _lose_lease(self) -> None:
+        self._is_leased.clear()
+        self._workload.freeze(True)
 
     async def _lease(self, request: Event, stream: Stream) -> None:
-        """The workload stands still unless this comes again in time."""
-        self._end_lease()
-        self._workload.freeze(False)
-        if request["seconds"]:
-            self._lease_end = asyncio.get_running_loop().call_later(
-                request["seconds"], self._workload.freeze, True
-            )
+        self._set_lease(request["seconds"])
         await stream.send_event("done")
 
     async def _disk_use(self, request: Event, stream: Stream) -> None:

@@ -86,7 +86,7 @@ class HeldStates:
 
     async def report_lost(self, expected: Iterable[str]) -> None:
         for name in set(expected) - self._states.keys():
-            with contextlib.suppress(Unreachable):  # It registers again after that.
+            with contextlib.suppress(Unreachable):  # The next heartbeat names it again.
                 await self._control.end_upload(name, UploadEnd())
 
     async def _upload(self, name: str) -> None:

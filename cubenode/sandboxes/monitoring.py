@@ -1,6 +1,8 @@
 """What goes on beside a running sandbox: its probes, its files' updates, its idleness and its lease."""
 
 import asyncio
+import math
+import time
 from typing import TYPE_CHECKING
 
 from cubenode.host.usage import unsaved_bytes
@@ -20,7 +22,11 @@ class Monitor:
     def __init__(self, sandbox: "Sandbox") -> None:
         self._sandbox = sandbox
         self._task: asyncio.Task[None] | None = None
+        self._saved_at = -math.inf
         self.is_fresh = False  # The main command has only just started, so the probes' delays apply.
+
+    def note_save(self, *, is_over: bool) -> None:
+        self._saved_at = time.monotonic() if is_over else math.inf
 
     async def until_it_fails(self, machine: Machine) -> None:
         """Starts it, if it is stopped. Cancelling this does not stop it."""
@@ -47,7 +53,11 @@ class Monitor:
         delayed, self.is_fresh = self.is_fresh, False
         await together(
             probes.watch(
-                spec.probes, channel, lambda ready, why: tell(ready, sandbox.is_idle, why), delayed=delayed
+                spec.probes,
+                channel,
+                lambda ready, why: tell(ready, sandbox.is_idle, why),
+                delayed=delayed,
+                stood_still_until=lambda: self._saved_at,
             ),
             sandbox.configuring.catch_up(channel, is_needed=spec.takes_values),
             sandbox.idleness.watch(channel, lambda is_idle: tell(sandbox.ready, is_idle)),

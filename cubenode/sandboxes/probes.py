@@ -1,6 +1,7 @@
 """Runs a sandbox's startup, readiness and liveness probes for as long as it runs."""
 
 import asyncio
+import time
 from collections.abc import Awaitable, Callable
 
 from cubenode.vm.channel import Channel
@@ -16,9 +17,22 @@ class Unhealthy(Exception):
 
 
 async def watch(
-    probes: Probes, channel: Channel, on_ready: Callable[[bool, str], Awaitable[None]], *, delayed: bool
+    probes: Probes,
+    channel: Channel,
+    on_ready: Callable[[bool, str], Awaitable[None]],
+    *,
+    delayed: bool,
+    stood_still_until: Callable[[], float] = float,
 ) -> None:
     """Runs until cancelled, or until a startup or liveness probe has failed too often."""
+
+    async def try_fairly(probe: Probe) -> str:
+        """A failure while the sandbox stood still for a save does not count."""
+        while True:
+            began = time.monotonic()
+            if not (fault := await try_once(probe, channel)) or began > stood_still_until():
+                return fault
+            await asyncio.sleep(EAGER_SECONDS)
 
     async def wait_for_start(probe: Probe) -> None:
         await asyncio.sleep(probe.initial_delay_seconds if delayed else 0)
@@ -26,7 +40,7 @@ async def watch(
     async def keep_alive(probe: Probe, kind: str, *, until_passed: bool = False) -> None:
         await wait_for_start(probe)
         failures = 0
-        while (fault := await try_once(probe, channel)) or not until_passed:
+        while (fault := await try_fairly(probe)) or not until_passed:
             if (failures := failures + 1 if fault else 0) >= probe.failure_threshold:
                 raise Unhealthy(f"Its {kind} probe failed: {fault}")
             await asyncio.sleep(probe.period_seconds)
@@ -36,7 +50,7 @@ async def watch(
         passes = failures = 0
         has_been_ready = False
         while True:
-            fault = await try_once(probe, channel)
+            fault = await try_fairly(probe)
             passes, failures = (0, failures + 1) if fault else (passes + 1, 0)
             if passes == probe.success_threshold or failures == probe.failure_threshold:
                 has_been_ready |= not fault

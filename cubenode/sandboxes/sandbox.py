@@ -68,6 +68,7 @@ class Sandbox:
         self._reachable = asyncio.Event()
         self._goal_changed = asyncio.Event()
         self._is_fenced = False
+        self._was_stopped = False  # By the fence, and it has not been let run since.
 
     @property
     def order(self) -> Order:
@@ -313,6 +314,7 @@ class Sandbox:
     async def _reconnect(self, machine: Machine) -> None:
         """Connect to its agent again, with no time limit: a guest that is slow to answer still runs."""
         self._reachable.clear()
+        self._was_stopped = False
         if self._is_fenced:
             await machine.stand_still()
             await self._until(lambda: not self._is_fenced)
@@ -323,7 +325,7 @@ class Sandbox:
         await self.saver.map_saved_memory(machine)
         async with machine.starting(None):
             await machine.take_over()
-            await wake(machine, self.order.id, self.order.spec)
+            await wake(machine, self.order.id, self.order.spec, lease_seconds=self.order.lease_seconds)
         self._reachable.set()
         await self._confine(machine)
 
@@ -340,10 +342,11 @@ class Sandbox:
         try:
             number = await self._run_until_due(machine, watch)
             leaves = number is not None and not self.saver.asked.keeps_running
-            if leaves or self._is_fenced or watch.done():
+            if leaves or self._was_stopped or watch.done():
                 self._monitor.stop()
-            if watch.done() or not self._is_fenced:
+            if not self._was_stopped:
                 self._services.confinement.relax(self.name)
+                self._monitor.note_save(is_over=False)
                 await detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
             if watch.done() and (ending := watch.result()):
                 return self.report_of(**ending)
@@ -355,13 +358,23 @@ class Sandbox:
             return self.report_of(Outcome.EXITED, reason=Reason.UNHEALTHY, message=str(fault))
         finally:
             watch.cancel()
-        if leaves or self._is_fenced:
+        if not (leaves or self._was_stopped):
+            save = self.saver.checkpoint(machine) if number is None else self._snapshot(machine, number)
+            await race(save, self._stop_when_fenced(machine))
+        self._monitor.note_save(is_over=True)
+        if leaves or self._was_stopped:
             self._monitor.stop()
-            await self._pause(machine, number)
-            return None
-        await (self.saver.checkpoint(machine) if number is None else self._snapshot(machine, number))
-        await self._confine(machine)
+            await self._pause(machine, None if self._was_stopped else number)
+        else:
+            await self._confine(machine)
         return None
+
+    async def _stop_when_fenced(self, machine: Machine) -> None:
+        """At once, since what goes on beside this may take long to be cancelled."""
+        await self._until(lambda: self._is_fenced)
+        self._was_stopped = True
+        with contextlib.suppress(NodeError):  # It may have ended.
+            await machine.stand_still()
 
     def _pause_to_make(self) -> int | None:
         is_made = self.pause_report and self.pause_report.pause == self.wanted_pause
@@ -396,7 +409,7 @@ class Sandbox:
             self._monitor.until_it_fails(machine),
             ended(watch),
             until_save_is_due(),
-            self._until(lambda: self._is_fenced),
+            self._stop_when_fenced(machine),
         )
         return number
 

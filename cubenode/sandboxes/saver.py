@@ -74,16 +74,24 @@ class Saver:
         return self._sandbox.report_of(Outcome.SAVED, pause=number, saved=state)
 
     async def save_in_passing(self, machine: Machine) -> HeldState:
-        """The VM stands still only while its changes are written, and its callers stay attached."""
-        order = self._sandbox.order
+        """The VM stands still only while its changes are written, and its callers stay attached.
+
+        If this is cancelled, it may be left stopped.
+        """
         try:
             captured = await self._capture(machine)
-        finally:
-            await self.map_saved_memory(machine)
-            await machine.carry_on()
-            with contextlib.suppress(StreamError):  # Its end is noticed next.
-                await wake(machine, order.id, order.spec, moves=False)
+        except (NodeError, OSError):
+            await self._carry_on(machine)
+            raise
+        await self._carry_on(machine)
         return await self._hold(captured)
+
+    async def _carry_on(self, machine: Machine) -> None:
+        order = self._sandbox.order
+        await self.map_saved_memory(machine)
+        await machine.carry_on()
+        with contextlib.suppress(StreamError):  # Its end is noticed next.
+            await wake(machine, order.id, order.spec, moves=False, lease_seconds=order.lease_seconds)
 
     async def map_saved_memory(self, machine: Machine) -> None:
         try:

@@ -81,12 +81,15 @@ async def upload(captured: Captured, store: Store, cache: PartCache, *, in_backg
 
     async def send_what_is_gone() -> None:
         nonlocal base
-        missing = await store.missing(known) if known else set()
+        missing = await store.missing(known, are_all=in_background)
         if not base or base.digests & missing:
             base = await _save_base(snapshot, store)
         await together(*(send(path) for path, digest in digests.items() if digest in missing))
 
-    await together(send_what_is_gone(), *(send(path) for path, digest in digests.items() if not digest))
+    new = [path for path, digest in digests.items() if not digest]
+    if in_background:  # In turn, since the store must not drop a new part as one that the state does not use.
+        await send_what_is_gone()
+    await together(*map(send, new), *([] if in_background else [send_what_is_gone()]))
     described = {"format": STATE_FORMAT, "cpus": captured.cpus, "platform": captured.platform, "base": base}
     return LayeredState.model_validate(described | parts.renamed(captured.parts, digests.get))
 

@@ -150,7 +150,13 @@ class SetUp:
     async def load_layers(self) -> None:
         await layering.launch_from(self._machine, self._parts, self._order.spec.limits)
         await layering.run_from(self._machine, self._parts)
-        self._sandbox.agent_version = await wake(self._machine, self._order.id, self._order.spec)
+        await self._wake()
+
+    async def _wake(self) -> None:
+        order = self._order
+        self._sandbox.agent_version = await wake(
+            self._machine, order.id, order.spec, lease_seconds=order.lease_seconds
+        )
 
     async def fetch_previous_log(self) -> None:
         assert isinstance(self._order.saved, SavedState)
@@ -160,7 +166,7 @@ class SetUp:
         order, sandbox = self._order, self._sandbox
         assert isinstance(order.saved, SavedState)
         await starting.load(self._machine, order.saved, sandbox.store, sandbox.logs["main"])
-        sandbox.agent_version = await wake(self._machine, order.id, order.spec)
+        await self._wake()
 
     async def launch(self) -> None:
         if not self._sandbox.record.spare:

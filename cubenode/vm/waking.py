@@ -33,6 +33,7 @@ async def wake(
     grow_disk_to: int = 0,
     moves: bool = True,
     stays_frozen: bool = False,
+    lease_seconds: float | None = None,
 ) -> str:
     """Returns the version of its agent.
 
@@ -57,6 +58,7 @@ async def wake(
         entropy=entropy,
         time_ns=time.time_ns(),
         stays_frozen=stays_frozen,
+        lease_seconds=lease_seconds,
     )
     try:
         return _VERSION.validate_python(answer.get("version", FIRST_RELEASE))

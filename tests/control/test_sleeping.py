@@ -8,7 +8,7 @@ from django.core.files.uploadedfile import SimpleUploadedFile
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
-from apps.common.errors import Forbidden
+from apps.common.errors import Conflict, Forbidden
 from apps.e2b import describing
 from apps.nodes import actions as node_actions
 from apps.nodes.models import Node
@@ -295,3 +295,23 @@ def test_a_restart_forgets_the_checkpoint(node, running):
     report(sandbox, "exited", exit_code=0)
     upload(node, late)
     assert fresh(sandbox).checkpoint == {}
+
+
+def test_uploads_that_never_end_do_not_pile_up_in_the_store(node, running):
+    sandbox = running(checkpoint_every="1m")
+    abandoned = held(sandbox, "checkpointed")
+    for part in (superseded := blob("superseded"), reused := blob("reused")):
+        stored_states.link_part(sandbox, part)
+    newer, calls = held(sandbox, "checkpointed"), as_node(node)
+    assert calls.post(f"/node/v1/held/{abandoned}/blobs/?all", {"digests": []}).status_code == 410
+    assert calls.post(f"/node/v1/held/{newer}/blobs/?all", {"digests": [reused]}).status_code == 200
+    blobs.prune_blobs()
+    assert list(Blob.objects.filter(pk__in=[superseded, reused])) == [Blob(pk=reused)]
+
+
+def test_a_node_hears_of_what_it_holds_and_is_not_deleted_while_it_can_upload_that(node, running):
+    name = leave(idle(running(idle_after=5, on_idle="Pause")))
+    assert as_node(node).post("/node/v1/heartbeat/", {"usage": {}, "snapshots": []}).json()["held"] == [name]
+    Node.objects.update(certificate="joined")
+    with pytest.raises(Conflict):
+        node_actions.delete_node(CLUSTER, node)

@@ -120,8 +120,8 @@ def keep_if_stored(digest: str) -> bool:
 def missing_among(digests: Collection[str], own: Collection[str]) -> list[str]:
     """Those that the store lacks. It keeps the others for the pause that asks. Its sandbox has `own`."""
     rows = Blob.objects.filter(pk__in=digests, verified_at__gt=timezone.now() - TRUSTED_IN_USE_FOR)
-    if others := set(digests) - set(own):
-        Blob.objects.filter(pk__in=others).update(used_at=timezone.now())
+    for digest in (others := set(digests) - set(own)):  # One at a time, against deadlocks with other pauses.
+        Blob.objects.filter(pk=digest).update(used_at=timezone.now())
     in_use = rows.exclude(pk__in=unreferenced().filter(pk__in=others)) if others else rows
     trusted = {it.pk for it in in_use if storages["states"].exists(it.path)}
     return [it for it in digests if it not in trusted and not keep_if_stored(it)]
@@ -172,6 +172,7 @@ def prune_blobs(only: Collection[str] = ()) -> None:
     for digest in list(unused.values_list("pk", flat=True)[:BATCH]):
         storages["states"].exists(Blob(pk=digest).path)  # A store that hangs does so here, with no lock held.
         with transaction.atomic():
-            if blob := unused.select_for_update(of=["self"]).filter(pk=digest).first():
+            blob = unused.select_for_update(of=["self"]).filter(pk=digest).first()
+            if blob and unused.filter(pk=digest).exists():  # Whoever held the lock may have linked to it.
                 storages["states"].delete(blob.path)
                 blob.delete()

@@ -1,5 +1,8 @@
 """States that a node uploads behind: after an eviction, and for snapshots and checkpoints."""
 
+from collections import defaultdict
+from collections.abc import Collection
+
 from django.db import transaction
 from django.db.models import QuerySet
 
@@ -34,6 +37,13 @@ def add(sandbox: Sandbox, held: messages.HeldState) -> Saved:
     HeldState.objects.create(name=held.name, node=sandbox.node, sandbox=sandbox, is_checkpoint=is_checkpoint)
     platform = {"platform": held.platform.model_dump(mode="json")}
     return Saved(platform, str(held.platform), sandbox.node.name, held.bytes, held=held.name)
+
+
+def names_by_node(node_ids: Collection[int]) -> dict[int, list[str]]:
+    found = defaultdict(list)
+    for node, name in HeldState.objects.filter(node__in=node_ids).values_list("node", "pk"):
+        found[node].append(name)
+    return found
 
 
 def _snapshots(held: HeldState) -> QuerySet[Snapshot]:
@@ -79,6 +89,22 @@ def sandbox_of(node: Node, name: str) -> Sandbox:
     raise Unwanted
 
 
+def _unlink_superseded(held: HeldState, in_use: set[str]) -> None:
+    """Unless another save of the sandbox is under way, which may count on its present links."""
+    sandbox = held.sandbox
+    is_saving = sandbox.state == State.PAUSING and not sandbox.is_saved
+    if not (is_saving or sandbox.held_states.filter(taken_at__lt=held.taken_at).exists()):
+        kept = stored_states.needed_by(sandbox) | in_use
+        stored_states.link_only(sandbox, kept & set(sandbox.blobs.values_list("pk", flat=True)))
+
+
+@transaction.atomic
+def begin_upload(node: Node, name: str, in_use: set[str]) -> None:
+    """Drop what earlier uploads left that this state does not use, since they may never have ended."""
+    if held := _locked(node.held_states.filter(pk=name)):
+        _unlink_superseded(held, in_use)
+
+
 @transaction.atomic
 def record_stored(node: Node, name: str, state: messages.LayeredState) -> None:
     if not (held := _locked(node.held_states.filter(pk=name))):
@@ -101,13 +127,8 @@ def record_stored(node: Node, name: str, state: messages.LayeredState) -> None:
         fields = {"checkpoint": saved.stored(taken_at=held.taken_at.timestamp())}
         metrics.count("checkpoints")
     changes.write([sandbox], [fields])  # Also for those who wait for a snapshot.
-    is_saving = sandbox.state == State.PAUSING and not sandbox.is_saved
-    if not (
-        is_saving or sandbox.held_states.exclude(pk=name).exists()
-    ):  # Those may count on its present links.
-        stored_states.link_only(sandbox, stored_states.needed_by(sandbox) | saved.digests)
-    else:
-        stored_states.link(sandbox, saved.digests)
+    stored_states.link(sandbox, saved.digests)
+    _unlink_superseded(held, saved.digests)
     return _drop(held)
 
 

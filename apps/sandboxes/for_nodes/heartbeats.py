@@ -16,7 +16,7 @@ from apps.common.database import in_pool
 from apps.common.threads import FairPool
 from apps.nodes import heartbeats
 from apps.nodes.models import Node
-from apps.sandboxes.actions import pools, pressure, volumes
+from apps.sandboxes.actions import held_states, pools, pressure, volumes
 from apps.sandboxes.for_nodes import orders
 from cubespec.messages import OLDEST_PROTOCOL, PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, HeartbeatReply
 
@@ -37,11 +37,13 @@ def replies(beats: Sequence[tuple[Node, Heartbeat]]) -> list[HeartbeatReply]:
             pressure.relieve_pressure(node, heartbeat)
     deleted = volumes.record_all_volumes([(node, it.volumes) for node, it in beats])
     assignments, desired = orders.assignments([node.pk for node, _ in beats]), pools.DesiredPools()
+    held = held_states.names_by_node([node.pk for node, _ in beats])
     return [
         HeartbeatReply.model_validate(
             {
                 "assignments": assignments[node.pk],
                 "deleted_volumes": deleted[node.pk],
+                "held": held[node.pk],
                 "pools": desired.of(node),
                 "allocatable": node.allocatable,
             }

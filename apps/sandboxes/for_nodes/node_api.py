@@ -22,11 +22,9 @@ class RegistrationView(NodeView):
         node_actions.register(self.node, body(messages.Registration, request))
         base = sources.base_template()
         prepare = [base.current.spec(base)] if base.current else []
-        held, seconds = (
-            self.node.held_states.values_list("pk", flat=True),
-            settings.HEARTBEAT_INTERVAL.total_seconds(),
+        return answer(
+            messages.Welcome(heartbeat_seconds=settings.HEARTBEAT_INTERVAL.total_seconds(), prepare=prepare)
         )
-        return answer(messages.Welcome(heartbeat_seconds=seconds, prepare=prepare, held=list(held)))
 
 
 class HeartbeatView(NodeView):

@@ -103,8 +103,10 @@ class SavingView(NodeView):
 
 class MissingBlobsView(SavingView):
     def post(self, request: Request, sandbox_id: str = "", held: str = "") -> Later:
-        """Those of the files that the store lacks. It now keeps the others."""
+        """Those of the files that the store lacks. It keeps the others, and with `all` no more."""
         sandbox, digests = self._saving(sandbox_id), body(DigestList, request).digests
+        if held and "all" in request.query_params:
+            held_states.begin_upload(self.node, held, set(digests))
         return after(lambda: in_store(_missing, sandbox, digests), answer)
 
 

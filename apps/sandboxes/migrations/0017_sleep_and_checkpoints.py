@@ -4,6 +4,8 @@ import django.db.models.deletion
 import django.utils.timezone
 from django.db import migrations, models
 
+import apps.sandboxes.models.held_state
+
 
 class Migration(migrations.Migration):
     dependencies = [
@@ -75,7 +77,7 @@ class Migration(migrations.Migration):
             name="node",
             field=models.ForeignKey(
                 null=True,
-                on_delete=django.db.models.deletion.SET_NULL,
+                on_delete=apps.sandboxes.models.held_state.protect_while_it_can_upload,
                 related_name="held_states",
                 to="nodes.node",
             ),
