@@ -14,6 +14,7 @@ from apps.sandboxes.models import (
     Build,
     CachedStep,
     Event,
+    HeldState,
     HostLog,
     LayerIndex,
     PriorityClass,
@@ -77,6 +78,13 @@ class EventAdmin(ActionAdmin):
 class BlobAdmin(ActionAdmin):
     list_display = ["digest", "size", "used_at"]
     search_fields = ["digest"]
+
+
+@admin.register(HeldState)
+class HeldStateAdmin(ActionAdmin):
+    list_display = ["name", "sandbox", "node", "is_checkpoint", "taken_at"]
+    list_select_related = ["sandbox", "node"]
+    search_fields = ["sandbox__name"]
 
 
 @admin.register(Snapshot)

@@ -49,7 +49,7 @@ class Store:
         return await _carried_on(lambda: self._needed_from(digest)) is None
 
     async def missing(self, digests: Iterable[str], *, are_all: bool = False) -> set[str]:
-        """The store keeps the others for this state. If these `are_all`, it drops the sandbox's other parts."""
+        """The store keeps the others for this state. If these `are_all`, it drops any further parts."""
         asked = DigestList(digests=list(digests)).model_dump_json().encode()
 
         async def ask() -> set[str]:

@@ -10,7 +10,17 @@ from apps.accounts.models import AuditEntry, Project
 from apps.e2b.models import PendingBuild, SdkOptions
 from apps.nodes.models import Node
 from apps.sandboxes.actions.snapshots import take_snapshot
-from apps.sandboxes.models import Blob, Build, CachedStep, HostLog, LayerIndex, SourceUse, Template, Upload
+from apps.sandboxes.models import (
+    Blob,
+    Build,
+    CachedStep,
+    HeldState,
+    HostLog,
+    LayerIndex,
+    SourceUse,
+    Template,
+    Upload,
+)
 from apps.scheduling.models import DisruptionBudget
 from apps.secrets import authority
 from apps.services.models import Peer, SandboxAddress
@@ -54,6 +64,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     save(sandbox)
     project, blob = Project.objects.get(), Blob.objects.first()
     CachedStep.objects.create(project=project, key="k")
+    HeldState.objects.create(name="held", sandbox=sandbox)
     LayerIndex.objects.create(blob=blob, data=b"")
     Upload.objects.create(project=project, blob=blob, alias="a")
     PendingBuild.objects.create(project=project, name="own")

@@ -49,7 +49,7 @@ NEEDS = [
         ),
     ),
     (OPERATOR, "any", ("/what-if/drain/", "/what-if/loss/", "/what-if/taints/", "/projects/{name}/delete/")),
-    (OPERATOR, "form", ("/nodes/{name}/", "/profiles/", "/priority-classes/", "/quota/")),
+    (OPERATOR, "form", ("/nodes/{name}/", "/profiles/", "/priority-classes/", "/quota/", "/defaults/")),
     (
         OPERATOR,
         "write",

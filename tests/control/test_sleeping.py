@@ -1,6 +1,7 @@
 """Idle sandboxes, states that are uploaded behind, and checkpoints."""
 
 import hashlib
+import uuid
 from datetime import timedelta
 
 import pytest
@@ -59,7 +60,7 @@ def idle(sandbox, cost=0):
 
 def held(sandbox, outcome="saved"):
     now = fresh(sandbox)
-    state = {"name": f"{now.pk}{now.version}", "bytes": 1, "platform": VmPlatform(**PLATFORM)}
+    state = {"name": uuid.uuid4().hex, "bytes": 1, "platform": VmPlatform(**PLATFORM)}
     report(now, outcome, pause=now.pauses, held=state)
     return state["name"]
 
