@@ -298,6 +298,7 @@ def test_a_restart_forgets_the_checkpoint(node, running):
     assert fresh(sandbox).checkpoint == {}
 
 
+@pytest.mark.django_db(transaction=True)
 def test_uploads_that_never_end_do_not_pile_up_in_the_store(node, running):
     sandbox = running(checkpoint_every="1m")
     abandoned = held(sandbox, "checkpointed")
