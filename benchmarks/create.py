@@ -55,10 +55,10 @@ def main() -> int:
         node = cluster.call("GET", "nodes/node-1/")
         print(f"{node['hypervisor']} with {node['accelerator']}, {node['capacity']['cpu']} CPUs")
         cluster.end_pool()
+        until(cluster.is_tidy)
         before = cluster.footprint()
         timings = [create(cluster) for _ in range(args.creates)]
-        until(lambda: not list(cluster.home.glob("nodes/*/sandboxes/*")))
-        time.sleep(1)  # libvirt tidies up after a VM has gone.
+        until(cluster.is_tidy)
         after = cluster.footprint()
         boots = [cold_boot(cluster, f"copy-{number}") for number in range(args.boots)]
 

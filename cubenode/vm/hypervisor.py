@@ -30,6 +30,7 @@ MIGRATION_SECONDS = 60
 TERMINATE_SECONDS = 2
 MAX_DEVICE_STATE = 64 << 20
 MAX_LOG_BYTES = 1 << 20
+LAST_WORDS_SECONDS = 5  # For so long the log of a VM that has ended can still be read.
 # With no security driver, libvirt leaves AppArmor to the node. Under root it still gives each VM its user.
 QEMU_CONF = """
 security_driver = "none"
@@ -176,11 +177,17 @@ class Hypervisor:
         return ""
 
     def trim_logs(self) -> None:
-        """A guest can make QEMU complain without end, and these files are in memory."""
+        """A guest can make QEMU complain without end, and these files are in memory.
+
+        libvirt also makes a VM's log anew when it tidies up after `destroy`.
+        """
         for path in self._logs.glob("*.log"):
             with contextlib.suppress(FileNotFoundError):
-                if path.stat().st_size > MAX_LOG_BYTES:
+                if (status := path.stat()).st_size > MAX_LOG_BYTES:
                     os.truncate(path, 0)
+                is_old = time.time() - status.st_mtime > LAST_WORDS_SECONDS
+                if is_old and not (self._pids / f"{path.stem}.pid").exists():
+                    path.unlink()
 
     def save_device_state(self, name: str) -> bytes:
         """Stop the VM, and return all of its state but the memory, which is in its own file."""

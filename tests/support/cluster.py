@@ -227,6 +227,14 @@ class Cluster:
     def network_table(self, node, name):
         return Path(f"/proc/{self.enclosure(node).pid}/net/{name}").read_text()
 
+    def is_tidy(self):
+        """Whether the nodes have removed what they keep for a moment after a VM has gone."""
+        roots = [
+            Path(f"/proc/{self.enclosure(it.name).pid}/root/run/cubeweb") for it in self.home.glob("nodes/*")
+        ]
+        passing = ("libvirt/log/qemu/*.log", "state/held/*", "state/sandboxes/*")
+        return not any(path for root in roots for pattern in passing for path in root.glob(pattern))
+
     def footprint(self):
         """The processes, files and network devices of the nodes, to compare before and after."""
         nodes = sorted(folder.name for folder in (self.home / "nodes").iterdir())
@@ -236,7 +244,10 @@ class Cluster:
             *(f"/proc/{self.enclosure(it).pid}/root/run/cubeweb/libvirt" for it in nodes),
         ]:
             files |= {
-                os.path.join(at, name) for at, folders, names in os.walk(root) for name in folders + names
+                os.path.join(at, name)
+                for at, folders, names in os.walk(root)
+                for name in folders + names
+                if not at.endswith("/parts")  # That cache follows the store, in its own time.
             }
         devices = {
             (it, row.split()[0]) for it in nodes for row in self.network_table(it, "dev").splitlines()[2:]

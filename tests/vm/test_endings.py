@@ -97,7 +97,7 @@ def test_deletes_at_any_moment_leave_nothing_behind(cluster, no_pool):
                 sandbox = cluster.call("GET", f"sandboxes/{sandbox['id']}/", after_version=sandbox["version"])
         cluster.delete(sandbox)
 
-    until(lambda: not list(cluster.home.glob("nodes/*/sandboxes/*")))
+    until(cluster.is_tidy)
     before = cluster.footprint()
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(create_and_delete, range(16)))

@@ -117,9 +117,8 @@ def test_a_node_under_pressure_evicts_whoever_exceeds_its_request(tmp_path):
             return cluster.call("GET", "nodes/node-1/")["conditions"]
 
         assert conditions() == []
-        cluster.api.post(
-            f"sandboxes/{greedy['id']}/exec/", json={"command": ["python3", "-c", HOG.format(330)]}
-        )
+        # A caller who stayed attached would wait for its resume.
+        cluster.shell(greedy, 'setsid python3 -c "$HOG" &> /dev/null &', env={"HOG": HOG.format(330)})
         assert "memory-pressure" in cluster.reaches(greedy, "Pending", reason="Unschedulable")["suggestion"]
         assert any("was low on memory" in event["message"] for event in cluster.events(greedy))
         assert conditions() == ["MemoryPressure"]

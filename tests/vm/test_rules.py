@@ -8,7 +8,9 @@ import subprocess
 import sys
 
 import pytest
+import zstandard
 
+from cubenode.host.part_cache import SKIPPED_FRAME
 from cubeweb import env_file
 from cubeweb.home import Home
 from tests.support.cluster import Cluster
@@ -31,6 +33,14 @@ while answer.readline().strip(): pass
 own.sendall(b"not HTTP\\n")
 print(answer.readline().decode())
 """
+
+
+def expanded(stored):
+    """A part of a saved state begins with a frame that names it, and is compressed."""
+    content = stored.read_bytes()
+    if not content.startswith(SKIPPED_FRAME):
+        return content
+    return zstandard.ZstdDecompressor().stream_reader(content, read_across_frames=True).read()
 
 
 @pytest.fixture(scope="module")
@@ -108,8 +118,9 @@ def test_a_key_goes_to_its_host_only_and_never_into_the_guest(cluster):
     until(lambda: hosts_of(cluster, sandbox) >= seen)
 
     cluster.said("pause", sandbox["id"])
-    in_states = subprocess.run(["grep", "-rlF", marker, cluster.home / "control/states"], capture_output=True)
-    assert in_states.stdout, "the search cannot find what the guest does hold"
+    states = [expanded(it) for it in cluster.home.glob("control/states/*/*")]
+    assert any(marker.encode() in it for it in states), "the search cannot find what the guest does hold"
+    assert not any(KEY.encode() in it for it in states)
     assert subprocess.run(["grep", "-rqF", KEY, cluster.home]).returncode == 1
     assert KEY not in cluster.log
 

@@ -121,7 +121,7 @@ async def kill(request: Request, actor: Actor) -> Response:
 
 async def set_timeout(request: Request, actor: Actor) -> Response:
     timeout, sandbox = (await read_body(NewTimeout, request)).timeout, await named_in(request, actor)
-    is_paused = sandbox.state in (State.PAUSING, State.PAUSED) and not sandbox.takes_calls
+    is_paused = sandbox.state in (State.PAUSING, State.PAUSED) and not sandbox.is_away_for_idleness
     if is_paused and RESUMES_AFTER_A_REFUSAL.match(request.headers.get("package_version", "")):
         raise Missing("The sandbox was not found running: it is paused.")
     await in_database(requests.extend_sandbox, actor, sandbox, timeout)
