@@ -2,19 +2,22 @@
 
 import contextlib
 import shutil
+import stat
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import psutil
 
 from cubenode import layout
+from cubenode.vm import parts
 from cubespec.messages import Pressure
 from cubespec.resources import CPU, DISK, MEMORY, Resources
 
 LEAST_FREE_MEMORY = 256 << 20
 LEAST_FREE_DISK = 512 << 20
+QCOW2, WRITABLE_BY_VM = b"QFI\xfb", 0o600
 SHORTEST_SAMPLE_SECONDS = 0.4  # The kernel counts CPU time in steps of 10 ms.
 
 
@@ -45,7 +48,7 @@ class UsageMeter:
                 )
         self._sample(cpu_seconds)
         sandboxes = {
-            name: {MEMORY: memory[pid], DISK: _bytes_in(layout.SANDBOXES / name)}
+            name: {MEMORY: memory[pid], DISK: _bytes_in(layout.SANDBOXES / name, _is_own_disk)}
             | ({CPU: self._millicores[pid]} if pid in self._millicores else {})
             for name, pid in pids.items()
             if pid in memory
@@ -101,8 +104,17 @@ def _size(path: Path) -> int:
         return 0
 
 
-def _bytes_in(folder: Path) -> int:
+def _is_own_disk(path: Path) -> bool:
+    """Layers of its memory are the node's doing, and no use of disk that a sandbox is evicted for."""
+    if not path.name.startswith(parts.PREFIX):
+        return True
+    with contextlib.suppress(OSError), path.open("rb") as file:
+        return stat.S_IMODE(path.stat().st_mode) == WRITABLE_BY_VM or file.read(len(QCOW2)) == QCOW2
+    return False
+
+
+def _bytes_in(folder: Path, counts: Callable[[Path], bool] = bool) -> int:
     try:
-        return sum(map(_size, folder.iterdir()))
+        return sum(map(_size, filter(counts, folder.iterdir())))
     except FileNotFoundError:
         return 0
