@@ -1,4 +1,4 @@
-"""The peer: kube-scheduler with its API server and etcd, on loopback.
+"""The peer: kube-scheduler or the job controller, with the API server and etcd, on loopback.
 
 Its client's rate limit is raised. Two admission plugins that need a controller manager are off. All else is
 at its defaults.
@@ -101,7 +101,25 @@ class Peer(contextlib.ExitStack):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(lambda it: self._api.post(f"/api/v1/{path}", json=it).raise_for_status(), objects))
 
-    def _start_scheduler(self):
+    def call(self, method, path, body=None):
+        """A PATCH merges. Returns None for what is gone."""
+        kind = "application/merge-patch+json" if method == "PATCH" else "application/json"
+        answer = self._api.request(method, path, json=body, headers={"Content-Type": kind})
+        assert answer.is_success or answer.status_code == 404, answer.text
+        return answer.json() if answer.is_success else None
+
+    def start_job_controller(self):
+        self._launch(
+            "kube-controller-manager",
+            kubeconfig=self._access_file(),
+            controllers="job",
+            leader_elect="false",
+            secure_port=0,
+            kube_api_qps=5000,
+            kube_api_burst=5000,
+        )
+
+    def _access_file(self):
         server = {"server": str(self._api.base_url), "insecure-skip-tls-verify": True}
         access = {
             "clusters": [{"name": "peer", "cluster": server}],
@@ -109,11 +127,10 @@ class Peer(contextlib.ExitStack):
             "contexts": [{"name": "peer", "context": {"cluster": "peer", "user": "peer"}}],
             "current-context": "peer",
         }
-        connection = {
-            "kubeconfig": str(self._file("access.json", json.dumps(access))),
-            "qps": 50_000,
-            "burst": 50_000,
-        }
+        return self._file("access.json", json.dumps(access))
+
+    def _start_scheduler(self):
+        connection = {"kubeconfig": str(self._access_file()), "qps": 50_000, "burst": 50_000}
         config = {"apiVersion": "kubescheduler.config.k8s.io/v1", "kind": "KubeSchedulerConfiguration"}
         path = self._file("scheduler.json", json.dumps(config | {"clientConnection": connection}))
         scheduler = self._serve("kube-scheduler", config=path, authorization_always_allow_paths="/metrics")

@@ -24,6 +24,9 @@ class Record(NamedTuple):
     modified: float = 0
     content: bytes = b""  # A name, with a link's target after a NUL. Or data, or a path and why it failed.
 
+    def packed(self) -> bytes:
+        return HEADER.pack(self.kind, self.depth, self.mode, self.modified, len(self.content)) + self.content
+
 
 def _record(kind: int, depth: int = 0, content: bytes = b"", status: os.stat_result | None = None) -> bytes:
     mode, modified = (status.st_mode & 0o7777, status.st_mtime) if status else (0, 0)

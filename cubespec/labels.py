@@ -17,7 +17,11 @@ ANNOTATED = {
     "idle_after": IDLE_AFTER,
     "on_idle": "cubeweb/on-idle",
     "checkpoint_every": "cubeweb/checkpoint-every",
+    "outputs": "cubeweb/outputs",
 }
+GANG = "cubeweb/gang"
+JOB_NAME, OLD_JOB_NAME = "batch.kubernetes.io/job-name", "job-name"
+JOB_INDEX = "batch.kubernetes.io/job-completion-index"
 TEMPLATE_HASH = "pod-template-hash"  # The same for the replicas of one revision of one deployment.
 ZONE = "topology.kubernetes.io/zone"
 

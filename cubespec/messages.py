@@ -20,7 +20,7 @@ from cubespec.version import FIRST_RELEASE
 
 PROTOCOL_VERSION = 4
 PROTOCOL_WITH_SECRETS = 3  # It also brought private networks and lifecycle hooks.
-PROTOCOL_WITH_LAYERS = 4  # It also brought held states, idleness and checkpoints.
+PROTOCOL_WITH_LAYERS = 4  # It also brought held states, idleness, checkpoints and outputs.
 OLDEST_PROTOCOL = 1  # Nodes are upgraded after their control plane, and go on working meanwhile.
 STATE_FORMAT = 3
 MAX_STATE_PARTS = 2000
@@ -240,6 +240,9 @@ class SandboxSpec(Message):
     private_network: str = ""
     idle_after: float | None = None
     checkpoint_every: float | None = None
+    outputs: list[str] = []
+    keeps_results: bool = False  # Its logs and outputs go to the store when it ends.
+    host_name: str = ""  # In place of its name.
 
 
 class Base(Message):
@@ -334,6 +337,7 @@ class Order(Assignment):
     lease_seconds: float | None = None  # Its guest stops by itself when its worker is silent for so long.
     grace_seconds: float = 0
     restarts_here: bool = False  # After this stop it starts again on this node.
+    is_last: bool = False  # After this stop it has finished, and stays.
     is_requeued: bool = False  # After this stop it waits for a node, which may be this one.
     # Seconds of its node's silence after which it may start elsewhere: once it is known to run, and before.
     replaced_after: float | None = None
@@ -356,6 +360,20 @@ class Outcome(StrEnum):
     STOPPED = "stopped"
 
 
+class SavedOutput(Message):
+    """A compressed stream of folder records. With a problem, it is missing or incomplete."""
+
+    digest: Digest | None = None
+    problem: Text = ""
+
+
+class Results(Message):
+    """What is left in the store of a run that has ended."""
+
+    logs: dict[Literal["main", "previous", "console"], Digest] = {}  # Compressed. An empty one is left out.
+    outputs: Annotated[list[SavedOutput], Field(max_length=64)] = []  # In the order of the sandbox's.
+
+
 class Report(Message):
     generation: Amount
     outcome: Outcome
@@ -369,6 +387,7 @@ class Report(Message):
     pause: Amount | None = None
     saved: StoredState | None = None
     held: HeldState | None = None
+    results: Results | None = None
     is_idle: bool = False
     unsaved_bytes: Amount = 0  # About what a pause of an idle one would write.
 

@@ -2,9 +2,10 @@
 
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from cubespec.placement.base import MAX_ITEMS, FrozenMap, Items, Spec
+from cubespec.quantity import format_bytes, parse_bytes
 from cubespec.resources import CPU, MEMORY, resource_name
 
 DEFAULT_PROFILE = "default-scheduler"
@@ -13,6 +14,8 @@ PluginName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
 ResourceName = Annotated[str, AfterValidator(resource_name)]
 ScoreWeight = Annotated[int, Field(strict=True, ge=0, le=100)]
 ResourceWeight = Annotated[int, Field(strict=True, ge=1, le=100)]
+_AS_QUANTITY = PlainSerializer(format_bytes, when_used="json")
+_SCHEMA = WithJsonSchema({"type": ["string", "number"], "examples": ["8Gi"]})
 
 
 class ProfileSpec(Spec):
@@ -40,3 +43,6 @@ class ProfileSpec(Spec):
         default="LeastAllocated", description="Whether NodeResourcesFit prefers empty or full nodes"
     )
     filters: Items[PluginName] = Field(default=(), description="Further filters, from installed packages")
+    max_moved_bytes: Annotated[int, BeforeValidator(parse_bytes), _AS_QUANTITY, _SCHEMA] | None = Field(
+        default=None, description="To make room on one node, it may move sandboxes with this much memory"
+    )

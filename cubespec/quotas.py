@@ -6,7 +6,7 @@ from pydantic import BeforeValidator, Field, PlainSerializer, StrictInt, WithJso
 
 from cubespec.placement.base import Name
 from cubespec.quantity import format_bytes, format_cpu, parse_bytes, parse_cpu
-from cubespec.requests import Input
+from cubespec.requests import Input, Line
 from cubespec.resources import CPU, DISK, MEMORY, PODS
 
 # Each bound, with the resource in whose units it is.
@@ -38,3 +38,10 @@ class NewQuota(Input):
     priority_classes: Annotated[list[Name], Field(max_length=256)] | None = Field(
         default=None, description="Those that it may use beside the default. Null allows all."
     )
+
+
+class NewResourceQuota(NewQuota):
+    """A project has at most one."""
+
+    name: Name = "default"
+    project: Line | None = Field(default=None, description="By default, the token's.")

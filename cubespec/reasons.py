@@ -19,6 +19,7 @@ class Reason(StrEnum):
     IMAGE_PULL_BACK_OFF = "ImagePullBackOff"
     MISSING_CONFIGURATION = "CreateContainerConfigError"  # As Kubernetes calls it.
     RESUMING = "Resuming"
+    WAITING_FOR_GANG = "WaitingForGang"
 
     # Its way to running.
     CREATED = "Created"
@@ -45,6 +46,11 @@ class Reason(StrEnum):
     PAUSE_FAILED = "PauseFailed"
     CONTROL_PLANE_AWAY = "ControlPlaneAway"
     PREEMPTED = "Preempted"
+    RECLAIMED = "Reclaimed"  # It had borrowed its room from another project.
+    TIME_SLICE_ENDED = "TimeSliceEnded"
+    MOVED = "Moved"
+    WITH_ITS_GANG = "WithItsGang"
+    SUSPENDED = "Suspended"
     TAINTED = "Tainted"
     DRAINED = "Drained"
     NODE_PRESSURE = "NodePressure"
@@ -70,6 +76,8 @@ class Reason(StrEnum):
     NODE_LOST = "NodeLost"
     RESTORED = "Restored"  # Its cluster was, from a backup.
     STATE_LOST = "StateLost"
+    DEADLINE_EXCEEDED = "DeadlineExceeded"
+    JOB_ENDED = "JobEnded"
 
     # Why it is deleted.
     DELETED = "Deleted"
@@ -83,6 +91,8 @@ class Reason(StrEnum):
     OWNER_DELETED = "OwnerDeleted"
 
     # Other events.
+    OUTPUTS_SAVED = "OutputsSaved"
+    OUTPUT_INCOMPLETE = "OutputIncomplete"
     EXTENDED = "Extended"
     RELEASED = "Released"
     STOPPED = "Stopped"
@@ -92,3 +102,11 @@ class Reason(StrEnum):
 
 # A node has room for such a sandbox, and will start it soon.
 ONLY_DELAYED = (Reason.THROTTLED, Reason.CPU_SATURATED)
+# The scheduler took its room for another sandbox.
+MADE_ROOM = (
+    Reason.PREEMPTED,
+    Reason.RECLAIMED,
+    Reason.TIME_SLICE_ENDED,
+    Reason.MOVED,
+    Reason.WITH_ITS_GANG,
+)

@@ -1,6 +1,7 @@
 """What callers may ask for, validated once for every surface."""
 
 import contextlib
+import itertools
 import json
 import posixpath
 import re
@@ -36,6 +37,7 @@ from cubespec.sources import MAX_FILE_SOURCES, MAX_VARIABLES, EnvSource, FileSou
 MAX_PROGRAM_BYTES = 120_000  # Of a command and its environment together, as JSON.
 MAX_ANNOTATION_BYTES = 256 << 10
 MAX_MOUNTS = 16
+MAX_OUTPUTS = 16
 MAX_FORKS = 100
 MAX_GRACE_SECONDS = 600  # A sandbox holds its room meanwhile, also against a preemptor.
 MAX_SECONDS = 10 * 365 * 86400
@@ -101,6 +103,18 @@ def _template_reference(reference: str) -> str:
     return _template_name(name) + colon + version
 
 
+def _listed(paths: object) -> object:
+    """An annotation has them in one text."""
+    return [it.strip() for it in re.split(r"[,\n]", paths) if it.strip()] if isinstance(paths, str) else paths
+
+
+def _apart(paths: list[str]) -> list[str]:
+    for outer, inner in itertools.permutations(paths, 2):
+        if f"{inner}/".startswith(f"{outer}/"):
+            raise ValueError(f"{inner[:80]} is already saved with {outer[:80]}")
+    return paths
+
+
 def _inner_path(path: str) -> str:
     if path.startswith("/") or ".." in path.split("/"):
         raise ValueError("must be a relative path without ..")
@@ -117,6 +131,9 @@ TemplateReference = Annotated[str, AfterValidator(_template_reference)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]
 Annotations = Annotated[dict[Line, Text], AfterValidator(_valid_annotations)]
 Command = Annotated[list[Text], BeforeValidator(_words)]
+OutputPaths = Annotated[
+    list[AbsolutePath], Field(max_length=MAX_OUTPUTS), AfterValidator(_apart), BeforeValidator(_listed)
+]
 Seconds = Annotated[float, Field(strict=True, gt=0, le=MAX_SECONDS, allow_inf_nan=False)]
 Period = Annotated[
     float,
@@ -276,6 +293,9 @@ class NewSandbox(Program, Placement):
     checkpoint_every: Period | None = Field(
         default=None, description="It is saved this often, and resumes from that if its node is lost."
     )
+    outputs: OutputPaths = Field(
+        default_factory=list, description="Files and folders that are saved when its main command ends."
+    )
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
@@ -286,6 +306,8 @@ class NewSandbox(Program, Placement):
             raise ValueError(f"a sandbox from a snapshot cannot be given {', '.join(sorted(fixed))}")
         if self.from_disk and not self.snapshot:
             raise ValueError("give from_disk only with a snapshot")
+        if self.outputs and not stated & {"command", "args", "image", "snapshot"}:
+            raise ValueError("give outputs only with a command, at whose end they are saved")
         if self.idle_after and self.host_ports:
             raise ValueError(
                 "give no idle_after with host_ports, since a connection to one could not wake it"

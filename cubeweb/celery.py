@@ -32,6 +32,7 @@ app.conf.update(
     beat_schedule={
         "sweep": {"task": "scheduling.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
         "deployments": {"task": "deployments.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
+        "jobs": {"task": "jobs.sweep", "schedule": SWEEP_SECONDS, "options": {"expires": 10}},
         "builds": {"task": "builds.sweep", "schedule": 2 * SWEEP_SECONDS, "options": {"expires": 10}},
         "versions": {"task": "builds.prune", "schedule": 600 * SWEEP_SECONDS},
         "prune": {"task": "scheduling.prune", "schedule": 60 * SWEEP_SECONDS},

@@ -15,14 +15,16 @@ from prometheus_client.utils import floatToGoString
 from rest_framework.request import Request
 from rest_framework.views import APIView
 
-from apps.accounts.models import Scope
+from apps.accounts.models import Project, Scope
 from apps.common import metrics
 from apps.common.errors import Forbidden
 from apps.deployments.models import StatefulSet
+from apps.jobs.models import CronJob, Job
 from apps.nodes.models import Node
 from apps.sandboxes.models import Blob, HeldState, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
-from apps.scheduling.models import BindingLock
+from apps.scheduling.models import BindingLock, Share
+from apps.scheduling.shares import standings
 from apps.secrets.models import ConfigMap, Secret
 from apps.services.models import Service
 from cubespec.resources import CPU, MEMORY
@@ -61,10 +63,36 @@ def _sandboxes() -> Iterator[Metric]:
 
 def _objects() -> Iterator[Metric]:
     family = GaugeMetricFamily("cubeweb_objects", "Other objects, by kind.", labels=["project", "kind"])
-    for model in (Secret, ConfigMap, Service, StatefulSet):
+    for model in (Secret, ConfigMap, Service, StatefulSet, CronJob):
         for project, count in model.objects.order_by().values_list("project__name").annotate(Count("pk")):
             family.add_metric([project, model.__name__], count)
     yield family
+
+
+def _jobs() -> Iterator[Metric]:
+    family = GaugeMetricFamily("cubeweb_jobs", "Jobs, by state.", labels=["project", "state"])
+    jobs = Job.objects.filter(deleted=False).order_by()
+    for project, state, count in jobs.values_list("project__name", "state").annotate(Count("pk")):
+        family.add_metric([project, state], count)
+    yield family
+
+
+def _shares() -> Iterator[Metric]:
+    found = standings() if Share.objects.exists() else {}
+    names = dict(Project.objects.filter(pk__in=list(found)).values_list("pk", "name"))
+    for position, (unit, divisor) in enumerate(UNITS.values()):
+        family = GaugeMetricFamily(
+            f"cubeweb_share_{unit}", "Guaranteed, used and borrowed.", labels=["project", "kind"]
+        )
+        for pk, name in names.items():
+            amounts = {
+                "guaranteed": found[pk].share.guarantee,
+                "used": found[pk].used,
+                "borrowed": found[pk].borrowed,
+            }
+            for kind, amount in amounts.items():
+                family.add_metric([name, kind], amount[position] / divisor)
+        yield family
 
 
 def _nodes() -> Iterator[Metric]:
@@ -98,6 +126,7 @@ def _nodes() -> Iterator[Metric]:
 def _tallies() -> Iterator[Metric]:
     totals = metrics.totals()
     yield CounterMetricFamily("cubeweb_preemptions", "Sandboxes that were preempted.", totals["preemptions"])
+    yield CounterMetricFamily("cubeweb_moves", "Sandboxes that were moved to make room.", totals["moves"])
     yield CounterMetricFamily("cubeweb_sleeps", "Idle sandboxes that were told to sleep.", totals["sleeps"])
     yield CounterMetricFamily("cubeweb_checkpoints", "Checkpoints that were stored.", totals["checkpoints"])
     entered = CounterMetricFamily(
@@ -118,6 +147,8 @@ class ClusterCollector(Collector):
     def collect(self) -> Iterator[Metric]:
         yield from _sandboxes()
         yield from _objects()
+        yield from _jobs()
+        yield from _shares()
         yield from _nodes()
         with contextlib.suppress(redis.RedisError):  # The rest is wanted most while something is down.
             yield from _tallies()

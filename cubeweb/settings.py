@@ -78,6 +78,7 @@ INSTALLED_APPS = [
     "apps.services",
     "apps.scheduling",
     "apps.deployments",
+    "apps.jobs",
     "apps.builds",
     "apps.manifests",
     "apps.ports",

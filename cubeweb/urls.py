@@ -23,6 +23,7 @@ from apps.sandboxes.for_nodes.store_api import (
     DroppedPartsView,
     MissingBlobsView,
     PoolImageView,
+    ResultView,
     UploadEndView,
 )
 from apps.secrets.node_api import ValuesView
@@ -48,6 +49,9 @@ urlpatterns = [
         r"^node/v1/sandboxes/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()
     ),
     path("node/v1/sandboxes/<slug:sandbox_id>/blobs/", MissingBlobsView.as_view()),
+    re_path(
+        r"^node/v1/results/(?P<sandbox_id>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", ResultView.as_view()
+    ),
     path("node/v1/held/<slug:held>/", UploadEndView.as_view()),
     path("node/v1/held/<slug:held>/blobs/", MissingBlobsView.as_view()),
     re_path(r"^node/v1/held/(?P<held>[a-z0-9]+)/blobs/(?P<digest>[0-9a-f]{64})/$", BlobView.as_view()),

@@ -29,6 +29,12 @@ STATES: dict[str, tuple[StrOrPromise, str]] = {
     "Bound": (_("Bound"), "good"),
     "Progressing": (_("Rolling out"), "busy"),
     "Complete": (_("Complete"), "good"),
+    "Waiting": (_("Waiting"), "waiting"),
+    "Suspended": (_("Suspended"), "asleep"),
+    "Stopping": (_("Stopping"), "leaving"),
+    "Stopped": (_("Stopped"), "quiet"),
+    "Retrying": (_("To be retried"), "leaving"),
+    "NotBegun": (_("Not begun"), "blank"),
     "Stalled": (_("Stalled"), "bad"),
     "Expired": (_("Expired"), "quiet"),
     "created": (_("New"), "good"),
@@ -57,6 +63,9 @@ WORDS: dict[str, StrOrPromise] = {
     "Pause": _("Pause"),
     "Terminate": _("Terminate"),
     "Delete": _("Delete"),
+    "Reclaimed": _("It has borrowed its room"),
+    "TimeSliceEnded": _("Its time slice has ended"),
+    "WithItsGang": _("With its gang"),
 }
 
 FILTERS: dict[str, StrOrPromise] = {

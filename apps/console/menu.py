@@ -15,6 +15,8 @@ MENU = (
         _("Workloads"),
         (
             ("sandboxes", _("Sandboxes"), "box"),
+            ("jobs", _("Jobs"), "list-checks"),
+            ("cron-jobs", _("Cron jobs"), "calendar-clock"),
             ("deployments", _("Deployments"), "boxes"),
             ("stateful-sets", _("Stateful sets"), "database"),
             ("services", _("Services"), "network"),
@@ -30,6 +32,7 @@ MENU = (
         _("Scheduling"),
         (
             ("queue", _("Queue"), "list-ordered"),
+            ("shares", _("Shares"), "chart-pie"),
             ("what-if", _("What if"), "flask-conical"),
             ("profiles", _("Profiles"), "sliders-horizontal"),
             ("priority-classes", _("Priority classes"), "arrow-up-narrow-wide"),

@@ -1,54 +1,26 @@
-import contextlib
 from typing import Any
 
 from django.db.models import Model
 from django.utils import timezone
 
 from apps.accounts.actors import Actor
-from apps.common.errors import Invalid, parse
+from apps.common.errors import parse
 from apps.deployments.actions import changes, replicas, requests, stateful_sets
 from apps.deployments.models import Autoscaler, Deployment, StatefulSet
-from apps.kinds.binding import Binding, Values, binding_of
+from apps.kinds.binding import Binding, Values
 from apps.kinds.rows import discard
-from apps.sandboxes import admission
-from apps.sandboxes.models import PriorityClass, Snapshot, Template, TemplateVersion, Volume
+from apps.sandboxes.owner_templates import users_among
 from cubespec.kinds import autoscaler, deployment, stateful_set
 from cubespec.placement import LabelSelector
 from cubespec.requests import NewSandbox
 from cubespec.stateful_sets import NewStatefulSet
 
 
-def _needs(row: Deployment | StatefulSet, other: Model) -> bool:
-    """Whether it could make no replica without the other."""
-    match other:
-        case Volume():
-            mounted = {mount.get("volume") for mount in row.sandbox.get("mounts", ())}
-            return other.name in mounted - {it["name"] for it in getattr(row, "claims", ())}
-        case PriorityClass():
-            return bool(row.sandbox.get("priority_class") == other.name)
-        case Snapshot():
-            return bool(row.sandbox.get("snapshot") == other.name)
-    with contextlib.suppress(Invalid):
-        replica = parse(NewSandbox, row.sandbox)
-        version = admission.version_for(row.project, replica)
-        return version.template == other or (replica.pins_a_version and version == other)
-    return False
-
-
-def _users_of(other: Model, kind: type[Deployment | StatefulSet]) -> list[str]:
-    if not isinstance(other, Volume | PriorityClass | Snapshot | Template | TemplateVersion):
-        return []
-    rows = kind.objects.select_related("project")
-    if project := binding_of(type(other)).project_of(other):
-        return [it.owner for it in rows.filter(project=project) if _needs(it, other)]
-    return [f"{it.owner} of project {it.project}" for it in rows if _needs(it, other)]
-
-
 class Deployments(Binding[Deployment]):
     model, kind = Deployment, deployment.KIND
 
     def users_of(self, other: Model) -> list[str]:
-        return _users_of(other, Deployment)
+        return users_among(Deployment.objects.all(), other)
 
     def remove(self, actor: Actor, row: Deployment) -> None:
         discard(actor, row)
@@ -88,7 +60,7 @@ class StatefulSets(Binding[StatefulSet]):
         stateful_sets.record(row)
 
     def users_of(self, other: Model) -> list[str]:
-        return _users_of(other, StatefulSet)
+        return users_among(StatefulSet.objects.all(), other)
 
     def remove(self, actor: Actor, row: StatefulSet) -> None:
         discard(actor, row)

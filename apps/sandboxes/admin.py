@@ -20,6 +20,7 @@ from apps.sandboxes.models import (
     PriorityClass,
     Quota,
     RegistryLogin,
+    Result,
     Sandbox,
     Snapshot,
     SourceUse,
@@ -196,3 +197,9 @@ class SourceUseAdmin(ActionAdmin):
 @admin.register(HostLog)
 class HostLogAdmin(ActionAdmin):
     search_fields = ["sandbox__name"]
+
+
+@admin.register(Result)
+class ResultAdmin(ActionAdmin):
+    list_display = ["sandbox", "name", "size", "problem"]
+    search_fields = ["sandbox__name", "name"]

@@ -27,6 +27,7 @@ STORED_AS_GIVEN = {
     "on_eviction",
     "on_expiry",
     "on_idle",
+    "outputs",
     "paused_retention",
     "public_ports",
     "restart_policy",

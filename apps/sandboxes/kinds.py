@@ -4,7 +4,7 @@ from django.db.models import Model, Q, QuerySet
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project
-from apps.common.errors import Conflict, Invalid, parse
+from apps.common.errors import Conflict, Invalid
 from apps.kinds.binding import Binding, Values
 from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, quotas, requests, templates, updates, volumes
@@ -21,7 +21,16 @@ from apps.sandboxes.models import (
     Volume,
 )
 from apps.sandboxes.owners import VOLUME_ACCESS
-from cubespec.kinds import event, priority_class, registry_login, sandbox, snapshot, template, volume
+from cubespec.kinds import (
+    event,
+    priority_class,
+    registry_login,
+    resource_quota,
+    sandbox,
+    snapshot,
+    template,
+    volume,
+)
 from cubespec.quantity import format_bytes
 from cubespec.quotas import NewQuota
 from cubespec.requests import NewVolume
@@ -68,7 +77,7 @@ class RegistryLogins(Binding[RegistryLogin]):
 
 
 class Quotas(Binding[Quota]):
-    model, changed_by, own_settings = Quota, None, tuple(NewQuota.model_fields)
+    model, kind, changed_by = Quota, resource_quota.KIND, None
 
     def hold(self, project: Project) -> None:
         quotas.lock_project(project)
@@ -76,8 +85,8 @@ class Quotas(Binding[Quota]):
     def settings(self, row: Quota) -> Values:
         return quotas.as_request(row).model_dump(mode="json", warnings=False)
 
-    def check(self, actor: Actor, row: Quota, before: Quota | None) -> None:
-        parse(NewQuota, self.settings(row))
+    def columns(self, request: NewQuota) -> Values:
+        return request.model_dump(exclude={"project"})
 
     def audited(self, row: Quota, before: Quota | None) -> Values:
         return {name: value for name, value in self.settings(row).items() if value is not None}

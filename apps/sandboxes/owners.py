@@ -13,6 +13,8 @@ class OwnerPolicy:
     may_change_image: bool = True
     counts_against_quota: bool = True
     waits_for_template: bool = True
+    # Its logs are stored, it fails at the end of its lifetime, and it stays until its owner deletes it.
+    is_task: bool = False
 
 
 NO_OWNER = OwnerPolicy()
@@ -23,12 +25,14 @@ REPLACED = OwnerPolicy(
 
 BUILDER = "Template/"  # It runs the steps of that template's build.
 VOLUME_ACCESS = "Volume/"  # It runs only so that the files of that volume can be reached.
+JOB = "Job/"
 
 _POLICIES = {
     "": NO_OWNER,
     # A build is let in at a full quota, since other sandboxes may be waiting for it.
     BUILDER: replace(REPLACED, counts_against_quota=False, waits_for_template=False),
     VOLUME_ACCESS: REPLACED,
+    JOB: OwnerPolicy(may_change_image=False, is_task=True),
 }
 
 

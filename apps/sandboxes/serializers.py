@@ -40,6 +40,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     node = serializers.CharField(source="node.name", allow_null=True)
     labels = TextMapField()
     command = serializers.ListField(child=serializers.CharField())
+    outputs = serializers.ListField(child=serializers.CharField())
     env = TextMapField()
     requests = ResourcesField()
     limits = ResourcesField()
@@ -98,6 +99,8 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "idle_since",
             "checkpoint_every",
             "checkpointed_at",
+            "outputs",
+            "result_bytes",
             "network",
             "public_ports",
             "private_network",

@@ -24,6 +24,7 @@ COPIED = (
     "generation",
     "address",
     "lifetime",
+    "result_bytes",
 )
 TIMES = ("started_at", "expires_at", "ended_at", "idle_since")
 

@@ -1,7 +1,7 @@
 from django.contrib import admin
 
 from apps.accounts.admin_base import ActionAdmin, KindAdmin
-from apps.scheduling.models import BindingLock, Decision, DisruptionBudget, Profile
+from apps.scheduling.models import BindingLock, Decision, DisruptionBudget, Profile, Share, ShareSample
 
 admin.site.register(BindingLock, ActionAdmin)
 
@@ -24,3 +24,16 @@ class DecisionAdmin(ActionAdmin):
     list_filter = ["outcome"]
     search_fields = ["sandbox__name", "sandbox__id"]
     ordering = ["-at"]
+
+
+@admin.register(Share)
+class ShareAdmin(KindAdmin):
+    list_display = ["project", "cpu", "memory", "weight", "time_slice"]
+    search_fields = ["project__name"]
+
+
+@admin.register(ShareSample)
+class ShareSampleAdmin(ActionAdmin):
+    list_display = ["at", "project", "cpu", "memory", "guaranteed_cpu", "guaranteed_memory"]
+    list_filter = ["project"]
+    ordering = ["-id"]

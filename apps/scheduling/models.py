@@ -35,6 +35,41 @@ class DisruptionBudget(models.Model):
         return self.name
 
 
+class Share(models.Model):
+    """The room that a project is guaranteed, and its weight among those that borrow."""
+
+    project = models.OneToOneField(Project, models.CASCADE, related_name="share")
+    name = models.CharField(max_length=253, default="default", help_text="In a manifest.")
+    cpu = models.PositiveBigIntegerField(null=True, blank=True, help_text="Requested, in millicores.")
+    memory = models.PositiveBigIntegerField(null=True, blank=True, help_text="Requested, in bytes.")
+    weight = models.FloatField(default=1)
+    time_slice = models.FloatField(null=True, blank=True, help_text="In seconds.")
+
+    class Meta:
+        ordering = ["id"]
+
+    def __str__(self) -> str:
+        return f"the share of {self.project}"
+
+
+class ShareSample(models.Model):
+    """What a project used at one moment, and what it was guaranteed then."""
+
+    project = models.ForeignKey(Project, models.CASCADE, related_name="share_samples", db_index=False)
+    at = models.DateTimeField(db_index=True)
+    cpu = models.PositiveBigIntegerField()
+    memory = models.PositiveBigIntegerField()
+    guaranteed_cpu = models.PositiveBigIntegerField()
+    guaranteed_memory = models.PositiveBigIntegerField()
+
+    class Meta:
+        ordering = ["at", "id"]
+        indexes = [models.Index(fields=["project", "at"], name="share_sample_in_project")]
+
+    def __str__(self) -> str:
+        return f"the use of {self.project} at {self.at:%Y-%m-%d %H:%M}"
+
+
 class Decision(models.Model):
     """The newest decision of each outcome, for each of a sandbox's last few placements."""
 

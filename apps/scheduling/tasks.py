@@ -11,7 +11,9 @@ from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
 from apps.scheduling.actions.binding import prune_decisions
 from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_held_states, watch_nodes
+from apps.scheduling.gangs import keep_together
 from apps.scheduling.passes import Scheduler
+from apps.scheduling.shares import sample_shares
 from apps.scheduling.view import shared_view
 from apps.scheduling.waking import SCHEDULE_TASK, wake
 
@@ -29,7 +31,13 @@ def schedule(*, reviews: bool = False) -> None:
 def sweep() -> None:
     """Acts on time, and makes up for any lost message."""
     _each_by_itself(
-        watch_nodes, enforce_deadlines, enforce_taints, watch_held_states, _advance_drains, _review_queue
+        watch_nodes,
+        enforce_deadlines,
+        enforce_taints,
+        watch_held_states,
+        _advance_drains,
+        keep_together,
+        _review_queue,
     )
 
 
@@ -52,7 +60,9 @@ def _each_by_itself(*steps: Callable[[], object]) -> bool:
 
 @shared_task(name="scheduling.prune")
 def prune() -> None:
-    if _each_by_itself(prune_sandboxes, prune_decisions, prune_snapshots, prune_accounts, prune_usage):
+    if _each_by_itself(
+        prune_sandboxes, prune_decisions, prune_snapshots, prune_accounts, prune_usage, sample_shares
+    ):
         hints.send_on_commit("scheduling.prune")  # Through the queue, so that passes get their turn.
 
 

@@ -7,6 +7,7 @@ from collections.abc import Container, Iterator, Sequence
 from typing import Any
 
 from django.db.models import Count, Max, Sum
+from django.utils import timezone
 
 from apps.nodes.models import Node
 from apps.sandboxes.models import Sandbox
@@ -15,11 +16,13 @@ from apps.scheduling import engine
 from apps.scheduling.budgets import standings
 from apps.scheduling.engine import hints
 from apps.scheduling.engine.hints import Change, Kind
-from apps.scheduling.models import DisruptionBudget, Profile
+from apps.scheduling.engine.model import as_waiting
+from apps.scheduling.models import DisruptionBudget, Profile, Share
 from apps.scheduling.workloads import as_engine_node, as_occupant, load
 from cubespec.resources import CPU, DISK, MEMORY
 
 IN_A_QUERY = 10_000
+CLOCK_SECONDS = 0.5
 
 
 class ClusterView:
@@ -52,6 +55,7 @@ class ClusterView:
 
     def refresh(self, *, with_usage: bool = True) -> None:
         changed = [self._refresh_nodes(with_usage), self._refresh_nominations(), self._refresh_profiles()]
+        changed += [self._refresh_shares(), with_usage and self._advance_clock()]
         if any(changed):
             self.epoch = object()
 
@@ -147,6 +151,12 @@ class ClusterView:
         sandboxes = load(ids) if (ids := list(nominated.values_list("pk", flat=True))) else []
         waiting = (as_occupant(it) for it in sandboxes if it.state == State.PENDING)
         workloads = [it for it in waiting if it.nominated_node]
+        # One that is being moved holds room on both nodes, so the second has a key of its own.
+        workloads += [
+            as_waiting(as_occupant(it), key=f"{it.pk} moved", nominated_node=it.nominated_node)
+            for it in sandboxes
+            if it.state == State.PAUSING and it.nominated_node
+        ]
         for key in list(self.cluster.nominees):
             self.cluster.clear_nomination(key)
         for workload in workloads:
@@ -162,6 +172,33 @@ class ClusterView:
         self._stored_profiles, self.profiles = stored, engine.load_profiles(stored)
         self._changes.add(Change(Kind.NODE))
         return True
+
+    def _refresh_shares(self) -> bool:
+        rows = Share.objects.order_by().values_list("project__name", "cpu", "memory", "weight", "time_slice")
+        shares = {
+            name: engine.Share((cpu or 0, memory or 0), weight, time_slice)
+            for name, cpu, memory, weight, time_slice in rows
+        }
+        if shares == self.cluster.ledger.shares:
+            return False
+        self.cluster.set_shares(shares)
+        self._changes.add(Change(Kind.NODE))
+        return True
+
+    def _advance_clock(self) -> bool:
+        """Returns whether a time slice has ended since the last time."""
+        before, now, ledger = self.cluster.now, timezone.now().timestamp(), self.cluster.ledger
+        if 0 <= now - before < CLOCK_SECONDS:
+            return False
+        self.cluster.now = now
+        ended = {
+            Change(Kind.LEFT, it.node)
+            for project, share in ledger.shares.items()
+            for it in (ledger.projects.get(project, {}).values() if share.time_slice else ())
+            if before < (share.turn_ends(it) or 0) <= now
+        }
+        self._changes |= ended
+        return bool(ended)
 
 
 shared_view = ClusterView()

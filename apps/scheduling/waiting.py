@@ -9,7 +9,8 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import NamedTuple
 
-from django.db.models import QuerySet
+from django.db.models import QuerySet, Window
+from django.db.models.functions import RowNumber
 
 from apps.sandboxes.actions.placing import Wait
 from apps.sandboxes.models import Sandbox
@@ -21,7 +22,7 @@ from apps.scheduling.models import BindingLock
 REWORDED_AT_ONCE, REWORDED_IN_A_SWEEP = 50, 200
 REVIEWED_AFTER_SECONDS, REVIEWED_IN_A_SWEEP = 30, 5
 SLACK = 1000
-PLACE = ("pk", "priority", "created_at", "idle_since", "queued_at")
+PLACE = ("pk", "priority", "created_at", "idle_since", "queued_at", "turn_ended_at", "project_id")
 
 
 class Place(NamedTuple):
@@ -31,6 +32,7 @@ class Place(NamedTuple):
     is_unawaited: bool
     created_at: datetime
     pk: str
+    project: int = 0
 
     @classmethod
     def of(
@@ -40,8 +42,11 @@ class Place(NamedTuple):
         created_at: datetime,
         idle_since: object = None,
         queued_at: datetime | None = None,
+        turn_ended_at: datetime | None = None,
+        project: int = 0,
     ) -> "Place":
-        return cls(-priority, not idle_since, queued_at if idle_since and queued_at else created_at, pk)
+        since = queued_at if idle_since and queued_at else turn_ended_at or created_at
+        return cls(-priority, not idle_since, since, pk, project)
 
 
 @dataclass(eq=False, slots=True)
@@ -70,9 +75,17 @@ def untried(most: int) -> list[Place]:
     return sorted(itertools.starmap(Place.of, rows.values_list(*PLACE)[:most]))
 
 
+def untried_of_each(most: int) -> list[Place]:
+    """As `untried`, taking from each project in turn, so that a long queue hides no other."""
+    number = Window(RowNumber(), partition_by="project", order_by=("-priority", "created_at"))
+    rows = _pending().filter(tried_in=None).annotate(number=number).order_by("number", "created_at")
+    return sorted(itertools.starmap(Place.of, rows.values_list(*PLACE)[:most]))
+
+
 class Waiting:
     def __init__(self) -> None:
         self.due: set[Group] = set()
+        self.lines: dict[int, list[Place]] = {}  # Of each project, sorted.
         self._entries: dict[str, Entry] = {}
         self._groups: dict[str, Group] = {}  # The longest untried is first.
         self._asleep: dict[Change, set[Group]] = defaultdict(set)
@@ -114,6 +127,10 @@ class Waiting:
             return
         group = entry.group
         del group.members[bisect.bisect_left(group.members, entry.place)]
+        line = self.lines[entry.place.project]
+        del line[bisect.bisect_left(line, entry.place)]
+        if not line:
+            del self.lines[entry.place.project]
         if not group.members:
             self._set_cures(group, ())
             self._outdated.pop(group, None)
@@ -121,14 +138,15 @@ class Waiting:
 
     def keep(self, refused: Iterable[tuple[Sandbox, str, Collection[Change]]], epoch: object) -> None:
         """Each sandbox that a pass has left waiting comes with its likeness, and with what could help it."""
-        changed, told = set(), set()
+        changed, moved_up, told = set(), set(), set()
         for sandbox, likeness, cures in refused:
-            entry, wait = self._entries.get(sandbox.pk), Wait.of(sandbox)
+            entry, wait = self._entries.get(sandbox.pk), Wait.of(sandbox).without_position()
             is_retry = entry is not None and entry.group.likeness == likeness
             group = self._add(Place.of(*(getattr(sandbox, it) for it in PLACE)), likeness, sandbox.tried_in)
             told.add(sandbox.pk)
             if is_retry or len(group.members) == 1:
                 changed |= {group} if group.wait != wait else set()
+                moved_up |= {group} if wait.message != sandbox.message else set()
                 group.wait, group.tried_at, group.epoch = wait, time.monotonic(), epoch
                 self._groups[likeness] = self._groups.pop(likeness)
                 self._set_cures(group, cures)
@@ -137,11 +155,15 @@ class Waiting:
         for group in changed:
             self._outdated[group] = [it for it in reversed(group.members) if it.pk not in told]
             self._reword(group, REWORDED_AT_ONCE)
+        for group in moved_up - changed - self._outdated.keys():  # Only their positions may be out of date.
+            if places := [it for it in reversed(group.members) if it.pk not in told]:
+                self._outdated[group] = places
 
     def _add(self, place: Place, likeness: str, tried_in: int | None) -> Group:
         self.remove(place.pk)
         group = self._groups.setdefault(likeness, Group(likeness))
         bisect.insort(group.members, place)
+        bisect.insort(self.lines.setdefault(place.project, []), place)
         self._entries[place.pk] = Entry(place, group, tried_in)
         return group
 

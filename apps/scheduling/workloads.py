@@ -10,25 +10,27 @@ from django.utils import timezone
 from apps.common.isolation import set_aside_on_error
 from apps.nodes.models import Node, Taint
 from apps.sandboxes.actions.changes import read_many
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import Eviction, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, Deadline, State
 from apps.scheduling import engine
+from apps.scheduling.engine.model import SPARED
 from cubespec import placement, sizes
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.messages import SnapshotState
 from cubespec.platforms import Support, VmPlatform
+from cubespec.reasons import Reason
 from cubespec.requests import Placement
 from cubespec.resources import CPU, DISK, MEMORY
 
 # While it is snapshotted, and for a while after its pause has failed, a sandbox is nobody's victim.
-ABOVE_ALL = 2**31 - 1
+ABOVE_ALL = SPARED
 # Neither deciding nor binding reads these.
 UNREAD = """
-    annotations request created_by idempotency_key request_digest command env user workdir cpu_request
+    annotations request created_by idempotency_key request_digest env user workdir cpu_request
     memory_request cpu_limit memory_limit disk_limit on_expiry auto_resume paused_retention network
-    network_changes public_ports on_eviction grace_period qos restart_policy probes quick_exits graceful
+    network_changes public_ports grace_period qos probes quick_exits graceful
     start_failures pauses pause_failures terminate_unless_paused start_by placed_at
-    is_pod agent_version private_network idle_after on_idle checkpoint_every checkpoint
+    is_pod agent_version private_network idle_after on_idle checkpoint_every checkpoint outputs host_name
 """
 
 
@@ -132,6 +134,13 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         starting=sandbox.state == State.STARTING,
         terminating=sandbox.state in (State.PAUSING, State.TERMINATING) and not sandbox.is_being_snapshotted,
         start_time=sandbox.started_at.timestamp() if sandbox.started_at else None,
+        is_pausable=sandbox.on_eviction == Eviction.PAUSE,
+        is_finite=sandbox.lifetime is not None
+        or (bool(sandbox.command) and sandbox.restart_policy != "Always"),
+        arrived=(sandbox.turn_ended_at or sandbox.created_at).timestamp(),
+        switch_seconds=sandbox.switch_seconds,
+        gang=sandbox.gang,
+        reserves=sandbox.reason == Reason.WAITING_FOR_GANG,
     )
 
 

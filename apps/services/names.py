@@ -23,9 +23,11 @@ def look_up(caller: Sandbox, name: str) -> Addresses:
 
 def _look_up(caller: Sandbox, name: str) -> Addresses:
     services, (host, _, domain) = caller.project.services, name.rpartition(".")
-    if caller.private_network:
+    if caller.private_network and name:
         neighbours = endpoints.reachable(caller.project_id).filter(private_network=caller.private_network)
-        if found := list(neighbours.filter(Q(name=name) | Q(pk=name)).values_list("pk", flat=True)[:1]):
+        if found := list(
+            neighbours.filter(Q(name=name) | Q(pk=name) | Q(host_name=name)).values_list("pk", flat=True)[:1]
+        ):
             return _addresses(caller, found)
     if not (service := services.filter(name=domain).first()) or (host and not service.headless):
         return Addresses()
@@ -36,7 +38,7 @@ def _look_up(caller: Sandbox, name: str) -> Addresses:
 
 def _members(caller: Sandbox, service: Service, host: str) -> Addresses:
     members = endpoints.selected(service).filter(endpoints.serving([service]) | endpoints.returning())
-    members = members.filter(name=host) if host else members
+    members = members.filter(Q(name=host) | Q(host_name=host)) if host else members
     found = _addresses(caller, list(members.order_by("name").values_list("pk", flat=True)[:MAX_ENDPOINTS]))
     return found if host else found.model_copy(update={"exists": True})
 

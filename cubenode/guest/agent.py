@@ -32,7 +32,7 @@ from cubespec.version import VERSION
 Operation = Callable[[Event, MuxStream], Awaitable[None]]
 
 SYNC_SECONDS = 10
-WHILE_DETACHED = ("detach", "wake", "follow_main", "save_empty_dirs")
+WHILE_DETACHED = ("read_output", "detach", "wake", "follow_main", "save_empty_dirs")
 
 
 class Agent:
@@ -80,6 +80,7 @@ class Agent:
             "read_file": files.read,
             "write_file": files.write,
             "read_folder": Folders(files).read,
+            "read_output": Folders(files).read,
             "write_folder": Folders(files).write,
             "link": files.link,
             "stat": files.stat,

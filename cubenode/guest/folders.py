@@ -20,7 +20,7 @@ class Folders:
 
     async def read(self, request: Event, stream: Stream) -> None:
         with self._files.target(request) as (path, _):
-            os.listdir(path)
+            (os.stat if request["event"] == "read_output" else os.listdir)(path)  # An output may be a file.
             await stream.send_event("opened")
             for piece in folder_streams.pack(path.rstrip("/") or "/."):
                 await stream.send_bytes(Kind.OUTPUT, piece)

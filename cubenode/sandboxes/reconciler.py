@@ -125,10 +125,10 @@ class Reconciler:
             if is_slow and not (ending := local.ask_to_end(order.grace_seconds)).done():
                 ending.add_done_callback(lambda _: self.nudge(sandbox_id))
                 return  # Not waited for, since a later order may cut it short.
-            await local.stop()
+            await local.stop(saves_results=order.is_last)
             if order.goal is Goal.STOP and not (order.restarts_here or order.is_requeued):
                 local.carryover.forget_empty_dirs()
-            report = local.remember(local.report_of(Outcome.STOPPED))
+            report = local.remember(local.report_of(Outcome.STOPPED, results=local.results.saved))
         elif order.goal is Goal.START or local.ended:
             report = local.record.report
         else:

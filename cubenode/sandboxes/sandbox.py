@@ -20,6 +20,7 @@ from cubenode.sandboxes.idleness import Idleness
 from cubenode.sandboxes.monitoring import Monitor
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
+from cubenode.sandboxes.results import ResultSaver
 from cubenode.sandboxes.saver import Saver
 from cubenode.sandboxes.services import Services as Services
 from cubenode.sandboxes.setup import SetUp
@@ -60,6 +61,7 @@ class Sandbox:
         self.store = Store(services.control, f"sandboxes/{self.order.id}")
         self.configuring = Configuring(self.order.id, self.order.spec, services.control)
         self.saver, self.idleness = Saver(self, services), Idleness(self.order.spec)
+        self.results = ResultSaver(self, services.control)
         self._life: asyncio.Task[None] | None = None
         self._monitor = Monitor(self)
         self._winding_down: asyncio.Task[None] | None = None
@@ -188,7 +190,7 @@ class Sandbox:
         ):
             log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
 
-    async def stop(self, grace_seconds: float = 0) -> None:
+    async def stop(self, grace_seconds: float = 0, *, saves_results: bool = False) -> None:
         """Destroy the VM and its disk, and keep the logs."""
         if grace_seconds:
             await self.ask_to_end(grace_seconds)
@@ -198,6 +200,8 @@ class Sandbox:
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
+        if saves_results and self.has_run:
+            await self.results.save(has_failed=True, waits_for_store=False)
         await self._tear_down()
 
     async def remove(self) -> None:
@@ -230,6 +234,8 @@ class Sandbox:
             ending = self.report_of(outcome, reason=Reason.NODE_ERROR, message=str(error))
         if ending.outcome in (Outcome.EXITED, Outcome.LOST):
             ending = await self._prepare_for_restart(ending)
+            results = await self.results.save(has_failed=ending.exit_code != 0, waits_for_store=True)
+            ending = ending.model_copy(update={"results": results})
         while True:  # Its room is held until this has worked.
             try:
                 await self._tear_down()

@@ -40,7 +40,7 @@ async def wake(
     A spare leaves its template's processes frozen, and keeps its address when it is claimed.
     """
     identity = {
-        "hostname": host_name(spec.name),
+        "hostname": host_name(spec.host_name or spec.name),
         "machine_id": hashlib.sha256(own_id.encode()).hexdigest()[:32],
         "millicores": spec.limits[CPU],
         "memory": spec.limits[MEMORY],

@@ -46,6 +46,7 @@ class Kind:
     api_version: str = OWN_VERSION
     stage: Stage = Stage.RESOURCES
     writer: Callable[["Kind", Object], Object] | None = None  # By default, the reverse of `FROM_REQUEST`.
+    export_query: Mapping[str, object] = field(default_factory=dict)  # For what its routes leave out unasked.
 
     @property
     def request_model(self) -> type["BaseModel"]:

@@ -95,9 +95,9 @@ def own_spec(request: Object) -> Object:
     return spec | stated(mounts=[camel_case(mount, mount) for mount in request.get("mounts", ())])
 
 
-def replica_spec(request: Object, claims: Collection[str] = ()) -> Object:
+def replica_spec(request: Object, claims: Collection[str] = (), restart_policy: str = "Always") -> Object:
     """The part of its owner's `spec` that describes a replica: a Pod's `template`, or our own `sandbox`."""
     metadata = camel_case(request, ("labels", "annotations"))
     if fits_a_pod(request, request.get("annotations", {})):
-        return {"template": {"metadata": metadata, "spec": pod_spec(request, "Always", claims)}}
+        return {"template": {"metadata": metadata, "spec": pod_spec(request, restart_policy, claims)}}
     return {"sandbox": metadata | own_spec(request)}

@@ -11,9 +11,7 @@ _MEANINGLESS = """
     APIService ClusterRole ClusterRoleBinding Endpoints EndpointSlice Event Ingress PersistentVolume Role
     RoleBinding RuntimeClass ServiceAccount StorageClass"""
 _INSTEAD = {
-    **dict.fromkeys(("Job", "CronJob"), "use a Pod with restartPolicy OnFailure"),
     "DaemonSet": "use a Deployment with anti-affinity",
-    "ResourceQuota": "an operator sets a project's quota in the console, or over REST",
 }
 
 

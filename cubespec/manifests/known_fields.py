@@ -17,7 +17,7 @@ POD_SPEC = _fields("""
     preemptionPolicy priority priorityClassName privateNetwork readinessGates resourceClaims resources
     restartPolicy runtimeClassName schedulerName schedulingGates securityContext serviceAccount
     serviceAccountName setHostnameAsFQDN shareProcessNamespace subdomain terminationGracePeriodSeconds
-    tolerations topologySpreadConstraints volumes idleAfter onIdle checkpointEvery""")
+    tolerations topologySpreadConstraints volumes idleAfter onIdle checkpointEvery outputs""")
 POD_TEMPLATE = _fields("metadata spec")
 CONTAINER = _fields("""
     args command env envFrom image imagePullPolicy lifecycle livenessProbe name ports readinessProbe
@@ -59,3 +59,10 @@ SERVICE_SPEC = _fields("""
     loadBalancerSourceRanges ports publishNotReadyAddresses selector sessionAffinity sessionAffinityConfig
     trafficDistribution type""")
 STATEFUL_SET_SPEC = REPLICATED_SPEC - _fields("paused progressDeadlineSeconds strategy") | {"sandbox"}
+JOB_SPEC = _fields("""
+    activeDeadlineSeconds backoffLimit backoffLimitPerIndex completionMode completions managedBy
+    manualSelector maxFailedIndexes parallelism podFailurePolicy podReplacementPolicy selector successPolicy
+    suspend template ttlSecondsAfterFinished sandbox gang variables""")
+CRON_JOB_SPEC = _fields("""
+    concurrencyPolicy failedJobsHistoryLimit jobTemplate schedule startingDeadlineSeconds
+    successfulJobsHistoryLimit suspend timeZone""")

@@ -34,7 +34,7 @@ def settle(backed_up_at: datetime) -> None:
     # Or else the first sweep would delete all that an old archive was kept for.
     age = max(now - backed_up_at, timedelta())
     Sandbox.objects.filter(state=State.PAUSED).update(expires_at=F("expires_at") + age)
-    only_cached = Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None)
+    only_cached = Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None, results=None)
     CachedStep.objects.filter(blobs__in=only_cached).delete()
     blobs.unreferenced().delete()
     for sandbox in Sandbox.objects.filter(state__in=HOLDING_ROOM).values_list("pk", flat=True):

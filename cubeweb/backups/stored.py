@@ -19,6 +19,7 @@ USERS = (
     ("sandbox", "sandboxes", "name"),
     ("snapshot", "snapshots", "name"),
     ("template", "template_versions", "template__name"),
+    ("sandbox", "results", "sandbox__name"),
 )
 
 
@@ -55,9 +56,11 @@ def _contents(digest: str) -> Iterator[bytes]:
 
 def _users(apps: Apps, digest: str) -> list[str]:
     row = apps.get_model("sandboxes", "Blob").objects.filter(pk=digest)
+    relations = {it.name for it in row.model._meta.related_objects}  # An older database has fewer.
     return [
         f"{kind}/{name}"
         for kind, relation, field in USERS
+        if relation in relations
         for name in row.values_list(f"{relation}__{field}", flat=True)[:10]
         if name
     ]

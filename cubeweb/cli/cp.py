@@ -5,6 +5,7 @@ import posixpath
 import stat
 import sys
 import tempfile
+import time
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,7 @@ READ_BYTES = 256 * 1024
 MAX_DEPTH = folder_streams.MAX_DEPTH
 # The API's words for what is wrong with one entry. After any other error, the rest would fail too.
 ABOUT_ONE_ENTRY = ("invalid", "not_found")
+JOB_WORDS = ("job", "jobs")
 TYPES = {FOLDER: "directory", FILE: "file", LINK: "link"}
 
 
@@ -30,7 +32,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "It keeps permissions, times of change and links. An entry that cannot be copied is named, the rest "
         "are copied, and the status is 1."
     )
-    parser.add_argument("source", help="a local path, SANDBOX:PATH, or - for standard input")
+    parser.add_argument("source", help="a local path, SANDBOX:PATH, job/NAME:, or - for standard input")
     parser.add_argument("destination", help="a local path, SANDBOX:PATH, or - for standard output")
     add_project(parser)
 
@@ -47,10 +49,8 @@ def run(args: argparse.Namespace) -> int:
         raise CommandError("Write exactly one of the two paths as SANDBOX:PATH.")
     project, _, name = (from_sandbox or to_sandbox or "").rpartition("/")
     client = Client(project or args.project)
-    sandbox = client.started_by_name(name)
-    files = (_Files if sandbox.get("agent_version", FIRST_RELEASE) == FIRST_RELEASE else _Folders)(
-        client, sandbox["id"]
-    )
+    files = _of_job(name, args, is_read=bool(from_sandbox)) if project.lower() in JOB_WORDS else None
+    files = files or _of_sandbox(client, name)
     try:
         if to_sandbox:
             files.upload_into(source, destination)
@@ -63,6 +63,28 @@ def run(args: argparse.Namespace) -> int:
     if files.failures:
         raise CommandError(f"{files.failures} of the entries could not be copied. The others were.")
     return 0
+
+
+def _of_sandbox(client: Client, name: str) -> "_Files":
+    sandbox = client.started_by_name(name)
+    has_old_agent = sandbox.get("agent_version", FIRST_RELEASE) == FIRST_RELEASE
+    return (_Files if has_old_agent else _Folders)(client, sandbox["id"])
+
+
+def _of_job(name: str, args: argparse.Namespace, *, is_read: bool) -> "_Files | None":
+    """None if there is no such job but a project named `job`, whose sandbox is then meant."""
+    client = Client(args.project)
+    try:
+        client.call("GET", path_of("jobs", name))
+    except CommandError as error:
+        if error.code == "not_found" and any(
+            it["name"].lower() in JOB_WORDS for it in client.list("projects/")
+        ):
+            return None
+        raise
+    if not is_read or args.destination == "-":
+        raise CommandError(f"A job's outputs are copied to a folder: cubeweb cp job/{name}: DIR")
+    return _JobOutputs(client, name)
 
 
 def _skip(path: object) -> None:
@@ -243,12 +265,16 @@ class _Folders(_Files):
     def _download(self, source: str, entry: Object, target: Path, depth: int) -> None:
         if depth or entry["type"] != "directory":
             return super()._download(source, entry, target, depth)
-        route = path_of("sandboxes", self._id, "folder")
-        with self._client.stream("GET", route, path=_escaped(source), escaped=True) as response:
+        with self._client.stream(
+            "GET", self._folder_route(), path=_escaped(source), escaped=True
+        ) as response:
             self._records = folder_streams.records(response.iter_bytes())
             self._take()
             self._report(self._take())  # The folder itself.
             return super()._download(source, entry, target, depth)
+
+    def _folder_route(self) -> str:
+        return path_of("sandboxes", self._id, "folder")
 
     def _take(self) -> Record:
         assert self._records
@@ -280,3 +306,14 @@ class _Folders(_Files):
         if self._next.kind == CUT:
             raise CommandError(os.fsdecode(self._take().content), code="invalid")
         return None
+
+
+class _JobOutputs(_Folders):
+    """The destination gets a folder for each index."""
+
+    def _folder_route(self) -> str:
+        return path_of("jobs", self._id, "outputs")
+
+    def download_into(self, source: str, destination: str) -> None:
+        (target := Path(destination).resolve()).parent.mkdir(parents=True, exist_ok=True)
+        self._download(source, {"type": "directory", "mode": "755", "modified": time.time()}, target, 0)

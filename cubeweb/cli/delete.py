@@ -6,10 +6,11 @@ from cubeweb.cli.arguments import number_between, seconds
 from cubeweb.cli.client import LONG_POLL_SECONDS, Client, Object, path_of
 from cubeweb.cli.errors import CommandError, may_be_gone
 from cubeweb.cli.files import add_files, read_files
-from cubeweb.cli.kinds import NODE, REPLICA_OWNERS, SANDBOX, Kind, find_kind, read_groups
+from cubeweb.cli.kinds import JOB, NODE, REPLICA_OWNERS, SANDBOX, Kind, find_kind, read_groups
 from cubeweb.cli.selection import add_selection, select
 
 Target = tuple[Kind, Object]
+OWNERS = (*REPLICA_OWNERS, JOB)
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -40,12 +41,12 @@ def run(args: argparse.Namespace) -> int:
             targets.remove(target)
             _undo_manifest(client, target[1])
         # All are asked for before any is waited for, so that nodes stop them together.
-        targets.sort(key=lambda target: target[0] not in REPLICA_OWNERS)
+        targets.sort(key=lambda target: target[0] not in OWNERS)
         options = {"force": args.force, "grace_period": args.grace_period}
         lingering = [it for target in targets if (it := _delete(client, *target, **options))]
         if args.wait == "true":
             _wait_for_sandboxes(client, lingering, args)
-            _wait_for_replicas(client, [it for it in targets if it[0] in REPLICA_OWNERS], args.timeout)
+            _wait_for_replicas(client, [it for it in targets if it[0] in OWNERS], args.timeout)
         for kind, item in targets:
             print(f"{kind.name}/{item.get('name') or item[kind.key]} deleted")
     if not args.filename and (SANDBOX, []) in read_groups(args.targets, labelled=bool(args.selector)):

@@ -3,13 +3,13 @@ import json
 import shlex
 from collections.abc import Iterator, Sequence
 
-from cubeweb.cli import kinds
+from cubeweb.cli import job_progress, kinds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.selection import add_selection, select
 from cubeweb.cli.text import age, pairs, table
 
 # These get a section of their own, or repeat other fields.
-LEFT_OUT = ("templates", "snapshots", "versions", "request")
+LEFT_OUT = ("templates", "snapshots", "versions", "request", "conditions", "variables")
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
@@ -19,7 +19,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     client, groups = Client(args.project), kinds.read_groups(args.targets, labelled=bool(args.selector))
     details = {"sandbox": _sandbox, "node": _node, "template": _template, "deployment": _deployment}
-    details |= {"statefulset": _stateful_set, "service": _service}
+    details |= {"statefulset": _stateful_set, "service": _service, "job": _job, "cronjob": _cron_job}
     found = [(kind, item) for kind, names in groups for item in select(client, kind, names, args)]
     for number, (kind, item) in enumerate(found):
         shown = [
@@ -72,6 +72,23 @@ def _deployment(client: Client, deployment: Object) -> Iterator[str]:
 
 def _stateful_set(client: Client, item: Object) -> Iterator[str]:
     yield _sandboxes(client.list("sandboxes/", project=item["project"], owner=f"StatefulSet/{item['name']}"))
+
+
+def _job(client: Client, job: Object) -> Iterator[str]:
+    rows = [(it["type"], it["status"], it["reason"], it["message"]) for it in job["conditions"]]
+    yield _section("Conditions", ("TYPE", "STATUS", "REASON", "MESSAGE"), rows)
+    yield f"Progress: {job_progress.summary(job)}"
+    yield job_progress.failures(client, job) or "Failures: <none>"
+    active = ["Pending", "Starting", "Running", "Restarting", "Pausing", "Paused", "Terminating"]
+    query = {"project": job["project"], "owner": f"Job/{job['name']}", "state": active, "limit": 100}
+    yield _sandboxes(client.call("GET", "sandboxes/", **query)["results"])
+
+
+def _cron_job(client: Client, item: Object) -> Iterator[str]:
+    jobs = client.list("jobs/", project=item["project"], cron_job=item["name"])
+    yield _section(
+        "Jobs", ("NAME", "STATE", "AGE"), [(it["name"], it["state"], age(it["created_at"])) for it in jobs]
+    )
 
 
 def _service(client: Client, item: Object) -> Iterator[str]:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from difflib import get_close_matches
 
-from cubespec.kinds import all_kinds, autoscaler, deployment, node, sandbox, stateful_set, template
+from cubespec.kinds import all_kinds, autoscaler, deployment, job, node, sandbox, stateful_set, template
 from cubespec.kinds.base import Column as Column
 from cubespec.kinds.base import Kind as Kind
 from cubespec.kinds.base import Stage
@@ -13,7 +13,7 @@ from cubeweb.cli.errors import CommandError
 
 KINDS = all_kinds()
 SANDBOX, DEPLOYMENT, AUTOSCALER = sandbox.KIND, deployment.KIND, autoscaler.KIND
-NODE, TEMPLATE = node.KIND, template.KIND
+NODE, TEMPLATE, JOB = node.KIND, template.KIND, job.KIND
 REPLICA_OWNERS = (DEPLOYMENT, stateful_set.KIND)
 # What `all` stands for, with sandboxes first.
 WORKLOADS = sorted(

@@ -1,6 +1,7 @@
 """Which objects a command is about: named ones, or those that a selector picks."""
 
 import argparse
+from typing import Any
 
 from cubeweb.cli.arguments import add_project
 from cubeweb.cli.client import Client, Object, path_of
@@ -33,10 +34,11 @@ def select(client: Client, kind: Kind, names: list[str], args: argparse.Namespac
         raise CommandError(
             "Give names or a selector, not both." if names else f"A {kind.name} has no labels."
         )
+    query: Any = kind.export_query if getattr(args, "output", None) in ("json", "yaml") else {}
     if names:
-        return [client.call("GET", path_of(kind.collection, name)) for name in names]
+        return [client.call("GET", path_of(kind.collection, name), **query) for name in names]
     project = client.own_project() if kind.in_project and not args.all_projects else None
-    return client.list(f"{kind.collection}/", selector=args.selector, project=project)
+    return client.list(f"{kind.collection}/", selector=args.selector, project=project, **query)
 
 
 def select_deployments(client: Client, args: argparse.Namespace) -> list[Object]:

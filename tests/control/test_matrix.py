@@ -49,7 +49,13 @@ NEEDS = [
         ),
     ),
     (OPERATOR, "any", ("/what-if/drain/", "/what-if/loss/", "/what-if/taints/", "/projects/{name}/delete/")),
-    (OPERATOR, "form", ("/nodes/{name}/", "/profiles/", "/priority-classes/", "/quota/", "/defaults/")),
+    (OPERATOR, "any", ("/rebalance/",)),
+    (OPERATOR, "write", ("/api/v1/shares/", "/api/v1/resource-quotas/")),
+    (
+        OPERATOR,
+        "form",
+        ("/shares/", "/nodes/{name}/", "/profiles/", "/priority-classes/", "/quota/", "/defaults/"),
+    ),
     (
         OPERATOR,
         "write",
@@ -65,14 +71,23 @@ NEEDS = [
     (
         MEMBER,
         "any",
-        ("/terminal/", "/files/", "/folder/", "/processes/", "/stat/", "/directory/", "/ports/{port}/"),
+        (
+            "/terminal/",
+            "/files/",
+            "/folder/",
+            "/processes/",
+            "/stat/",
+            "/directory/",
+            "/outputs/",
+            "/ports/{port}/",
+        ),
     ),
 ]
 MANIFEST = "{{apiVersion: cubeweb/v1, kind: Sandbox, metadata: {{name: new, namespace: {}}}}}"
 TYPED = {
     "name": "new", "username": "new", "password": "a long phrase", "registry": "new.invalid", "node": "n1",
     "value": 5, "min_available": 1, "max_unavailable": "", "max_replicas": 2, "deployment": "new",
-    "scope": "read",
+    "scope": "read", "command": "work", "schedule": "@daily", "parallelism": 2,
 }  # fmt: skip
 BODIES = {
     "sandboxes": {}, "extend": {"lifetime": 5}, "exec": {"command": ["id"]}, "binding": {"node": "n1"},
@@ -82,6 +97,8 @@ BODIES = {
     "autoscalers": {"deployment": "new", "max_replicas": 2}, "drain": {"node": "n1"}, "loss": {"node": "n1"},
     "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"}, "pool": {"max": 1},
     "services": {"headless": True}, "stateful-sets": {"sandbox": {}},
+    "jobs": {"sandbox": {"command": ["work"]}},
+    "cron-jobs": {"schedule": "@daily", "job": {"sandbox": {"command": ["work"]}}},
 }  # fmt: skip
 # Refused even to an operator, but only after the permission was checked.
 IN_USE = {

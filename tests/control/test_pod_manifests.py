@@ -183,7 +183,7 @@ BOMB = [{"name": "A", "value": "x"}] + [{"name": "A", "value": "$(A)" * 10}] * 3
         (manifest("Sandbox", "s", {"mounts": [{"path": "x"}]}), "path", "must be an absolute path"),
         (manifest("Sandbox", "s", apiVersion="cubeweb/v2"), "apiVersion", "reads only cubeweb/v1"),
         (manifest("Deploymnet", "d"), "kind", "did you mean Deployment?"),
-        (manifest("Job", "j"), "kind", "use a Pod"),
+        (manifest("DaemonSet", "j"), "kind", "use a Deployment"),
     ],
     ids=lambda it: it if isinstance(it, str) else "",
 )

@@ -111,6 +111,23 @@ SAMPLES = {
         ("/stateful-sets/{pk}/edit/", "/stateful-sets/{pk}/scale/"),
         BAD_NAME | {"labels": "[]", "replicas": 10**6},
     ),
+    "jobs": Sample(
+        {"sandbox": {"command": ["work"]}},
+        "patch",
+        ({"parallelism": 5}, {"parallelism": 6}),
+        ("/jobs/{pk}/scale/",),
+        BAD_NAME | {"labels": "[]", "parallelism": 10**6, "sandbox": "[]"},
+    ),
+    "cron-jobs": _replacing(
+        {"schedule": "@daily", "job": {"sandbox": {"command": ["work"]}}},
+        "schedule",
+        "@hourly",
+        "@weekly",
+        forms=("/cron-jobs/{pk}/edit/",),
+        faulty=BAD_NAME | {"schedule": "61 * * * *", "time_zone": "Mars"},
+    ),
+    "shares": _replacing({}, "cpu", "1", "2", forms=("/shares/{pk}/edit/",), faulty=BAD_NAME | {"weight": 0}),
+    "resource-quotas": _replacing({}, "cpu", "1", "2", faulty=BAD_NAME | {"priority_classes": "{}"}),
     "members": Sample(
         {"user": "x"}, "patch", ({"role": "admin"}, {"role": "viewer"}), ("/members/{pk}/edit/",)
     ),

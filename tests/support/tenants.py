@@ -1,6 +1,7 @@
 """A project with one of everything, on fake nodes, and the paths that lead to those things."""
 
 from django.contrib.auth.models import User
+from django.db import transaction
 
 from apps.accounts import actions
 from apps.accounts.actors import CLUSTER, Actor
@@ -10,13 +11,15 @@ from apps.console.base import Page
 from apps.deployments.actions import replicas
 from apps.deployments.actions import requests as deployments
 from apps.deployments.models import Autoscaler
+from apps.jobs.actions import controller
+from apps.jobs.models import Job
 from apps.kinds import writing
 from apps.kinds.binding import binding_for
 from apps.nodes.models import Node
-from apps.sandboxes.actions import hosts, pausing, quotas, snapshots, templates, volumes
+from apps.sandboxes.actions import changes, hosts, pausing, quotas, snapshots, templates, volumes
 from apps.sandboxes.models import PriorityClass, Sandbox, Template, Volume
 from apps.scheduling.actions import policies
-from apps.scheduling.models import DisruptionBudget, Profile
+from apps.scheduling.models import DisruptionBudget, Profile, Share
 from cubespec.deployments import NewDeployment
 from cubespec.kinds import by_collection
 from cubespec.messages import HostReport
@@ -82,6 +85,8 @@ class Tenant:
             "config-maps": {"values": {"key": self.text}},
             "services": {"selector": {"of": self.name}, "ports": [{"port": 80, "name": self.text[:60]}]},
             "stateful-sets": {"replicas": 0, "sandbox": {"command": [self.text]}},
+            "jobs": {"completions": 3, "sandbox": {"command": [self.text], "outputs": [f"/{self.text}"]}},
+            "cron-jobs": {"schedule": "@yearly", "job": {"sandbox": {"command": [self.text]}}},
         }
         self.declared = {}
         for collection, fields in requests.items():
@@ -93,6 +98,16 @@ class Tenant:
             }
             values = binding.requested(owner, parse(kind.request_model, fields))
             self.declared[collection] = writing.create(owner, binding.model, values)
+        self.declared["resource-quotas"] = self.project.quota
+        self.declared["shares"] = writing.create(CLUSTER, Share, {"project": self.project, "cpu": 1000})
+        self._fail_the_job()
+
+    def _fail_the_job(self):
+        writing.update(CLUSTER, Job, (job := self.declared["jobs"]).pk, {"backoff_limit": 0})
+        controller.sweep()
+        with transaction.atomic():
+            changes.fail(changes.locked(job.sandboxes.get()), "Error", self.text)
+        controller.sweep()
 
     def submit(self, role, **fields):
         texts = {"command": [self.text], "env": {"A": self.text}, "annotations": {"a": self.text}}

@@ -149,6 +149,10 @@ class Workload(Sized, NetworkForm):
         return names | {"topology-keys": [HOSTNAME, "topology.kubernetes.io/zone"]}
 
 
+def outputs_field() -> Words:
+    return Words(_("Outputs"), _("Files and folders that are saved when its command ends."), example="/out")
+
+
 class SandboxForm(Workload):
     name = Text(_("Name"), _("Blank to have one made up."))
     snapshot = Text(_("Or a snapshot"), offers="snapshots")
@@ -183,6 +187,7 @@ class SandboxForm(Workload):
     checkpoint_every = Duration(
         _("Checkpoint every"), _("If its node is lost, it resumes from the last one."), example="5m"
     )
+    outputs = outputs_field()
     no_default_requests = Switch(_("Request only what is stated here, as a Pod does"))
 
     sections = {
@@ -194,7 +199,7 @@ class SandboxForm(Workload):
         ): "scheduler_name queue_timeout on_eviction grace_period paused_retention auto_resume",
         _("Sleep and checkpoints"): "idle_after on_idle checkpoint_every",
         _("Source and program"): "image image_pull_policy snapshot from_disk args restart_policy user "
-        "workdir env annotations mounts probes lifecycle",
+        "workdir outputs env annotations mounts probes lifecycle",
         _("Secrets and configuration"): SOURCES,
         _("Network"): f"{NETWORK} {REACHED}",
     }

@@ -11,17 +11,21 @@ from django.urls import path
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
+from apps.common.database import in_store
 from apps.common.errors import parse
 from apps.console.base import ConsoleView, Deletion, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Text
 from apps.console.listing import Slice
-from apps.sandboxes.actions.requests import enter_sandbox
+from apps.sandboxes.actions.requests import enter_sandbox, open_outputs
+from apps.sandboxes.api import stored
 from apps.sandboxes.api.inside import PathQuery
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import FINISHED
+from apps.sandboxes.stored_results import Outputs
 from cubespec.streams import Event
 
 ENTRIES_ON_A_PAGE = 200
@@ -49,6 +53,8 @@ class Folder(Inside):
     template = "console/sandbox/folder.html"
 
     def get(self, request: HttpRequest, **_: Any) -> HttpResponse:
+        if self.row.state in FINISHED:
+            return self._outputs()
         stat, sandbox, folder = self.call("list_directory", "stat", path=self.path), self.row, self.path
 
         async def read() -> tuple[str, list[FileEntry]]:
@@ -56,6 +62,15 @@ class Folder(Inside):
             return here, await when_awake(sandbox, guest.collect, "list_directory", FileEntry, path=folder)
 
         return self.after(read, lambda found: self._listing(*found))
+
+    def _outputs(self) -> HttpResponse:
+        open_outputs(self.actor, self.row, "list_directory", path=self.path)
+        outputs = Outputs.of(self.row)
+        here = posixpath.normpath(posixpath.join(outputs.top, self.path))
+        return self.after(
+            partial(in_store, stored.listing, outputs, here),
+            lambda found: self._listing(here, [FileEntry(**it) for it in found]),
+        )
 
     def _listing(self, here: str, entries: list[FileEntry]) -> HttpResponse:
         rows: Any = sorted(map(self._row, entries), key=lambda it: (not it["is_folder"], it["name"]))

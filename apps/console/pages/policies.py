@@ -54,9 +54,19 @@ class ProfileForm(Form):
     spec__resources = Counts(_("Weights of resources"), initial="cpu=1\nmemory=1")
     spec__scores__others = Counts(_("Weights of installed scores"), example="MyScore=2")
     spec__filters = Words(_("Installed filters"))
+    spec__maxMovedBytes = Text(
+        _("Make room by moving"),
+        _("The most memory that it moves for one sandbox. Blank to move none."),
+        example="8Gi",
+    )
 
     sections = {
-        "": " ".join(["name spec__description spec__strategy", *map("spec__scores__{}".format, SCORES)]),
+        "": " ".join(
+            [
+                "name spec__description spec__strategy spec__maxMovedBytes",
+                *map("spec__scores__{}".format, SCORES),
+            ]
+        ),
         _("Resources and plugins"): "spec__resources spec__scores__others spec__filters",
     }
 

@@ -11,6 +11,7 @@ from apps.accounts.models import Role
 from apps.console import explanations, policy
 from apps.console.base import Context, Page
 from apps.deployments.models import OWNER_PREFIX
+from apps.jobs.models import Job
 from apps.sandboxes.actions.hosts import hosts_of
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.serializers import SandboxSerializer
@@ -57,6 +58,7 @@ class Summary(Tab):
         return super().context() | {
             "sizes": [(it, sandbox.requests.get(it), sandbox.limits.get(it)) for it in names],
             "events": sandbox.events.order_by("-id")[:6],
+            "job": self.visible(Job).filter(sandboxes=sandbox).first() if sandbox.policy.is_task else None,
             "snapshots": self.visible(Snapshot).filter(source=sandbox),
             "sources": sandbox.source_uses.order_by("source") if sandbox.takes_values else (),
             "hosts": [it | {"at": datetime.fromisoformat(it["at"])} for it in hosts_of(sandbox)],

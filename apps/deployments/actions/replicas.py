@@ -13,8 +13,8 @@ from apps.common.errors import Missing, Refusal, parse
 from apps.deployments import rollout
 from apps.deployments.actions import changes, status
 from apps.deployments.models import OWNER_PREFIX, Deployment, Revision, StatefulSet
-from apps.nodes.models import Node
 from apps.sandboxes.actions import changes as sandbox_changes
+from apps.sandboxes.actions.changes import lock_with_nodes as lock_with_nodes
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox, random_word
 from apps.sandboxes.models.sandbox import BEING_DELETED
@@ -112,12 +112,6 @@ def reconcile(deployment: Deployment) -> None:
     by_id = {it.pk: it for it in (*sandboxes, *added, *removed)}
     remaining = [it for it in by_id.values() if it.state != State.DELETED]
     status.record(deployment, revision, remaining, now, settled=not (added or removed))
-
-
-def lock_with_nodes(ids: Sequence[str]) -> None:
-    """Sandboxes first, then nodes by name, as the scheduler does."""
-    if nodes := {it.node_id for it in sandbox_changes.lock(pk__in=ids) if it.node_id}:
-        list(Node.objects.select_for_update(no_key=True).filter(pk__in=nodes).values_list("pk"))
 
 
 def _load(deployment: Deployment) -> list[Sandbox]:

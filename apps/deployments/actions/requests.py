@@ -15,8 +15,8 @@ from apps.deployments.models import Deployment
 from apps.kinds import writing
 from apps.kinds.rows import store
 from apps.kinds.writing import changing, merged_labels
-from apps.sandboxes import admission
-from cubespec.deployments import DeploymentChange, NewDeployment, is_pod_template
+from apps.sandboxes.owner_templates import admitted
+from cubespec.deployments import DeploymentChange, NewDeployment
 from cubespec.labels import TEMPLATE_HASH
 from cubespec.placement import LabelSelector
 from cubespec.requests import NewSandbox
@@ -101,10 +101,7 @@ def _refuse_if_paused(deployment: Deployment) -> None:
 
 
 def admit(project: Project, sandbox: NewSandbox) -> None:
-    try:
-        admission.admit(project, sandbox, is_pod=is_pod_template(sandbox))
-    except Invalid as refusal:
-        raise Invalid({f"sandbox.{name}": text for name, text in refusal.fields.items()}) from None
+    admitted(project, sandbox)
 
 
 def _carry_out(actor: Actor, deployment: Deployment, fields: dict[str, Any]) -> Deployment:

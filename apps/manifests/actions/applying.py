@@ -13,6 +13,7 @@ from apps.manifests.actions.kinds import apply_request
 from apps.manifests.actions.merging import Result
 from apps.manifests.actions.reading import Problems, Step, read_steps
 from apps.manifests.actions.workloads import existing_sandbox
+from cubespec.jobs import NewJob
 from cubespec.requests import NewSandbox
 
 MAX_WARNINGS = 200
@@ -80,6 +81,11 @@ def _apply(actor: Actor, step: Step) -> Result | None:
     if is_replica and not existing_sandbox(actor, step.request):
         step.manifest.metadata["ownerReferences"].warn(
             f"{step.request.name} is skipped: its owner makes replicas"
+        )
+        return None
+    if isinstance(step.request, NewJob) and step.manifest.controller:
+        step.manifest.metadata["ownerReferences"].warn(
+            f"{step.request.name} is skipped: its cron job makes it"
         )
         return None
     try:

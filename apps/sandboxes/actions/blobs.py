@@ -156,7 +156,9 @@ def doubt(blobs: QuerySet[Blob]) -> None:
 
 
 def unreferenced() -> QuerySet[Blob]:
-    return Blob.objects.filter(sandboxes=None, snapshots=None, template_versions=None, cached_steps=None)
+    return Blob.objects.filter(
+        sandboxes=None, snapshots=None, template_versions=None, cached_steps=None, results=None
+    )
 
 
 def prune_blobs(only: Collection[str] = ()) -> None:

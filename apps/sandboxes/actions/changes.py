@@ -13,8 +13,9 @@ from apps.common import bulk, live
 from apps.common.errors import Missing
 from apps.nodes import nudges
 from apps.nodes.actions import note_occupancy_changed
+from apps.nodes.models import Node
 from apps.sandboxes import telemetry
-from apps.sandboxes.models import Event, HeldState, Sandbox, Snapshot
+from apps.sandboxes.models import Event, HeldState, Result, Sandbox, Snapshot
 from apps.sandboxes.signals import replicas_changed, schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
 from apps.sandboxes.status import status_of, statuses
@@ -46,6 +47,14 @@ def lock(*conditions: Q, **fields: Any) -> list[Sandbox]:
         held = list(rows.select_for_update(of=["self"], no_key=True).values_list("pk", flat=True))
         rows = rows.filter(pk__in=held)
     return list(rows.select_related(*RELATED))
+
+
+def lock_with_nodes(ids: Sequence[str]) -> list[Sandbox]:
+    """Sandboxes first, then nodes by name, as the scheduler does."""
+    sandboxes = lock(pk__in=ids)
+    if nodes := {it.node_id for it in sandboxes if it.node_id}:
+        list(Node.objects.select_for_update(no_key=True).filter(pk__in=nodes).values_list("pk"))
+    return sandboxes
 
 
 def lock_versions(sandbox_ids: Sequence[str]) -> dict[str, int]:
@@ -137,6 +146,13 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common |= {"saved_state": {}} if any(it.saved_state for it in sandboxes) else {}
     if state in (State.RESTARTING, *FINISHED, State.DELETED):
         common |= drop_states(sandboxes)
+    if state in FINISHED and sandboxes[0].policy.is_task:
+        each = [fields | {"expires_at": None} for fields in each]
+    if (state == State.DELETED or previous in FINISHED) and any(
+        it.result_bytes is not None for it in sandboxes
+    ):
+        Result.objects.filter(sandbox__in=sandboxes).delete()
+        common["result_bytes"] = None
     waited = [(now - it.queued_at).total_seconds() for it in sandboxes]
     placements = defaultdict(list)
     for sandbox, fields in zip(sandboxes, each, strict=True):
@@ -229,6 +245,15 @@ def tear_down(
         nudge(sandbox)
     else:
         move(sandbox, State.TERMINATING, reason, message, state_after_teardown=then, graceful=graceful)
+
+
+def fail(sandbox: Sandbox, reason: str, message: str) -> None:
+    """End a locked sandbox that has not finished, and keep its row. It gets its grace period."""
+    if sandbox.state in HOLDING_ROOM:
+        tear_down(sandbox, State.FAILED, reason, message, warning=True, graceful=True)
+    else:
+        note(sandbox, reason, message, warning=True)
+        move(sandbox, State.FAILED, reason, message)
 
 
 def remove(sandbox: Sandbox, reason: str, message: str, *, graceful: bool = False) -> None:

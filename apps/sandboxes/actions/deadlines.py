@@ -13,6 +13,7 @@ from apps.sandboxes.actions import changes, pausing, restarts, sleeping
 from apps.sandboxes.actions.reports import requeue
 from apps.sandboxes.models import Event, Expiry, Sandbox, TemplateVersion
 from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
+from apps.sandboxes.owners import JOB
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, Deadline, PauseFor, State
 from cubespec.reasons import Reason
@@ -36,7 +37,8 @@ def enforce_deadlines() -> None:
 def prune_sandboxes() -> bool:
     """Returns whether there may be more."""
     old = Q(ended_at__lt=timezone.now() - settings.RETENTION)
-    _for_each(old & Q(state__in=FINISHED), lambda it: changes.remove(it, Reason.PRUNED, "It ended long ago."))
+    spent = old & Q(state__in=FINISHED) & ~Q(owner__startswith=JOB)
+    _for_each(spent, lambda it: changes.remove(it, Reason.PRUNED, "It ended long ago."))
     forgotten = list(
         Sandbox.objects.filter(old, state=State.DELETED).order_by().values_list("pk", flat=True)[:BATCH]
     )
@@ -44,10 +46,7 @@ def prune_sandboxes() -> bool:
     before = timezone.now() - settings.EVENT_RETENTION
     events = [pk for pk, at in Event.objects.values_list("pk", "at")[:BATCH] if at < before]
     Event.objects.filter(pk__in=events).delete()
-    return (
-        BATCH in (len(forgotten), len(events))
-        or Sandbox.objects.filter(old, state__in=FINISHED)[BATCH:].exists()
-    )
+    return BATCH in (len(forgotten), len(events)) or Sandbox.objects.filter(spent)[BATCH:].exists()
 
 
 def _for_each(due: Q, act: Callable[[Sandbox], None]) -> None:
@@ -64,6 +63,8 @@ def _expire(sandbox: Sandbox) -> None:
         changes.remove(sandbox, Reason.EXPIRED, "It was paused for too long.")
     elif sandbox.state == State.RUNNING and sandbox.on_expiry == Expiry.PAUSE:
         pausing.begin_pause(sandbox, PauseFor.KEEPING, Reason.EXPIRED, "Its lifetime ended.")
+    elif sandbox.state == State.RUNNING and sandbox.policy.is_task:
+        changes.fail(sandbox, Reason.DEADLINE_EXCEEDED, "Its lifetime ended.")
     else:
         changes.remove(sandbox, Reason.EXPIRED, "Its lifetime ended.", graceful=sandbox.is_pod)
 

@@ -35,28 +35,39 @@ def pause_sandbox(actor: Actor, sandbox: Sandbox) -> Sandbox:
     sandbox, message = changes.locked(sandbox), f"Paused by {actor.name}."
     if not sandbox.policy.may_be_paused:
         raise Conflict(f"Sandbox {sandbox.name} is a replica of {sandbox.owner}. Scale that instead.")
+    if sandbox.gang:
+        raise Conflict(
+            f"Sandbox {sandbox.name} is in a gang, which pauses together. Suspend {sandbox.owner}."
+        )
+    if not pause_to_keep(sandbox, Reason.PAUSED, message):
+        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
+    audit(actor, "pause", sandbox)
+    return sandbox
+
+
+def pause_to_keep(sandbox: Sandbox, reason: str, message: str) -> bool:
+    """Have a locked sandbox stay off the nodes. Returns false if it is in no state for that."""
     if sandbox.state == State.RUNNING:
-        begin_pause(sandbox, PauseFor.KEEPING, Reason.PAUSED, message)
+        begin_pause(sandbox, PauseFor.KEEPING, reason, message)
     elif sandbox.state == State.PAUSING:
         fields: dict[str, Any] = {
             "state_after_teardown": PauseFor.KEEPING,
-            "reason": Reason.PAUSED,
+            "reason": reason,
             "message": message,
         }
         if not sandbox.is_saved and (sandbox.is_being_snapshotted or sandbox.idle_since):
             fields["pauses"] = sandbox.pauses + 1  # Its node may run on after the one that was asked for.
-        changes.write([sandbox], [fields | {"idle_since": None}])
+        changes.write([sandbox], [fields | {"idle_since": None, "nominated_node": ""}])
         changes.nudge(sandbox)
         note_occupancy_changed([sandbox.node_id] if sandbox.node_id else [])
     elif sandbox.state == State.PENDING and sandbox.saved_state:
-        changes.note(sandbox, Reason.PAUSED, message)
-        keep_paused(sandbox, Reason.PAUSED, message)
+        changes.note(sandbox, reason, message)
+        keep_paused(sandbox, reason, message)
     elif sandbox.is_asleep:
-        stay_paused(sandbox, Reason.PAUSED, message)
-    elif sandbox.state != State.PAUSED:
-        raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.", code="not_running")
-    audit(actor, "pause", sandbox)
-    return sandbox
+        stay_paused(sandbox, reason, message)
+    else:
+        return sandbox.state == State.PAUSED
+    return True
 
 
 @transaction.atomic
@@ -210,6 +221,7 @@ def keep_paused(sandbox: Sandbox, reason: str, message: str, *, kept_for_ever: b
         left = sandbox.lifetime
         fields["expires_at"] = None if left is None else timezone.now() + timedelta(seconds=left)
     else:
+        kept_for_ever |= reason == Reason.SUSPENDED
         fields |= {
             "expires_at": None if kept_for_ever else timezone.now() + retention_of(sandbox),
             "idle_since": None,

@@ -1,7 +1,8 @@
 """What a scheduler decides. The caller holds the rows' locks, and has checked the fit."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from django.utils import timezone
 
@@ -11,11 +12,13 @@ from apps.sandboxes import sources
 from apps.sandboxes.actions import changes, pausing, sleeping, volumes
 from apps.sandboxes.models import Event, PriorityClass, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
-from cubespec.reasons import Reason
+from cubespec.reasons import MADE_ROOM, Reason
 
+POSITION = re.compile(r"; \w+ (?:is|are) ahead of it")
 WAITING_EVENTS: dict[str, str] = {
     Reason.UNSCHEDULABLE: Event.Type.WARNING,
     Reason.PREEMPTING: Event.Type.NORMAL,
+    Reason.WAITING_FOR_GANG: Event.Type.NORMAL,
     Reason.THROTTLED: Event.Type.NORMAL,
     Reason.CPU_SATURATED: Event.Type.NORMAL,
     Reason.OUTSIDE_SCHEDULER: Event.Type.NORMAL,
@@ -37,6 +40,14 @@ class Wait:
 
     def __str__(self) -> str:
         return self.message + (f" Suggestion: {self.suggestion}" if self.suggestion else "")
+
+    def with_position(self, clause: str, ahead: int) -> "Wait":
+        """Say after its first clause how many are ahead of it."""
+        position = f"{ahead} are" if ahead > 1 else "1 is" if ahead else "none is"
+        return replace(self, message=self.message.replace(clause, f"{clause}; {position} ahead of it", 1))
+
+    def without_position(self) -> "Wait":
+        return replace(self, message=POSITION.sub("", self.message, 1))
 
     @classmethod
     def of(cls, sandbox: Sandbox) -> "Wait":
@@ -82,19 +93,50 @@ def keep_waiting(waits: Sequence[tuple[Sandbox, Wait]]) -> None:
     changes.note_all((sandbox, WAITING_EVENTS[it.reason], it.reason, str(it)) for sandbox, it in waits)
 
 
-def preempt(preemptor: Sandbox, victims: Sequence[Sandbox], node: str) -> None:
-    """Events name a sandbox only to its own project."""
+def _why_evicted(preemptor: Sandbox, victim: Sandbox, whom: str, reason: str) -> str:
+    messages: dict[str, str] = {
+        Reason.RECLAIMED: f"It had borrowed its room on {victim.node}, and gave it to {whom}.",
+        Reason.TIME_SLICE_ENDED: f"Its time slice ended, and it gave its room on {victim.node} to {whom}.",
+        Reason.WITH_ITS_GANG: f"A member of its gang gave its room to {whom}.",
+    }
+    priority = f"Preempted on {victim.node} for {whom}, whose priority is {preemptor.priority}."
+    return messages.get(reason, priority)
+
+
+def move_to(sandbox: Sandbox, node: str, why: str) -> None:
+    """Pause it, and hold room for it on the other node meanwhile."""
+    pausing.displace(sandbox, Reason.MOVED, f"Moved from {sandbox.node} to {node}, {why}.")
+    changes.write([sandbox], [{"nominated_node": node}])
+    metrics.count("moves")
+
+
+def preempt(
+    preemptor: Sandbox,
+    victims: Sequence[Sandbox],
+    node: str,
+    grounds: Mapping[str, str] | None = None,
+    destinations: Mapping[str, str] | None = None,
+) -> None:
+    """Events name a sandbox only to its own project. The last two are by victim, as the engine gives them."""
     ruthless = PriorityClass.objects.filter(
         name=preemptor.priority_class, terminate_if_pause_fails=True
     ).exists()
+    grounds = grounds or {}
+    had_their_turn = {it.gang or it.pk for it in victims if grounds.get(it.pk) == Reason.TIME_SLICE_ENDED}
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
+        reason = grounds.get(victim.pk, Reason.PREEMPTED)
         if victim.idle_since and victim.state == State.RUNNING:
-            sleeping.put_to_sleep(victim, f", and gave its room on {node} to {whom}")
-            continue
-        message = f"Preempted on {node} for {whom}, whose priority is {preemptor.priority}."
-        pausing.evict(victim, Reason.PREEMPTED, message, or_terminate=ruthless)
-        metrics.count("preemptions")
+            sleeping.put_to_sleep(victim, f", and gave its room on {victim.node} to {whom}")
+        elif destinations and victim.pk in destinations:
+            move_to(victim, destinations[victim.pk], f"to make room for {whom}")
+        else:
+            reason = reason if reason in MADE_ROOM else Reason.PREEMPTED
+            if (victim.gang or victim.pk) in had_their_turn:
+                changes.write([victim], [{"turn_ended_at": timezone.now()}])
+            message = _why_evicted(preemptor, victim, whom, reason)
+            pausing.evict(victim, reason, message, or_terminate=ruthless and reason == Reason.PREEMPTED)
+            metrics.count("preemptions")
     own = [victim.name for victim in victims if victim.project_id == preemptor.project_id]
     others = [f"{len(victims) - len(own)} of other projects"] if len(own) < len(victims) else []
     if victims:

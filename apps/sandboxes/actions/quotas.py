@@ -1,7 +1,7 @@
 """Projects' quotas. Whatever adds to a project's use locks its quota first, so no race exceeds one."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 from django.db import transaction
@@ -19,6 +19,7 @@ from apps.sandboxes.models import (
     CachedStep,
     PriorityClass,
     Quota,
+    Result,
     Sandbox,
     Snapshot,
     TemplateVersion,
@@ -37,6 +38,15 @@ WHILE_AWAKE = {
     "cpu_limits": "cpu_limit",
     "memory_limits": "memory_limit",
 }
+_SUM_OF_SIZES = Func("size", function="SUM", output_field=BigIntegerField())
+
+
+class OverQuota(Forbidden):
+    code = "quota_exceeded"
+
+    def __init__(self, message: str, needs: Mapping[str, int]) -> None:
+        super().__init__(message)
+        self.needs = dict(needs)
 
 
 save_quota, delete_quota = writing.save, writing.delete
@@ -89,12 +99,27 @@ def usage_of(project_ids: Iterable[int]) -> dict[int, Counter[str]]:
         .annotate(size=saved)
     ):
         usage[project]["disk"] += size
-    files = _counted(OuterRef(OuterRef("pk"))).values(
-        sum=Func("size", function="SUM", output_field=BigIntegerField())
-    )
-    for project, size in Project.objects.filter(pk__in=ids).order_by().values_list("pk", Subquery(files)):
-        usage[project]["disk"] += int(size or 0)
+    files = _counted(OuterRef(OuterRef("pk"))).values(sum=_SUM_OF_SIZES)
+    results = Result.objects.filter(project=OuterRef("pk")).order_by().values(sum=_SUM_OF_SIZES)
+    projects = Project.objects.filter(pk__in=ids).order_by()
+    for project, *sizes in projects.values_list("pk", Subquery(files), Subquery(results)):
+        usage[project]["disk"] += sum(int(size or 0) for size in sizes)
     return usage
+
+
+def room_left(project_ids: Collection[int]) -> dict[int, dict[str, int]]:
+    """For each project that has a quota, what is left of the bounds that it sets."""
+    if not (found := list(Quota.objects.filter(project__in=project_ids))):
+        return {}
+    used = usage_of(it.project_id for it in found)
+    return {
+        it.project_id: {
+            name: bound - used[it.project_id][name]
+            for name in BOUNDS
+            if (bound := getattr(it, name)) is not None
+        }
+        for it in found
+    }
 
 
 def _counted(project: Project | OuterRef) -> QuerySet[Blob]:
@@ -163,10 +188,10 @@ def charge(project: Project, more: Mapping[str, int]) -> Quota | None:
     for name, amount in bounded.items():
         if used[name] + amount > (bound := getattr(quota, name)):
             has, most, asked = (format_amount(BOUNDS[name], it) for it in (used[name], bound, amount))
-            raise Forbidden(
+            raise OverQuota(
                 f"The quota of project {project} allows {name} of {most}. "
                 f"It has {has}, and this needs {asked} more.",
-                code="quota_exceeded",
+                more,
             )
     return quota
 

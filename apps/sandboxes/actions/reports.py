@@ -8,7 +8,16 @@ from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
-from apps.sandboxes.actions import blobs, changes, checkpoints, held_states, pausing, restarts, sleeping
+from apps.sandboxes.actions import (
+    blobs,
+    changes,
+    checkpoints,
+    held_states,
+    pausing,
+    restarts,
+    results,
+    sleeping,
+)
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, PauseFor, State
 from cubespec.messages import Outcome, Report
@@ -17,6 +26,7 @@ from cubespec.reasons import Reason
 START_ATTEMPTS = 3
 LONGEST_BACKOFF_SECONDS = 60
 MAX_AVOIDED_NODES = 64
+ENDINGS = (Outcome.EXITED, Outcome.LOST, Outcome.STOPPED)
 LOST_WITH_ITS_NODE = (Reason.NODE_RESTARTED, Reason.NODE_SHUTDOWN, Reason.NODE_ERROR, Reason.RESTORED)
 
 
@@ -29,6 +39,8 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         return
     if report.outcome is Outcome.REFUSED and sandbox.state in (State.RUNNING, State.PAUSING):
         return  # It was held up on its way, and the node has taken the sandbox since.
+    if report.results and sandbox.keeps_results and report.outcome in ENDINGS:
+        results.record(sandbox, report.results)
     if report.outcome is Outcome.RUNNING:
         if sandbox.state == State.STARTING:
             _started(sandbox, report)
@@ -162,6 +174,8 @@ def _started(sandbox: Sandbox, report: Report) -> None:
         "agent_version": report.agent_version,
         **checkpoints.after_resume(sandbox),
     }
+    if sandbox.saved_state and sandbox.switch_seconds is not None and sandbox.placed_at:
+        fields["switch_seconds"] = sandbox.switch_seconds + (now - sandbox.placed_at).total_seconds()
     changes.move(sandbox, State.RUNNING, Reason.NONE, "", start_failures=0, avoided_nodes=[], **fields)
 
 
@@ -178,7 +192,11 @@ def _move_on(sandbox: Sandbox, exit_code: int | None = None) -> None:
     """Give a sandbox that has left its node the state that its teardown was for."""
     reason, message, then = sandbox.reason, sandbox.message, State(sandbox.state_after_teardown)
     if then == State.PENDING:
-        requeue(sandbox, reason, message, avoid=reason == Reason.START_OVERDUE)
+        fields: dict[str, Any] = {"nominated_node": sandbox.nominated_node}  # Where it is being moved.
+        if sandbox.state == State.PAUSING and sandbox.deadline:
+            began = sandbox.deadline - changes.TIME_IN_STATE[State.PAUSING]
+            fields["switch_seconds"] = (timezone.now() - began).total_seconds()
+        requeue(sandbox, reason, message, avoid=reason == Reason.START_OVERDUE, **fields)
     elif then == State.RESTARTING:
         restarts.begin_at_once(sandbox)
     elif then == State.PAUSED:

@@ -38,6 +38,7 @@ NEWER_FIELDS = {
     "idle_after",
     "on_idle",
     "checkpoint_every",
+    "outputs",
 }
 
 
@@ -49,6 +50,8 @@ def create_sandbox(
     owner: str = "",
     version: TemplateVersion | None = None,
     is_pod: bool = False,
+    host_name: str = "",
+    gang: str = "",
 ) -> tuple[Sandbox, bool]:
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
@@ -67,7 +70,7 @@ def create_sandbox(
         )
     sandbox = admission.admit(project, request, version, is_pod=is_pod)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
-    sandbox.owner = owner
+    sandbox.owner, sandbox.host_name, sandbox.gang = owner, host_name, gang
     if sandbox.policy.ends_at_eviction:
         sandbox.on_eviction = Eviction.TERMINATE
     if not sandbox.policy.may_be_paused:
@@ -260,5 +263,12 @@ def enter_sandbox(actor: Actor, sandbox: Sandbox, verb: str, **details: object) 
     if not sandbox.takes_calls:
         why = f" {sandbox.message}" if sandbox.message else ""
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, not Running.{why}", code="not_running")
+    cut_if_revoked(actor, sandbox.project, Role.MEMBER)
+    audit_use(actor, verb, sandbox, **details)
+
+
+def open_outputs(actor: Actor, sandbox: Sandbox, verb: str, **details: object) -> None:
+    """Permit and audit reading the files that a finished sandbox has left."""
+    actor.require(sandbox.project, Role.MEMBER)
     cut_if_revoked(actor, sandbox.project, Role.MEMBER)
     audit_use(actor, verb, sandbox, **details)

@@ -1,12 +1,12 @@
 """The routes that reach into a sandbox: commands, files and logs."""
 
 import json
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
 from functools import partial
 from typing import Annotated, Any, Literal
 from urllib.parse import unquote
 
-from django.http import HttpResponse, StreamingHttpResponse
+from django.http import HttpResponse
 from drf_spectacular.types import OpenApiTypes
 from pydantic import BaseModel, Field
 from rest_framework.decorators import action
@@ -18,20 +18,22 @@ from apps.common.errors import Conflict, Invalid, Missing
 from apps.common.later import Later
 from apps.common.rest import after, body, query
 from apps.kinds.api import routed
-from apps.sandboxes.actions.requests import enter_sandbox
+from apps.sandboxes.actions.requests import enter_sandbox, open_outputs
+from apps.sandboxes.api import stored
 from apps.sandboxes.api.base import SandboxRoutes, documented
+from apps.sandboxes.api.stored import BYTES as BYTES
+from apps.sandboxes.api.stored import TEXT as TEXT
+from apps.sandboxes.api.stored import streamed as streamed
 from apps.sandboxes.for_guests import execution, guest
 from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample
 from apps.sandboxes.models import Sandbox
-from apps.sandboxes.states import State
+from apps.sandboxes.states import FINISHED, State
 from cubespec.requests import BatchExecution, Line, Signal, Text
 from cubespec.streams import Event, StreamError
 from cubespec.version import FIRST_RELEASE
 
 MAX_COLLECTED_OUTPUT = 4 << 20
-BYTES = "application/octet-stream"
-TEXT = "text/plain; charset=utf-8"
 
 EscapedLine = Annotated[Text, Field(min_length=1, max_length=3 * 4096)]
 
@@ -109,14 +111,6 @@ class RunningCommands(BaseModel):
     results: list[RunningCommand]
 
 
-def streamed(chunks: AsyncIterator[bytes], content_type: str) -> StreamingHttpResponse:
-    """A guest's content must never become a page on the console's origin."""
-    headers = {"Content-Security-Policy": "sandbox", "Cache-Control": "no-store", "X-Accel-Buffering": "no"}
-    if content_type == BYTES:
-        headers["Content-Disposition"] = "attachment"
-    return StreamingHttpResponse(chunks, content_type=content_type, headers=headers)
-
-
 async def _json_lines(started: Event, events: AsyncIterator[Event]) -> AsyncIterator[bytes]:
     def line(event: Event) -> bytes:
         return json.dumps(event).encode() + b"\n"
@@ -176,6 +170,13 @@ def _entry(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
     )
 
 
+def _listing(sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
+    return after(
+        partial(when_awake, sandbox, guest.collect, operation, FileEntry, **arguments),
+        lambda entries: Response({"results": [vars(entry) for entry in entries]}),
+    )
+
+
 def _output(content_type: str, sandbox: Sandbox, operation: str, **arguments: Any) -> Later:
     start = (
         partial(guest.start_operation, sandbox)
@@ -196,6 +197,15 @@ class SandboxInsideViewSet(SandboxRoutes):
         sandbox = self.sandbox()
         enter_sandbox(self.actor, sandbox, verb, **details)
         return sandbox
+
+    def _read(self, verb: str, operation: str, answer: Callable[..., Later]) -> Later:
+        """Of a sandbox that has finished, only its outputs can be read."""
+        where, sandbox = query(PathQuery, self.request), self.sandbox()
+        if sandbox.state in FINISHED:
+            open_outputs(self.actor, sandbox, verb, path=where.path)
+            return stored.from_outputs(sandbox, operation, where.arguments()["path"])
+        enter_sandbox(self.actor, sandbox, verb, path=where.path)
+        return answer(sandbox, operation, **where.arguments())
 
     @documented(request=BatchExecution, responses=ExecResult)
     @action(["POST"], detail=True, url_path="exec")
@@ -239,9 +249,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["GET"], detail=True)
     def files(self, request: Request, id: str) -> HttpResponse:
         """Download a file."""
-        where = query(PathQuery, request)
-        sandbox = self._enter("download", path=where.path)
-        return _output(BYTES, sandbox, "read_file", **where.arguments())
+        return self._read("download", "read_file", partial(_output, BYTES))
 
     @documented(UploadQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FileEntry)
     @files.mapping.put
@@ -258,8 +266,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["GET"], detail=True)
     def folder(self, request: Request, id: str) -> HttpResponse:
         """Download a folder with all that is in it, as the records that the manual's API page describes."""
-        where = query(PathQuery, request)
-        return _output(BYTES, self._enter("download", path=where.path), "read_folder", **where.arguments())
+        return self._read("download", "read_folder", partial(_output, BYTES))
 
     @documented(PathQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FolderResult)
     @folder.mapping.put
@@ -280,19 +287,13 @@ class SandboxInsideViewSet(SandboxRoutes):
     @action(["GET"], detail=True)
     def stat(self, request: Request, id: str) -> HttpResponse:
         """Describe a file or folder, following links."""
-        where = query(PathQuery, request)
-        return _entry(self._enter("stat", path=where.path), "stat", **where.arguments())
+        return self._read("stat", "stat", _entry)
 
     @documented(PathQuery, responses=Listing)
     @action(["GET"], detail=True)
     def directory(self, request: Request, id: str) -> HttpResponse:
         """List a folder."""
-        where = query(PathQuery, request)
-        sandbox = self._enter("list_directory", path=where.path)
-        return after(
-            partial(when_awake, sandbox, guest.collect, "list_directory", FileEntry, **where.arguments()),
-            lambda entries: Response({"results": [vars(entry) for entry in entries]}),
-        )
+        return self._read("list_directory", "list_directory", _listing)
 
     @documented(NewEntryQuery, request=None, responses=FileEntry)
     @directory.mapping.put
@@ -306,6 +307,10 @@ class SandboxInsideViewSet(SandboxRoutes):
     def logs(self, request: Request, id: str) -> HttpResponse:
         """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""
         options, sandbox = query(LogQuery, request), self.sandbox()
+        if stored.has_log(sandbox, options.source):
+            if sandbox.is_uploading:
+                return after(partial(stored.until_uploaded, sandbox), lambda _: self.logs(request, id))
+            return stored.log(sandbox, options.source, options.tail)
         if sandbox.node is None:
             message = f"Sandbox {sandbox.name} is {sandbox.state} and on no node, so it has no log to read."
             raise Conflict(f"{message} {sandbox.message}".strip(), code="not_running")

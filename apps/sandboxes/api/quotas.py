@@ -1,5 +1,9 @@
+from collections.abc import Mapping
+from typing import Any
+
 from drf_spectacular.utils import extend_schema
 from pydantic import Field
+from rest_framework import serializers
 from rest_framework.request import Request
 from rest_framework.response import Response
 from rest_framework.views import APIView
@@ -8,16 +12,21 @@ from apps.accounts.actors import Actor
 from apps.accounts.models import Project
 from apps.common.errors import Missing
 from apps.common.rest import body
-from apps.kinds.api import etag, expected_version
+from apps.kinds.api import Creates, Deletes, ProjectFilter, Replaces, etag, expected_version, routed
 from apps.kinds.versions import version_of
 from apps.kinds.writing import unchanged_since
 from apps.sandboxes.actions import quotas
+from apps.sandboxes.models import Quota
 from cubespec.quotas import BOUNDS, NewQuota
 from cubespec.resources import format_amount
 
 
 class QuotaStanding(NewQuota):
     used: dict[str, str] = Field(description="For each bound, what the project has now.")
+
+
+def _worded(used: Mapping[str, int]) -> dict[str, str]:
+    return {it: format_amount(unit, used[it]) for it, unit in BOUNDS.items()}
 
 
 class QuotaView(APIView):
@@ -31,7 +40,7 @@ class QuotaView(APIView):
         project = self._project(name)
         used = quotas.usage_of([project.pk])[project.pk]
         quota = quotas.quota_of(project)
-        standing = {"used": {it: format_amount(unit, used[it]) for it, unit in BOUNDS.items()}}
+        standing = {"used": _worded(used)}
         headers = {"ETag": etag(version_of(quota))}
         return Response(quotas.as_request(quota).model_dump(mode="json") | standing, headers=headers)
 
@@ -42,3 +51,33 @@ class QuotaView(APIView):
         with unchanged_since(actor, quotas.quota_of(project), expected_version(request)):
             quotas.set_quota(actor, project, body(NewQuota, request))
         return self.get(request, name)
+
+
+class ResourceQuotaSerializer(serializers.ModelSerializer[Quota]):
+    project = serializers.CharField(source="project.name")
+    cpu, memory, cpu_limits, memory_limits, disk = (serializers.CharField(allow_null=True) for _ in range(5))
+    priority_classes = serializers.ListField(child=serializers.CharField(), allow_null=True)
+    used = serializers.DictField(child=serializers.CharField(), help_text="What the project has now.")
+
+    class Meta:
+        model = Quota
+        exclude = ["id"]
+
+    def to_representation(self, quota: Quota) -> dict[str, object]:
+        return super().to_representation(quota) | quotas.as_request(quota).model_dump(mode="json")
+
+
+@routed()
+class ResourceQuotaViewSet(Creates[Quota], Replaces[Quota], Deletes[Quota]):
+    """A project's one quota, as a named object."""
+
+    queryset = Quota.objects.select_related("project")
+    serializer_class = ResourceQuotaSerializer
+    filterset_class = ProjectFilter
+
+    def get_serializer(self, *args: Any, **kwargs: Any) -> Any:
+        rows = (args[0] if kwargs.get("many") else args[:1]) if args else []
+        usage = quotas.usage_of(it.project_id for it in rows)
+        for row in rows:
+            row.used = _worded(usage[row.project_id])
+        return super().get_serializer(*args, **kwargs)

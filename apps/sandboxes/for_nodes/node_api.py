@@ -44,6 +44,8 @@ def _lacking(protocol: int, order: messages.Order) -> str:
     is_layered = order.held or isinstance(order.saved, messages.LayeredState)
     if protocol < messages.PROTOCOL_WITH_LAYERS and (is_layered or spec.checkpoint_every):
         return "checkpoints, and for state that a newer node saved"
+    if protocol < messages.PROTOCOL_WITH_LAYERS and spec.outputs:
+        return "outputs"
     return ""
 
 

@@ -5,19 +5,22 @@ from collections import defaultdict
 from collections.abc import Iterable
 
 from django.conf import settings
+from django.db.models import Q
 
 from apps.nodes import health
 from apps.nodes.models import Node
 from apps.sandboxes.actions import restarts
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.saved import STORED_STATE
-from apps.sandboxes.states import State
+from apps.sandboxes.states import FINISHED, State
 from cubespec import messages
 from cubespec.environment import supplied_variables
 from cubespec.messages import Goal
 from cubespec.placement import Taint, Toleration
-from cubespec.reasons import Reason
+from cubespec.reasons import MADE_ROOM, Reason
 
+# One that is moved is left out, since the node that it goes to needs its state from the store.
+UPLOADED_BEHIND = set(MADE_ROOM) - {Reason.MOVED}
 LEASED_SHARE = 0.2  # Of the time until it is replaced. A worker that is cut off stops it after the rest.
 GOALS: dict[str, Goal] = {
     State.STARTING: Goal.START,
@@ -29,6 +32,8 @@ GOALS: dict[str, Goal] = {
     State.SUCCEEDED: Goal.KEEP_LOGS,
     State.FAILED: Goal.KEEP_LOGS,
 }
+# Written as two parts, so that each reads only its own rows of the index.
+ON_ITS_NODE = Q(state__in=GOALS.keys() - FINISHED) | Q(state__in=FINISHED, result_bytes__isnull=True)
 
 
 def _goal(state: str, *, is_saved: bool) -> Goal:
@@ -54,7 +59,7 @@ def _replaced_after(sandbox: Sandbox) -> float | None:
 def assignments(node_ids: Iterable[int]) -> dict[int, list[dict[str, object]]]:
     """For each node, the fields of its `Assignment`s."""
     found = defaultdict(list)
-    bound = Sandbox.objects.filter(node__in=node_ids, state__in=GOALS).order_by()
+    bound = Sandbox.objects.filter(ON_ITS_NODE, node__in=node_ids).order_by()
     columns = "node", "pk", "generation", "state", "saved_state__generation", "ready_at", "idle_since"
     for node, pk, generation, state, saved, ready_at, idle_since, changes in bound.values_list(
         *columns, "network_changes"
@@ -74,14 +79,16 @@ def assignments(node_ids: Iterable[int]) -> dict[int, list[dict[str, object]]]:
 
 
 def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
-    bound = node.sandboxes.select_related("project", "template", "template_version").filter(state__in=GOALS)
+    bound = node.sandboxes.select_related("project", "template", "template_version").filter(ON_ITS_NODE)
     if not (sandbox := next(iter(bound.filter(pk=sandbox_id).order_by()), None)):
         return None
     derived = {
         "template": sandbox.template_version.spec(sandbox.template),
         "mounts": _mounts(sandbox),
         "stop_signal": sandbox.template_version.stop_signal,
-        "supplied_env": supplied_variables(sandbox.pk, sandbox.name, sandbox.template.name),
+        "supplied_env": supplied_variables(
+            sandbox.pk, sandbox.host_name or sandbox.name, sandbox.template.name
+        ),
         "lifecycle": sandbox.request.get("lifecycle", {}),
         "project": sandbox.project.name,
         "host_ports": sandbox.placement.get("host_ports", ()),
@@ -103,12 +110,13 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         saved_on=saved.platform if saved else "",
         from_disk=bool(saved and saved.from_disk),
         pause=sandbox.pauses,
-        uploads_behind=sandbox.reason == Reason.PREEMPTED or sandbox.is_away_for_idleness,
+        uploads_behind=sandbox.reason in UPLOADED_BEHIND or sandbox.is_away_for_idleness,
         keeps_running=sandbox.is_being_snapshotted,
         only_if_idle=sandbox.is_away_for_idleness,
         lease_seconds=replaced_after * LEASED_SHARE if replaced_after and sandbox.checkpoint_every else None,
         grace_seconds=sandbox.grace_period if is_stopping and sandbox.graceful else 0,
         restarts_here=is_stopping and sandbox.state_after_teardown == State.RESTARTING,
+        is_last=is_stopping and sandbox.state_after_teardown in FINISHED,
         is_requeued=is_stopping and sandbox.state_after_teardown == State.PENDING,
         replaced_after=replaced_after if node.certificate else None,
         start_replaced_after=settings.NODE_GRACE.total_seconds() if node.certificate else None,

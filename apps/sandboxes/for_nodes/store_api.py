@@ -20,7 +20,7 @@ from apps.nodes.node_api import NodeView, answer
 from apps.sandboxes.actions import blobs, held_states, pools, stored_states
 from apps.sandboxes.for_nodes import partial_uploads
 from apps.sandboxes.models import Blob, Sandbox
-from apps.sandboxes.states import State
+from apps.sandboxes.states import HOLDING_ROOM, State
 from cubespec import sizes
 from cubespec.messages import OFFSET_HEADER, DigestList, UploadEnd
 
@@ -131,6 +131,16 @@ class BlobView(SavingView):
         if blob is None:
             raise Missing(f"The saved state has no part {digest[:12]}.")
         return _download(blob, request)
+
+
+class ResultView(BlobView):
+    http_method_names = ["post", "put"]
+
+    def _saving(self, sandbox_id: str) -> Sandbox:
+        sandbox = self.node.sandboxes.filter(pk=sandbox_id, state__in=HOLDING_ROOM).first()
+        if not (sandbox and sandbox.keeps_results):
+            raise Conflict("No results of that sandbox are expected from this node.")
+        return sandbox
 
 
 class UploadEndView(NodeView):

@@ -11,6 +11,7 @@ from apps.sandboxes.models.sandbox import (
     HostLog,
     OnIdle,
     RestartPolicy,
+    Result,
     Sandbox,
     SourceUse,
 )
@@ -33,6 +34,7 @@ __all__ = [
     "Quota",
     "RegistryLogin",
     "RestartPolicy",
+    "Result",
     "Sandbox",
     "Snapshot",
     "SourceUse",

@@ -11,6 +11,7 @@ class Quota(models.Model):
     """The most that a project may have. Null is no bound."""
 
     project = models.OneToOneField(Project, models.CASCADE, related_name="quota")
+    name = models.CharField(max_length=253, default="default", help_text="As a `ResourceQuota`.")
     cpu = _bound("Requested, in millicores.")
     memory = _bound("Requested, in bytes.")
     cpu_limits = _bound("In millicores.")

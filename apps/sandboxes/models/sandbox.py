@@ -15,7 +15,7 @@ from apps.sandboxes.models.template import Template, TemplateVersion
 from apps.sandboxes.models.volume import Volume
 from apps.sandboxes.owners import OwnerPolicy, policy_of
 from apps.sandboxes.saved import Saved
-from apps.sandboxes.states import DEADLINE_IN, HOLDING_ROOM, Deadline, PauseFor, State
+from apps.sandboxes.states import DEADLINE_IN, FINISHED, HOLDING_ROOM, Deadline, PauseFor, State
 from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
 
@@ -104,6 +104,9 @@ class Sandbox(models.Model):
     idle_after = models.FloatField(null=True, help_text="In seconds. With none, it never sleeps.")
     on_idle = models.CharField(max_length=8, choices=OnIdle, default=OnIdle.YIELD)
     checkpoint_every = models.FloatField(null=True, help_text="In seconds.")
+    outputs = models.JSONField(default=list, help_text="The paths that are saved when its main command ends.")
+    host_name = models.CharField(max_length=63, blank=True, help_text="If that is not its name.")
+    gang = models.CharField(max_length=40, blank=True, help_text="Those with the same run all, or none.")
     network = models.JSONField(default=dict)
     network_changes = models.PositiveIntegerField(default=0)
     public_ports = models.BooleanField(default=False)
@@ -158,8 +161,15 @@ class Sandbox(models.Model):
         null=True, help_text="It stays set through its sleep, until it runs again."
     )
     unsaved_bytes = models.PositiveBigIntegerField(default=0, help_text="When it last became idle.")
+    result_bytes = models.PositiveBigIntegerField(
+        null=True, help_text="Of its logs and outputs, once the store has them."
+    )
+    switch_seconds = models.FloatField(null=True, help_text="What its last pause and resume took together.")
 
     created_at = models.DateTimeField(default=timezone.now)
+    turn_ended_at = models.DateTimeField(
+        null=True, help_text="When its last time slice ended. It then queues as if it were made then."
+    )
     queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
     tried_in = models.PositiveBigIntegerField(
         null=True,
@@ -178,7 +188,7 @@ class Sandbox(models.Model):
         verbose_name_plural = "sandboxes"
         indexes = [
             models.Index(fields=["state", "-priority", "created_at"], name="sandbox_queue"),
-            models.Index(fields=["node", "state"], name="sandbox_node_state"),
+            models.Index(fields=["node", "state", "result_bytes"], name="sandbox_node_state"),
             models.Index(fields=["state", "expires_at"], name="sandbox_expiry"),
             models.Index(fields=["created_at", "id"], name="sandbox_age"),
             models.Index(fields=["project", "created_at", "id"], name="sandbox_age_in_project"),
@@ -193,6 +203,7 @@ class Sandbox(models.Model):
             models.Index(
                 fields=["project", "state"], condition=Q(idle_since__isnull=False), name="sandbox_idle"
             ),
+            models.Index(fields=["gang", "state"], condition=Q(gang__gt=""), name="sandbox_gang"),
             models.Index(fields=["state"], condition=Q(nominated_node__gt=""), name="sandbox_nominated"),
             models.Index(
                 fields=["state", "tried_in", "-priority", "created_at"],
@@ -289,6 +300,15 @@ class Sandbox(models.Model):
         return "held" in self.saved_state
 
     @property
+    def keeps_results(self) -> bool:
+        return bool(self.outputs) or self.policy.is_task
+
+    @property
+    def has_results(self) -> bool:
+        """It has finished, and the store has its logs and outputs. Its node then keeps nothing of it."""
+        return self.state in FINISHED and self.result_bytes is not None
+
+    @property
     def checkpointed_at(self) -> datetime | None:
         return datetime.fromtimestamp(self.checkpoint["taken_at"], UTC) if self.checkpoint else None
 
@@ -339,6 +359,24 @@ class SourceUse(models.Model):
 
     def __str__(self) -> str:
         return self.source
+
+
+class Result(models.Model):
+    """A log or an output of a sandbox's last run, compressed, in the store."""
+
+    sandbox = models.ForeignKey(Sandbox, models.CASCADE, related_name="results")
+    project = models.ForeignKey(Project, models.CASCADE, related_name="+", db_index=False)
+    name = models.CharField(max_length=4096, help_text="An output's path, or the source of a log.")
+    blob = models.ForeignKey(Blob, models.PROTECT, null=True, related_name="results")
+    size = models.PositiveBigIntegerField(default=0)
+    problem = models.TextField(blank=True, help_text="Why it is missing or incomplete.")
+
+    class Meta:
+        ordering = ["id"]
+        indexes = [models.Index(fields=["project", "size"], name="result_sizes")]
+
+    def __str__(self) -> str:
+        return self.name
 
 
 class HostLog(models.Model):

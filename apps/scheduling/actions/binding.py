@@ -1,5 +1,6 @@
 """Commits bindings and preemptions, and records the decisions behind them."""
 
+import itertools
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -53,7 +54,7 @@ class Plan:
         return self.decision.node if self.decision else None
 
 
-def _lock(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, int]:
+def lock_cluster(view: ClusterView, sandbox_ids: Sequence[str], node_names: Sequence[str]) -> dict[str, int]:
     """Take the locks in the order that every writer does, and only then look at the cluster."""
     BindingLock.objects.select_for_update().get_or_create(pk=1)
     versions = changes.lock_versions(sandbox_ids)
@@ -72,9 +73,10 @@ def commit(view: ClusterView, plans: Sequence[Plan]) -> list[Sandbox]:
     others = [victim.key for it in decisions for victim in it.victims]
     others += [key for it in decisions for key in it.displaced]
     nodes = [name for it in decisions if (name := it.node or it.nominated)]
+    nodes += [victim.node for it in decisions for victim in it.victims if victim.node]
     with transaction.atomic():
         epoch = view.epoch
-        versions = _lock(view, [*(plan.sandbox.pk for plan in news), *others], nodes)
+        versions = lock_cluster(view, [*(plan.sandbox.pk for plan in news), *others], nodes)
         valid = list(_still_valid(view, plans, versions, disturbed=view.epoch is not epoch))
         _write(view, [plan for plan in valid if plan.is_news])
         _mark_as_tried([plan.sandbox for plan in valid if plan.wait and plan.is_written])
@@ -88,20 +90,23 @@ def _still_valid(
 ) -> Iterator[Plan]:
     """Each plan counts on the bindings before it, so the first of those that fails ends the batch.
 
-    Where no node's revision has moved, the cluster is the very one on which the plans were found to fit.
+    A gang's plans hold or fail together. Where no node's revision has moved, the cluster is the very one on
+    which the plans were found to fit.
     """
-    for plan in plans:
-        if plan.is_written and versions.get(plan.sandbox.pk) != plan.sandbox.version:
-            if plan.wait is None:
+    for _, together in itertools.groupby(plans, key=lambda it: it.sandbox.gang or it.sandbox.pk):
+        group = list(together)
+        if any(it.is_written and versions.get(it.sandbox.pk) != it.sandbox.version for it in group):
+            if group[0].wait is None:
                 return
             disturbed = True
-        elif plan.placed:
-            if disturbed and not _still_fits(view, plan):
+        elif group[0].placed:
+            if disturbed and not _still_fit(view, group):
                 return
-            view.cluster.set_workload(plan.placed)
-            yield plan
-        elif not (_preempts(plan) and disturbed) or _still_needed(view, plan):
-            yield plan
+            for placed in filter(None, (it.placed for it in group)):
+                view.cluster.set_workload(placed)
+            yield from group
+        elif not (_preempts(group[0]) and disturbed) or _still_needed(view, group):
+            yield from group
 
 
 def _write(view: ClusterView, plans: Sequence[Plan]) -> None:
@@ -126,36 +131,52 @@ def _preempts(plan: Plan) -> bool:
     return plan.decision is not None and plan.decision.outcome is Outcome.PREEMPT
 
 
-def _still_fits(view: ClusterView, plan: Plan) -> bool:
-    assert plan.node
-    profile = view.profiles.get(plan.sandbox.scheduler_name)
-    return profile is not None and not engine.check(
-        view.cluster, as_workload(plan.sandbox), plan.node, profile
-    )
+def _still_fit(view: ClusterView, plans: Sequence[Plan]) -> bool:
+    if not (profile := view.profiles.get(plans[0].sandbox.scheduler_name)):
+        return False
+    if not plans[0].sandbox.gang:
+        return not engine.check(view.cluster, as_workload(plans[0].sandbox), plans[0].node or "", profile)
+    with view.cluster.trial():
+        for plan in plans:
+            view.cluster.clear_nomination(plan.sandbox.pk)
+        for plan in plans:
+            assert plan.placed
+            if engine.check(view.cluster, as_workload(plan.sandbox), plan.node or "", profile.patient):
+                return False
+            view.cluster.set_workload(plan.placed)
+    return True
 
 
-def _still_needed(view: ClusterView, plan: Plan) -> bool:
+def _still_needed(view: ClusterView, plans: Sequence[Plan]) -> bool:
     """Nobody is evicted on an old picture: after any change, the same victims must still be the answer."""
+    plan = plans[0]
     assert plan.decision
     if not (profile := view.profiles.get(plan.sandbox.scheduler_name)):
         return False
     view.load_budgets()
+    if plan.sandbox.gang:
+        decisions = engine.decide_gang(view.cluster, [as_workload(it.sandbox) for it in plans], profile)
+        was = [(it.decision.nominated, it.decision.victims) for it in plans if it.decision]
+        return [(it.nominated, it.victims) for it in decisions] == was
     workload = as_workload(plan.sandbox)
     if engine.decide(view.cluster, workload, profile, preempt=False).outcome is not Outcome.UNSCHEDULABLE:
         return False
     again = engine.decide(view.cluster, replace(workload, required_node=plan.decision.nominated), profile)
-    return (again.outcome, again.victims, again.budget_violations) == (
+    plan.decision.destinations = again.destinations
+    return (again.outcome, again.victims, again.budget_violations, again.grounds) == (
         Outcome.PREEMPT,
         plan.decision.victims,
         plan.decision.budget_violations,
+        plan.decision.grounds,
     )
 
 
 def _preempt(plan: Plan, rows: dict[str, Sandbox]) -> None:
     assert plan.decision
     assert plan.decision.nominated
+    victims = [rows[victim.key] for victim in plan.decision.victims]
     placing.preempt(
-        plan.sandbox, [rows[victim.key] for victim in plan.decision.victims], plan.decision.nominated
+        plan.sandbox, victims, plan.decision.nominated, plan.decision.grounds, plan.decision.destinations
     )
     displaced = (rows.get(key) for key in plan.decision.displaced)
     placing.end_nominations([it for it in displaced if it and it.state == State.PENDING])
@@ -184,7 +205,7 @@ def bind_from_outside(actor: Actor, view: ClusterView, sandbox: Sandbox, node: s
     """Take an outside scheduler's choice, after the same checks as our own."""
     actor.require_operator()
     with view.fresh(), transaction.atomic():
-        _lock(view, [sandbox.pk], [node])
+        lock_cluster(view, [sandbox.pk], [node])
         (sandbox,) = changes.lock(pk=sandbox.pk)
         if not (refusal := _why_not(view, sandbox, node)):
             _bind_for_outsider(actor, view, sandbox, node)

@@ -1,5 +1,6 @@
 """What the engine answers."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
@@ -7,6 +8,7 @@ from typing import Any
 from apps.scheduling.engine.hints import Change
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.ranking import Ranking
+from cubespec.reasons import Reason
 
 
 class Outcome(StrEnum):
@@ -38,6 +40,11 @@ class Decision:
     # Of one that waits and is explained: the changes that could help it.
     cures: frozenset[Change] = field(default=frozenset(), repr=False, compare=False)
     ranking: Ranking | None = field(default=None, repr=False, compare=False)
+    # By a victim's key: why it must go, if not for its priority, and the node that it is moved to.
+    grounds: Mapping[str, Reason] = field(default_factory=dict)
+    destinations: Mapping[str, str] = field(default_factory=dict)
+    # What its project's share has to do with its wait. The message begins with this.
+    share_note: str = ""
 
     @property
     def feasible(self) -> list[str]:

@@ -39,6 +39,17 @@ def explain(decision: Decision, verdict: Verdict, profile: Profile, chosen: int 
         "funnel": _funnel(verdict),
         "rejected": _sample(verdict, MAX_REJECTED_WHEN_PLACED if decision.node else MAX_REJECTED),
         "leaders": leaders,
+        **described_victims(decision),
+        "suggestions": [
+            {"node": each.node, "changes": [_clip(text) for text in each.changes], "text": _clip(str(each))}
+            for each in (suggest(verdict, profile) if stuck else ())
+        ],
+        "warnings": list(decision.warnings),
+    }
+
+
+def described_victims(decision: Decision) -> dict[str, Any]:
+    return {
         "victims": [
             {
                 "key": victim.key,
@@ -46,16 +57,13 @@ def explain(decision: Decision, verdict: Verdict, profile: Profile, chosen: int 
                 "namespace": victim.namespace,
                 "priority": victim.priority,
                 **({} if victim.idle_cost is None else {"idle": True}),
+                **({"reason": it.value} if (it := decision.grounds.get(victim.key)) else {}),
+                **({"to": to} if (to := decision.destinations.get(victim.key)) else {}),
             }
             for victim in decision.victims[:MAX_VICTIMS]
         ],
         "victimCount": len(decision.victims),
         "budgetViolations": decision.budget_violations,
-        "suggestions": [
-            {"node": each.node, "changes": [_clip(text) for text in each.changes], "text": _clip(str(each))}
-            for each in (suggest(verdict, profile) if stuck else ())
-        ],
-        "warnings": list(decision.warnings),
     }
 
 

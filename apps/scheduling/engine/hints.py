@@ -32,6 +32,7 @@ class Change(NamedTuple):
 
 
 ANY_CHANGE = frozenset(map(Change, Kind))
+ANY_PLACEMENT = ANY_CHANGE - {Change(Kind.OTHER)}
 
 
 def _has_plugins(profile: Profile) -> bool:
@@ -49,6 +50,9 @@ def cures(verdict: Verdict, profile: Profile) -> frozenset[Change]:
     in_the_way = {
         name for name, found in verdict.rejections.items() if any((it.nodes & hopeful).any() for it in found)
     }
+    # What happens on any node may give it a claim, or a place to move somebody to.
+    if in_the_way - {START_LIMIT} and (verdict.scene.cluster.ledger.shares or profile.spec.max_moved_bytes):
+        return ANY_PLACEMENT
     kinds = [Kind.LEFT] if in_the_way else []
     kinds += [Kind.MAY_START] if START_LIMIT in in_the_way else []
     kinds += [Kind.ARRIVED] if in_the_way.intersection(HELPED_BY_ARRIVALS) else []
@@ -88,4 +92,7 @@ def likeness(cluster: Cluster, workload: Workload, profile: Profile) -> str:
         or any(it.terms for it in cluster.nominees.values())
     )
     labels = workload.labels if reads_labels else {}
-    return repr(replace(workload, key="", name="", start_time=None, labels=labels))
+    # Their times do not count, since a later one never fits where an earlier one does not.
+    return repr(
+        replace(workload, key="", name="", labels=labels, start_time=None, arrived=0, switch_seconds=None)
+    )

@@ -1,7 +1,7 @@
 """The plain data that the engine is given. It keeps the mappings in them: do not change those later."""
 
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from apps.scheduling.engine.arrays import UNLIMITED
@@ -20,6 +20,7 @@ from cubespec.platforms import Support, VmPlatform
 from cubespec.profiles import DEFAULT_PROFILE
 
 IDLE = -(2**31) - 1  # Below every priority.
+SPARED = 2**31 - 1  # Above every priority. One that has it is nobody's victim for now.
 _EMPTY: FrozenMap[Any] = FrozenMap()
 
 
@@ -104,6 +105,19 @@ class Workload:
     is_uploading: bool = False
     # Set if it is idle: about the bytes that a pause would write.
     idle_cost: int | None = None
+    # False if an eviction ends it. Then it is not evicted for fairness, a time slice or a move.
+    is_pausable: bool = True
+    # Whether it is expected to end by itself, so that a gang can wait for its room.
+    is_finite: bool = False
+    # Its place among those of its priority, in seconds since the epoch.
+    arrived: float = 0
+    # What its last pause and resume took together.
+    switch_seconds: float | None = None
+    gang: str = ""
+    # Its nomination holds room that its gang waits for, and not room that was made for it.
+    reserves: bool = False
+    # While a gang is planned: the CPU and memory of its members that have no node yet.
+    gang_needs: tuple[int, int] | None = None
 
     terms: tuple[Term, ...] = field(init=False, repr=False, compare=False)
 
@@ -127,6 +141,12 @@ class Workload:
     def evicts_below(self) -> int:
         """One that is tied to a node only for a moment disturbs nobody there who is busy."""
         return self.priority if self.may_preempt and not self.is_uploading else IDLE + 1
+
+
+def as_waiting(workload: Workload, **changes: Any) -> Workload:
+    """As it will be once it has left its node."""
+    left = replace(workload, node=None, nominated_node=None, starting=False, terminating=False)
+    return replace(left, start_time=None, idle_cost=None, **changes)
 
 
 def bounded(amount: int) -> int:

@@ -2,21 +2,24 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
 from random import Random
+from typing import Any
 
 import numpy as np
 
-from apps.scheduling.engine.arrays import Ints
+from apps.scheduling.engine.arrays import Ints, Mask
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.profiles import Profile
 from apps.scheduling.engine.scene import Group, Scene
 from apps.scheduling.engine.verdict import Verdict, summarize
 from apps.scheduling.engine.view.cluster import Cluster
 from apps.scheduling.engine.view.tallies import HEADCOUNT, Below
+from cubespec.reasons import Reason
 
 # Kubernetes compares a tenth of the nodes where eviction may help, but at least this many.
-_MIN_CANDIDATES = 100
+MIN_CANDIDATES = 100
 _PRIORITY_OFFSET = 2**31
 
 
@@ -26,6 +29,9 @@ class Eviction:
     # Most important first. Empty when those that are already leaving free enough.
     victims: tuple[Workload, ...]
     budget_violations: int
+    # As in a decision.
+    grounds: Mapping[str, Reason] = field(default_factory=dict)
+    destinations: Mapping[str, str] = field(default_factory=dict)
 
     def harm(self) -> tuple[float, ...]:
         if not self.victims:
@@ -58,12 +64,7 @@ def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction |
         and min(cluster.census.priorities, default=workload.evicts_below) < workload.evicts_below
     ):
         with_victims = curable & (cluster.census.sums(Below(HEADCOUNT, workload.evicts_below)) > 0)
-    reasons = Counter(
-        {
-            "Preemption is not helpful for scheduling": int(np.count_nonzero(~curable)),
-            "No preemption victims found for incoming pod": int(np.count_nonzero(curable & ~with_victims)),
-        }
-    )
+    reasons = why_not(curable, with_victims)
     if with_victims.any():
         emptied = Scene(
             cluster, workload, gone=lambda tally: cluster.census.sums(Below(tally, workload.evicts_below))
@@ -71,7 +72,7 @@ def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction |
         without_lower = Verdict(emptied, profile.lasting_filters)
         rows = np.flatnonzero(with_victims & without_lower.feasible)
         if len(rows):
-            sample = max(_MIN_CANDIDATES, int(np.count_nonzero(curable)) // 10)
+            sample = max(MIN_CANDIDATES, int(np.count_nonzero(curable)) // 10)
             rows = np.roll(rows, rng.randrange(len(rows)))
             if eviction := _least_harmful(cluster, workload, profile, rows, sample):
                 return eviction
@@ -80,19 +81,38 @@ def find_eviction(verdict: Verdict, profile: Profile, rng: Random) -> Eviction |
     return summarize(total, reasons)
 
 
+def why_not(curable: Mask, with_victims: Mask) -> Counter[str]:
+    return Counter(
+        {
+            "Preemption is not helpful for scheduling": int(np.count_nonzero(~curable)),
+            "No preemption victims found for incoming pod": int(np.count_nonzero(curable & ~with_victims)),
+        }
+    )
+
+
 def _least_harmful(
     cluster: Cluster, workload: Workload, profile: Profile, rows: Ints, sample: int
 ) -> Eviction | None:
+    def lower(node: str) -> list[Workload]:
+        return [other for other in cluster.workloads_on(node) if other.standing < workload.evicts_below]
+
     evictions: list[Eviction] = []
     for start in range(0, len(rows), sample):
-        evictions += _fewest_victims(cluster, workload, profile, rows[start : start + sample])
+        evictions += fewest_victims(cluster, workload, profile, rows[start : start + sample], lower)
         if any(not eviction.budget_violations for eviction in evictions):
             break
     return min(evictions, key=Eviction.harm, default=None)
 
 
-def _fewest_victims(cluster: Cluster, workload: Workload, profile: Profile, rows: Ints) -> list[Eviction]:
-    """Take all lower workloads off each node, then put back one by one those that leave enough room.
+def fewest_victims(
+    cluster: Cluster,
+    workload: Workload,
+    profile: Profile,
+    rows: Ints,
+    candidates: Callable[[str], list[Workload]],
+    order: Callable[[Workload], Any] = importance,
+) -> list[Eviction]:
+    """Take all candidates off each node, then put back in that order those that leave enough room.
 
     Every node takes each step together, so the filters run once for each step and not for each workload.
     """
@@ -101,10 +121,8 @@ def _fewest_victims(cluster: Cluster, workload: Workload, profile: Profile, rows
     positions: list[int] = []
     firsts, lengths, protected = [], [], []
     for position, name in enumerate(names):
-        lower = [other for other in cluster.workloads_on(name) if other.standing < workload.evicts_below]
-        guarded, others = _by_budget(
-            cluster, sorted((it for it in lower if not it.terminating), key=importance)
-        )
+        lower = candidates(name)
+        guarded, others = _by_budget(cluster, sorted((it for it in lower if not it.terminating), key=order))
         firsts.append(len(members))
         lengths.append(len(guarded) + len(others))
         protected.append(len(guarded))
@@ -126,7 +144,7 @@ def _fewest_victims(cluster: Cluster, workload: Workload, profile: Profile, rows
     for position in np.flatnonzero(Verdict(scene, profile.lasting_filters).feasible).tolist():
         first = firsts[position]
         evicted = np.flatnonzero(gone.included[first : first + lengths[position]]).tolist()
-        victims = sorted((members[first + index] for index in evicted), key=importance)
+        victims = sorted((members[first + index] for index in evicted), key=order)
         violations = sum(index < protected[position] for index in evicted)
         evictions.append(Eviction(names[position], tuple(victims), violations))
     return evictions

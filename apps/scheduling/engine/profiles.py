@@ -1,7 +1,7 @@
 """Profiles ready to run, built from their stored form."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
@@ -64,11 +64,18 @@ class Profile:
     scores: Mapping[str, tuple[Score, int]]
     # Why a stored profile could not be built. It then places nothing.
     error: str | None = None
+    # All that were loaded with it, by name. Each workload that it moves is placed by its own.
+    others: Mapping[str, "Profile"] = field(default_factory=dict, repr=False, compare=False)
 
     @cached_property
     def lasting_filters(self) -> Mapping[str, Filter]:
         """The filters whose answer does not change merely by waiting."""
         return {name: run for name, run in self.filters.items() if name != START_LIMIT}
+
+    @cached_property
+    def patient(self) -> "Profile":
+        """The same, looking past the cap on concurrent starts."""
+        return replace(self, filters=self.lasting_filters)
 
 
 def build_profile(name: str, spec: ProfileSpec | Mapping[str, Any]) -> Profile:
@@ -90,10 +97,10 @@ def build_profile(name: str, spec: ProfileSpec | Mapping[str, Any]) -> Profile:
 
 def load_profiles(stored: Mapping[str, ProfileSpec | Mapping[str, Any]] | None = None) -> dict[str, Profile]:
     """The built-in profiles, with stored ones added or in their place. A broken one spoils only itself."""
-    profiles = {}
+    profiles: dict[str, Profile] = {}
     for name, spec in {**BUILT_IN_PROFILES, **(stored or {})}.items():
         try:
-            profiles[name] = build_profile(name, spec)
+            profiles[name] = replace(build_profile(name, spec), others=profiles)
         except ProfileError as error:
             refusal = {"Profile": plugins.reject_all(f"profile {name}: {error}"[:200])}
             profiles[name] = Profile(name, ProfileSpec(), refusal, {}, error=str(error))

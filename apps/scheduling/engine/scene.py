@@ -98,12 +98,10 @@ class Scene:
     @cached_property
     def nominees(self) -> list[Workload]:
         """The waiting workloads whose room this one must leave alone."""
-        mine = self.workload
-        return [
-            other
-            for other in self.cluster.nominees.values()
-            if other.priority >= mine.priority and other.key != mine.key and self._position(other) is not None
-        ]
+        if not self.cluster.nominees:
+            return []
+        holding = self.cluster.ledger.holding_against(self.workload)
+        return [other for other in holding if self._position(other) is not None]
 
     @cached_property
     def terms_of_others(self) -> list[Term]:

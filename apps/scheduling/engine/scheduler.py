@@ -6,6 +6,8 @@ from random import Random
 
 import numpy as np
 
+from apps.scheduling.engine import reclaiming
+from apps.scheduling.engine.claims import Claim, waits_for
 from apps.scheduling.engine.decision import Decision, Objection, Outcome
 from apps.scheduling.engine.explanation import explain as write_explanation
 from apps.scheduling.engine.explanation import objections
@@ -13,6 +15,7 @@ from apps.scheduling.engine.filters import START_LIMIT
 from apps.scheduling.engine.filters.node_affinity import CONFLICTING_TERMS
 from apps.scheduling.engine.hints import cures
 from apps.scheduling.engine.model import IDLE, Workload
+from apps.scheduling.engine.moving import find_move
 from apps.scheduling.engine.preemption import Eviction, find_eviction
 from apps.scheduling.engine.profiles import DEFAULT, Profile
 from apps.scheduling.engine.ranking import Ranking
@@ -97,17 +100,31 @@ def _without_room(
         return Decision(Outcome.THROTTLED, message=summary, nominated=held)
     if not preempt:
         return Decision(Outcome.UNSCHEDULABLE, message=summary, nominated=held)
+    return _make_room(verdict, profile, summary, held, rng)
+
+
+def _make_room(verdict: Verdict, profile: Profile, summary: str, held: str | None, rng: Random) -> Decision:
+    cluster, workload = verdict.scene.cluster, verdict.scene.workload
     never = f"{summary} preemption: not eligible due to preemptionPolicy=Never."
-    if not scene.workload.may_preempt and IDLE not in scene.cluster.census.priorities:
+    if not (workload.may_preempt or IDLE in cluster.census.priorities or cluster.ledger.shares):
         return Decision(Outcome.UNSCHEDULABLE, message=never)
-    if held and _being_vacated(scene, held):
+    may_move = (
+        bool(profile.spec.max_moved_bytes)
+        and workload.may_preempt
+        and not (workload.gang or workload.is_uploading)
+    )
+    leaving = (it for it in cluster.workloads_on(held or "") if it.terminating)
+    if any(may_move or waits_for(cluster, workload, it) for it in leaving):
         message = f"{summary} preemption: not eligible due to a terminating pod on the nominated node."
         return Decision(Outcome.AWAITING_VICTIMS, message=message, nominated=held)
 
-    eviction = find_eviction(verdict, profile, rng)
+    find = reclaiming.find_eviction if cluster.ledger.shares or cluster.ledger.gangs else find_eviction
+    eviction = find(verdict, profile, rng)
+    if may_move and not isinstance(eviction, Eviction):
+        eviction = find_move(verdict, profile, rng) or eviction
     if not isinstance(eviction, Eviction):
-        message = f"{summary} preemption: {eviction}" if scene.workload.may_preempt else never
-        return Decision(Outcome.UNSCHEDULABLE, message=message)
+        return _refusal(verdict, f"{summary} preemption: {eviction}" if workload.may_preempt else never)
+    holding = {workload.key, *(it.key for it in cluster.ledger.holding_against(workload))}
     return Decision(
         Outcome.PREEMPT,
         message=summary,
@@ -115,17 +132,26 @@ def _without_room(
         victims=eviction.victims,
         budget_violations=eviction.budget_violations,
         displaced=tuple(
-            other.key
-            for other in scene.cluster.nominees.values()
-            if other.nominated_node == eviction.node and other.priority < scene.workload.priority
+            key
+            for key, it in cluster.nominees.items()
+            if it.nominated_node == eviction.node and key not in holding
         ),
+        grounds=eviction.grounds,
+        destinations=eviction.destinations,
     )
+
+
+def _refusal(verdict: Verdict, message: str) -> Decision:
+    """Where room is all that it lacks, the message begins with what keeps that from it."""
+    scene, note = verdict.scene, ""
+    if (scene.cluster.ledger.shares or scene.nominees) and not verdict.incurable().all():
+        if any(it.reserves for it in scene.nominees):
+            message = f"Room is reserved for a gang that came before it. {message}"
+        if scene.cluster.ledger.shares:
+            note = Claim(scene.cluster, scene.workload).note()
+            message = f"{note}. {message}"
+    return Decision(Outcome.UNSCHEDULABLE, message=message, share_note=note)
 
 
 def _unusable(verdict: Verdict, position: int) -> bool:
     return any(not (each.curable or each.transient) for each in objections(verdict, position))
-
-
-def _being_vacated(scene: Scene, node: str) -> bool:
-    below = scene.workload.evicts_below
-    return any(other.terminating and other.standing < below for other in scene.cluster.workloads_on(node))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from apps.scheduling.engine.arrays import Floats
+from apps.scheduling.engine.claims import Claim
 from apps.scheduling.engine.model import Workload
 from apps.scheduling.engine.profiles import Profile
 from apps.scheduling.engine.rejection import Rejection, Remedy
@@ -107,6 +108,10 @@ def _outrank(cluster: Cluster, workload: Workload, profile: Profile, row: int) -
     higher = sorted({other.priority + 1 for other in residents if other.priority >= workload.priority})
     for priority in ([] if workload.may_preempt else [workload.priority]) + higher[:_MAX_PRIORITIES_TRIED]:
         lower = [other for other in residents if other.standing < priority]
+        if cluster.ledger.shares:  # No priority takes another project below its guarantee.
+            bolder = replace(workload, priority=priority, preemption_policy="PreemptLowerPriority")
+            allowed = {it.key for it in Claim(cluster, bolder).candidates(cluster.nodes.all[row].name)}
+            lower = [other for other in lower if other.key in allowed]
         gone = Group(cluster, 1, lower, [0] * len(lower))
         scene = Scene(cluster, replace(workload, priority=priority), np.array([row]), gone.share)
         if Verdict(scene, profile.lasting_filters).feasible[0]:

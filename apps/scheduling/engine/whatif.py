@@ -9,8 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from random import Random
 
+from apps.scheduling.engine.claims import waits_for
 from apps.scheduling.engine.decision import Decision
-from apps.scheduling.engine.model import Node, Workload
+from apps.scheduling.engine.model import Node, Workload, as_waiting
 from apps.scheduling.engine.preemption import importance
 from apps.scheduling.engine.profiles import DEFAULT, Profile
 from apps.scheduling.engine.scheduler import decide
@@ -46,19 +47,19 @@ def what_if_placed(
     cluster: Cluster, workload: Workload, profile: Profile = DEFAULT, *, seed: int = 0
 ) -> Decision:
     """Where would this go, and whom would it evict?"""
-    return decide(cluster, workload, _patient(profile), rng=Random(seed), explain=True)
+    return decide(cluster, workload, profile.patient, rng=Random(seed), explain=True)
 
 
 def how_many_fit(
     cluster: Cluster, workload: Workload, profile: Profile = DEFAULT, *, limit: int = 1000, seed: int = 0
 ) -> Headroom:
     """How many more like this fit without evicting anyone, counting their rules toward each other."""
-    rng, profile = Random(seed), _patient(profile)
+    rng, profile = Random(seed), profile.patient
     placed: Counter[str] = Counter()
     message = None
     with cluster.trial():
         for number in range(min(limit, MAX_COPIES)):
-            copy = replace(_waiting(workload), key=f"{workload.key}\0{number}")
+            copy = replace(as_waiting(workload), key=f"{workload.key}\0{number}")
             decision = decide(cluster, copy, profile, rng=rng, preempt=False)
             if decision.node is None:
                 message = decision.message
@@ -103,10 +104,12 @@ def settle(cluster: Cluster, workload: Workload, decision: Decision) -> None:
         cluster.remove_workload(victim.key)
     if decision.nominated:
         for other in cluster.workloads_on(decision.nominated):
-            if other.terminating and other.standing < workload.evicts_below:
+            if other.terminating and waits_for(cluster, workload, other):
                 cluster.remove_workload(other.key)
     if node := decision.node or decision.nominated:
         cluster.bind(workload, node)
+        for victim in (it for it in decision.victims if it.key in decision.destinations):
+            cluster.bind(as_waiting(victim), decision.destinations[victim.key])
     else:
         cluster.clear_nomination(workload.key)
 
@@ -114,7 +117,7 @@ def settle(cluster: Cluster, workload: Workload, decision: Decision) -> None:
 def _relocate(
     cluster: Cluster, workloads: list[Workload], profiles: Mapping[str, Profile], rng: Random
 ) -> list[Move]:
-    # Victims join the queue. Each has a lower priority than its preemptor, so the chain ends.
+    # Victims join the queue. None has a claim on the room of its preemptor, so the chain ends.
     queue = sorted((importance(replace(workload, idle_cost=None)), Move(workload)) for workload in workloads)
     moves = []
     while queue:
@@ -126,14 +129,15 @@ def _relocate(
             moves.append(replace(move, blocked_by=tuple(sorted(exhausted))))
             continue
         cluster.remove_workload(workload.key)
-        waiting, profile = _waiting(workload), _patient(profiles.get(workload.scheduler_name, DEFAULT))
+        waiting, profile = as_waiting(workload), profiles.get(workload.scheduler_name, DEFAULT).patient
         move = replace(move, decision=(decision := decide(cluster, waiting, profile, rng=rng)))
         settle(cluster, waiting, decision)
         if running and not move.destination:
             # One that finds a node is soon healthy again, and hands its allowance on.
             cluster.charge_budgets(workload)
-        for victim in (it for it in decision.victims if it.idle_cost is None):  # The idle stay asleep.
-            heapq.heappush(queue, (importance(victim), Move(victim, preempted_by=workload.key)))
+        for victim in decision.victims:
+            if victim.idle_cost is None and victim.key not in decision.destinations:  # The idle stay asleep.
+                heapq.heappush(queue, (importance(victim), Move(victim, preempted_by=workload.key)))
         moves.append(move)
     return moves
 
@@ -146,19 +150,3 @@ def _existing(cluster: Cluster, name: str) -> Node:
 
 def _staying(cluster: Cluster, node: str) -> list[Workload]:
     return [workload for workload in cluster.workloads_on(node) if not workload.terminating]
-
-
-def _waiting(workload: Workload) -> Workload:
-    return replace(
-        workload,
-        node=None,
-        nominated_node=None,
-        starting=False,
-        terminating=False,
-        start_time=None,
-        idle_cost=None,
-    )
-
-
-def _patient(profile: Profile) -> Profile:
-    return replace(profile, filters=profile.lasting_filters)

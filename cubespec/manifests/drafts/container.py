@@ -1,7 +1,7 @@
 """What a Pod's one container gives its sandbox."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from typing import Any
 
 from cubespec.manifests import known_fields
@@ -42,7 +42,7 @@ class _Variables:
         return [self.expand(word) for word in words]
 
 
-def take_container(draft: Draft, container: Field, pod: Field) -> None:
+def take_container(draft: Draft, container: Field, pod: Field, supplied: Collection[str] = ()) -> None:
     refuse(container, _REFUSED)
     if container["command"].is_set:
         refuse(
@@ -54,7 +54,7 @@ def take_container(draft: Draft, container: Field, pod: Field) -> None:
     if container["workingDir"].text():
         draft.take("workdir", container["workingDir"])
 
-    variables = _take_program(draft, container)
+    variables = _take_program(draft, container, supplied)
     _take_resources(draft, container["resources"], pod["resources"])
     _take_user(draft, container["securityContext"], pod["securityContext"])
     ports = container["ports"]
@@ -66,10 +66,10 @@ def take_container(draft: Draft, container: Field, pod: Field) -> None:
     _take_hooks(draft, container["lifecycle"], named)
 
 
-def _take_program(draft: Draft, container: Field) -> _Variables:
+def _take_program(draft: Draft, container: Field, supplied: Collection[str]) -> _Variables:
     """A text that may use a value from elsewhere is left for the sandbox's start to expand."""
     variables, late = _Variables(), [sources.all_keys(it) for it in container["envFrom"]]
-    late_names: set[str] = set()
+    late_names = set(supplied)
 
     def must_wait(text: Field) -> bool:
         used = set(VARIABLE_USE.findall(text.literal())) - {""}

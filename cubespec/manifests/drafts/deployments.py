@@ -33,7 +33,7 @@ def draft_deployment(manifest: Manifest) -> Draft:
     strategy = spec["strategy"].expect_keys(("type", "rollingUpdate"))
     draft.take("strategy", strategy["type"])
     draft.take_each(strategy["rollingUpdate"].expect_keys(_BOUNDS), _BOUNDS)
-    draft.nest("sandbox", _replica(spec["template"], spec["sandbox"]))
+    draft.nest("sandbox", draft_replica(spec["template"], spec["sandbox"]))
     return draft
 
 
@@ -56,7 +56,9 @@ def draft_stateful_set(manifest: Manifest) -> Draft:
     draft.take("partition", rolling["partition"], Field.integer)
     claims = list(map(_claim, spec["volumeClaimTemplates"]))
     draft.list("claims", spec["volumeClaimTemplates"], claims)
-    draft.nest("sandbox", _replica(spec["template"], spec["sandbox"], [it.data["name"] for it in claims]))
+    draft.nest(
+        "sandbox", draft_replica(spec["template"], spec["sandbox"], [it.data["name"] for it in claims])
+    )
     return draft
 
 
@@ -67,7 +69,9 @@ def _claim(template: Field) -> Draft:
     return claim
 
 
-def _replica(template: Field, own: Field, claims: Collection[str] = ()) -> Draft:
+def draft_replica(
+    template: Field, own: Field, claims: Collection[str] = (), supplied: Collection[str] = ()
+) -> Draft:
     if template and own:
         raise own.error("give only one of template and sandbox")
     replica = Draft(own or template.required())
@@ -76,7 +80,7 @@ def _replica(template: Field, own: Field, claims: Collection[str] = ()) -> Draft
         take_own_spec(replica, own, "labels", "annotations")
     else:
         template.expect_keys(known_fields.POD_TEMPLATE)["metadata"].expect_keys(known_fields.METADATA)
-        take_pod(replica, template, claims)
+        take_pod(replica, template, claims, supplied)
     return replica
 
 

@@ -64,7 +64,7 @@ class Draft:
         if problem["type"] == "missing":
             problem["loc"] = tuple(to_camel(str(step)) for step in problem["loc"])
         elif not problem["loc"]:
-            for name in model.model_fields:
+            for name in sorted(model.model_fields, key=len, reverse=True):  # One may begin with another.
                 problem["msg"] = problem["msg"].replace(f" {name}", f" {to_camel(name)}")
         raise source.translate(problem)
 

@@ -60,8 +60,8 @@ def draft_pod(manifest: Manifest) -> Draft:
     return draft
 
 
-def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
-    """From a Pod, or the template of one."""
+def take_pod(draft: Draft, pod: Field, claims: Collection[str] = (), supplied: Collection[str] = ()) -> None:
+    """From a Pod, or the template of one. Its owner adds the variables that are `supplied`."""
     spec = pod["spec"].required().expect_keys(known_fields.POD_SPEC)
     container = _only_container(spec["containers"])
     _check_what_is_not_kept(spec, draft.data.get("name"))
@@ -71,7 +71,7 @@ def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
     draft.take("on_eviction", spec["onEviction"] or pod["metadata"]["annotations"][ON_EVICTION])
     draft.take("private_network", spec["privateNetwork"] or pod["metadata"]["annotations"][PRIVATE_NETWORK])
     for name, key in ANNOTATED.items():
-        draft.take(name, spec[to_camel(name)] or pod["metadata"]["annotations"][key])
+        draft.take(name, spec[to_camel(name)] or pod["metadata"]["annotations"][key], _text_or_words)
     draft.take("lifetime", spec["activeDeadlineSeconds"], Field.integer)
     draft.take("grace_period", spec["terminationGracePeriodSeconds"], _grace_period)
     names = {
@@ -83,8 +83,12 @@ def take_pod(draft: Draft, pod: Field, claims: Collection[str] = ()) -> None:
         if spec[key].text():
             draft.take(name, spec[key])
     draft.take_each(spec, _AS_IN_A_POD)
-    take_container(draft, container, spec)
+    take_container(draft, container, spec, supplied)
     take_mounts(draft, container["volumeMounts"], spec["volumes"], claims)
+
+
+def _text_or_words(field: Field) -> str | list[str]:
+    return field.words() if field.is_list else field.text()
 
 
 def _grace_period(field: Field) -> int:

@@ -1,4 +1,5 @@
 // <usage-chart>: one resource over time. `data-series` is JSON: the times, then the amounts.
+// A share's has two more: what was borrowed, and what was guaranteed.
 
 import uPlot from "../../vendor/uplot/uPlot.esm.js";
 import { element, followSandbox } from "./dom.js";
@@ -6,6 +7,11 @@ import { element, followSandbox } from "./dom.js";
 const POLL_MILLISECONDS = 5000;
 const KEPT_SAMPLES = 720;
 const BYTE_STEPS = Array.from({ length: 50 }, (_, power) => 2 ** power);
+const LINES = [
+  { stroke: "#5679ee", fill: "#5679ee26" },
+  { stroke: "#e3a016", fill: "#e3a01633" },
+  { stroke: "#22a570", dash: [6, 4] },
+];
 const language = document.documentElement.lang;
 const clock = new Intl.DateTimeFormat(language, { hour: "2-digit", minute: "2-digit", hourCycle: "h23" });
 const exactClock = new Intl.DateTimeFormat(language, { timeStyle: "medium", hourCycle: "h23" });
@@ -63,7 +69,7 @@ class UsageChart extends HTMLElement {
         { ...axis, size: 22, space: 70, grid: { show: false }, values: (plot, times, index, space, step) => times.map((time) => (step < 60 ? exactClock : clock).format(time * 1000)) },
         { ...axis, size: 54, space: 28, grid: { stroke: () => style.borderTopColor, width: 1 }, incrs: unit === "cpu" ? undefined : BYTE_STEPS, values: (plot, amounts) => amounts.map((amount) => worded(amount, unit)) },
       ],
-      series: [{}, { stroke: "#5679ee", fill: "#5679ee26", width: 1.5, points: { show: false } }],
+      series: [{}, ...LINES.slice(0, data.length - 1).map((line) => ({ width: 1.5, points: { show: false }, ...line }))],
     };
     return new uPlot(options, data, this);
   }

@@ -11,10 +11,13 @@ import numpy as np
 from apps.scheduling.engine.arrays import Ints
 from apps.scheduling.engine.budgets import Budget
 from apps.scheduling.engine.model import Node, Workload
+from apps.scheduling.engine.shares import Amounts, Share
 from apps.scheduling.engine.terms import Labels, Selector, label_tags
 from apps.scheduling.engine.view.census import Census
-from apps.scheduling.engine.view.nodes import NodeTable
+from apps.scheduling.engine.view.ledger import Ledger
+from apps.scheduling.engine.view.nodes import NodeTable, allocatable
 from apps.scheduling.engine.view.watchlist import Watchlist
+from cubespec.resources import CPU, MEMORY
 
 BudgetKey = tuple[str, str]
 
@@ -31,6 +34,8 @@ class Cluster:
         self.nodes = NodeTable()
         self.census = Census(self.nodes)
         self.nominees: dict[str, Workload] = {}
+        self.ledger = Ledger(self.nominees)
+        self.now = 0.0  # In seconds since the epoch. Only time slices depend on it.
         self.budgets: dict[BudgetKey, Budget] = {}
         # For each node, a number that is higher the more recently it was given a workload.
         self.last_turn: Ints = np.zeros(0, dtype=np.int64)
@@ -82,6 +87,7 @@ class Cluster:
         old = self.remove_workload(workload.key)
         if workload.node is not None:
             self.census.add(workload)
+            self.ledger.add(workload)
             if (old is None or old.node != workload.node) and workload.node in self.nodes.row_of:
                 self.last_turn[self.nodes.row_of[workload.node]] = next(self._turns)
         elif workload.nominated_node is not None:
@@ -89,8 +95,10 @@ class Cluster:
         self._on_undo(self.remove_workload, workload.key)
 
     def remove_workload(self, key: str) -> Workload | None:
+        self.ledger.note_change()
         if old := self.census.workloads.get(key):
             self.census.remove(old)
+            self.ledger.remove(old)
         else:
             old = self.nominees.pop(key, None)
         if old:
@@ -115,6 +123,14 @@ class Cluster:
         """A namespace needs this only to have labels; empty labels forget it."""
         self._on_undo(self.set_namespace, name, self.census.namespaces.get(name, {}))
         self.census.set_namespace(name, labels)
+
+    def set_shares(self, shares: Mapping[str, Share]) -> None:
+        """Replace all shares, which are by project."""
+        self._on_undo(self.set_shares, self.ledger.shares)
+        self.ledger.set_shares(shares, self.census.workloads.values())
+
+    def capacity(self) -> Amounts:
+        return int(allocatable(self.nodes, CPU).sum()), int(allocatable(self.nodes, MEMORY).sum())
 
     def set_budgets(self, budgets: Iterable[Budget]) -> None:
         """Replace all budgets."""

@@ -142,4 +142,13 @@ class Below(_Part):
         return self.whole.weigh(workload, namespaces) if workload.standing < self.priority else 0
 
 
+@dataclass(frozen=True, slots=True)
+class Finite(_Part):
+    """The part of a tally that is due to workloads that will leave by themselves, or when asked."""
+
+    def weigh(self, workload: Workload, namespaces: Namespaces) -> int:
+        leaves = workload.is_finite or workload.terminating or workload.idle_cost is not None
+        return self.whole.weigh(workload, namespaces) if leaves else 0
+
+
 HEADCOUNT = Requested(PODS)
