@@ -1,6 +1,5 @@
 """Sets of a job's indexes, written as Kubernetes does: `0-3,7`."""
 
-import bisect
 import itertools
 import re
 from collections.abc import Iterable, Iterator
@@ -24,10 +23,6 @@ class Indexes:
 
     def __iter__(self) -> Iterator[int]:
         return itertools.chain.from_iterable(range(first, last + 1) for first, last in self._ranges)
-
-    def __contains__(self, index: int) -> bool:
-        position = bisect.bisect(self._ranges, index, key=lambda it: it[0])
-        return position > 0 and index <= self._ranges[position - 1][1]
 
     def __str__(self) -> str:
         """Two neighbours are `1,2`, and only three or more a range."""

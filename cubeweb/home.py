@@ -70,6 +70,11 @@ class Home:
         return self.control / "membership.json"
 
     @property
+    def restart_request(self) -> Path:
+        """`cubeweb restart` makes this file, and `up` removes it when that is done."""
+        return self.run_link / "restart"
+
+    @property
     def run_link(self) -> Path:
         """Points at the folder of sockets, which lies elsewhere because their paths must be short."""
         return self.path / "run"

@@ -1,6 +1,8 @@
 """The writable disks of VMs. The host makes them, and never reads what a guest wrote."""
 
+import functools
 import os
+import tempfile
 from pathlib import Path
 
 from cubenode import layout
@@ -39,9 +41,9 @@ def create_overlay(path: Path, base: Path, size: int) -> None:
     programs.run("qemu-img", "create", "-q", "-f", "qcow2", "-u", "-F", "qcow2", "-b", base, path, str(size))
 
 
-def blank_overlay(size: int) -> Path:
-    """A file to copy, which is quicker than running qemu-img. A domain names the disks below it."""
-    if not (path := layout.SCRATCH / f"blank-{size}.qcow2").exists():
-        create_overlay(draft := layout.SCRATCH / os.urandom(8).hex(), Path("/dev/null"), size)
-        draft.replace(path)
-    return path
+@functools.lru_cache(maxsize=16)
+def blank_overlay(size: int) -> bytes:
+    """Writing it is quicker than running qemu-img. A domain names the disks below it."""
+    with tempfile.NamedTemporaryFile(dir=layout.SCRATCH) as file:
+        create_overlay(Path(file.name), Path("/dev/null"), size)
+        return file.read()

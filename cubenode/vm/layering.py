@@ -7,7 +7,6 @@ import asyncio
 import contextlib
 import functools
 import os
-import shutil
 from dataclasses import replace
 from pathlib import Path
 
@@ -43,7 +42,7 @@ def remove_files(folder: Path, *, but: frozenset[Path] = frozenset()) -> None:
 
 
 def blank_disk(path: Path, limits: Resources) -> Path:
-    shutil.copyfile(disks.blank_overlay(sizes.disk_size(limits)), path)
+    path.write_bytes(disks.blank_overlay(sizes.disk_size(limits)))
     return path
 
 

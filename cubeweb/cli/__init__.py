@@ -13,6 +13,7 @@ from cubeweb.cli.text import printable
 # Only the chosen module is imported, which keeps the clients quick and free of Django.
 COMMANDS = {
     "up": "Start a whole cluster on this machine",
+    "restart": "Restart the control plane of `up`, while its sandboxes run on",
     "doctor": "Check that this machine can run a cluster",
     "node": "Make another machine a node, run it, or revoke it",
     "serve": "Run one process of a control plane, as a service does",

@@ -12,12 +12,26 @@ from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder
 from cubeweb.local import checks, claims, environment, services
 from cubeweb.local.foreground import Foreground
 from cubeweb.local.options import Options
+from cubeweb.local.supervisor import Child
 
 
 class LocalCluster(Foreground):
     def __init__(self, home: Home, options: Options) -> None:
         super().__init__(home)
         self._options = options
+        self._control_plane: list[Child] = []
+
+    def _tend(self) -> None:
+        if is_asked := self._home.restart_request.exists():
+            self._terminal.log("up", "Restarting the control plane")
+            self._supervisor.stop(self._control_plane)
+        super()._tend()
+        if is_asked:
+            self._home.restart_request.unlink(missing_ok=True)
+
+    def _launch_control_plane(self, children: list[Child]) -> None:
+        self._control_plane += children
+        self._launch(children)
 
     def _start(self) -> None:
         home, options, hold = self._home, self._options, self._held.enter_context
@@ -43,7 +57,7 @@ class LocalCluster(Foreground):
 
         operator = database.prepare(home)
         tokens = database.enroll_nodes(options.node_names)
-        self._launch(
+        self._launch_control_plane(
             [
                 services.web(listener, local_listener, for_nodes=for_nodes, number=it + 1)
                 for it in range(options.webs)
@@ -57,7 +71,7 @@ class LocalCluster(Foreground):
         # they stay paused.
         self._held.callback(shutdown.pause_all, options.node_names, self._terminal, self._supervisor.tend)
         asked_at = database.ask_for_a_sweep()
-        self._launch(
+        self._launch_control_plane(
             [
                 *(services.scheduler(it + 1) for it in range(options.schedulers)),
                 services.clock(),

@@ -1,20 +1,25 @@
-"""Shows that no shard repeated a step or started over. Usage: verify.py EARLY_LOGS FINAL_LOGS"""
+"""Shows that every output is there, and that no task computed a step twice. Usage: verify.py FOLDER TASKS"""
 
+import hmac
+import re
 import sys
 from pathlib import Path
 
-early, final = map(Path, sys.argv[1:])
-logs = {file.name: file.read_text() for file in final.iterdir()}
-rows = {name: [list(map(int, line.split())) for line in log.splitlines()] for name, log in logs.items()}
-steps = max(map(len, rows.values()))
+folder, count = Path(sys.argv[1]), int(sys.argv[2])
+key, early = (folder / "key").read_bytes(), (folder / "early.log").read_text()
+hits = darts = 0
 
-for name, own in rows.items():
-    if [row[0] for row in own] != list(range(1, steps + 1)):
-        sys.exit(f"{name} repeated or skipped a step.")
-for file in early.iterdir():
-    # The darts are random, so a shard that had started over would have other counts.
-    if not logs[file.name].startswith(file.read_text()):
-        sys.exit(f"{file.name} started over.")
+for index in range(count):
+    output = folder / "results" / str(index) / "out"
+    steps = (output / "steps").read_text()
+    if hmac.new(key, steps.encode(), "sha256").hexdigest() != (output / "signature").read_text():
+        sys.exit(f"Task {index} is not signed with the secret.")
+    rows = [list(map(int, line.split())) for line in steps.splitlines()]
+    if [row[0] for row in rows] != list(range(1, len(rows) + 1)):
+        sys.exit(f"Task {index} repeated or skipped a step.")
+    # The darts are random, so a task that had gone back would have other counts than it printed before.
+    if not steps.startswith("".join(re.findall(rf"^\[sweep-{index}-\w+\] (.*\n)", early, re.MULTILINE))):
+        sys.exit(f"Task {index} computed a step twice.")
+    hits, darts = hits + rows[-1][1], darts + rows[-1][2]
 
-hits, darts = (sum(it[-1][column] for it in rows.values()) for column in (1, 2))
-print(f"{len(logs)} shards each computed {steps} steps, and none twice. Pi is about {4 * hits / darts:.2f}.")
+print(f"All {count} outputs are there, and no step was computed twice. Pi is about {4 * hits / darts:.2f}.")

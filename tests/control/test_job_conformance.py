@@ -6,12 +6,12 @@ from datetime import timedelta
 import pytest
 from django.db.models import F
 
-from apps.jobs.actions import controller
+from apps.jobs import policies
 from apps.jobs.models import Job
 from cubespec.export import as_manifest
 from tests.support import job_scenarios
 from tests.support.fakes import fake_node, let_pass, report
-from tests.support.jobs import attempts, come_to_rest, exit_with, skip_backoff
+from tests.support.jobs import attempts, come_to_rest, exit_with
 from tests.support.manifests import apply
 
 _, *SCENARIOS = map(json.loads, job_scenarios.ANSWERS.read_text().splitlines())
@@ -34,15 +34,14 @@ def take(api, step, spec, restart_policy):
 
 
 def answer(api, schedule, spec):
-    controller.sweep()
-    skip_backoff()
     come_to_rest(schedule)
     status = as_manifest("jobs", api.get("/api/v1/jobs/j/").json())["status"]
     return job_scenarios.compared(status, sorted(attempts("j")) if "completionMode" in spec else [])
 
 
 @pytest.mark.parametrize("scenario", SCENARIOS, ids=lambda it: it["seed"])
-def test_it_agrees_with_kubernetes(api, schedule, scenario):
+def test_it_agrees_with_kubernetes(api, schedule, scenario, monkeypatch):
+    monkeypatch.setattr(policies, "FIRST_BACKOFF", timedelta())  # The peer's had always passed.
     fake_node("n1", cpu=64)
     spec, restart_policy = dict(scenario["spec"]), scenario["restartPolicy"]
     apply(api, job_scenarios.manifest("j", spec, restart_policy))

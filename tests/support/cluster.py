@@ -137,8 +137,9 @@ class Cluster:
         assert self.call("DELETE", f"sandboxes/{sandbox['id']}/", wait=True) is None
 
     def delete_all(self):
-        for deployment in self.call("GET", "deployments/")["results"]:
-            self.call("DELETE", f"deployments/{deployment['name']}/")
+        for kind in ("deployments", "jobs"):
+            for owner in self.call("GET", f"{kind}/")["results"]:
+                self.call("DELETE", f"{kind}/{owner['name']}/")
         for wait in (False, True):
             for sandbox in self.call("GET", "sandboxes/", limit=1000)["results"]:
                 assert self.api.delete(f"sandboxes/{sandbox['id']}/", params={"wait": wait}).status_code < 500

@@ -1,5 +1,6 @@
 """The README's tour, on a cluster of its own."""
 
+import hmac
 import os
 import re
 import subprocess
@@ -14,41 +15,42 @@ TOUR = CHECKOUT / "examples/tour"
 
 
 @pytest.mark.long
-def test_the_batch_survives_an_agent_and_a_drain(tmp_path):
-    def tour():
-        path = f"{Path(sys.executable).parent}:{os.environ['PATH']}"
-        command = ["bash", "-c", '. "$CUBEWEB_HOME/env" && exec "$@"', "-", TOUR / "run", tmp_path / "out"]
-        variables = cluster.env | {"PATH": path, "NO_PROXY": "127.0.0.1"}
-        return subprocess.run(command, env=variables, capture_output=True, text=True, timeout=2400)
-
-    with Cluster(tmp_path / "home", "--nodes=3", "--node-memory=2Gi") as cluster:
+def test_a_job_gives_room_back_and_outlasts_a_restart(tmp_path):
+    with Cluster(tmp_path / "home", "--nodes=2", "--node-memory=2Gi") as cluster:
         cluster.set_pool(2, 8)  # As a user has it.
-        cluster.call("POST", "projects/", {"name": "agents"})
-        assert "project/agents\nThe tour fills the cluster" in tour().stderr
-        cluster.call("DELETE", "projects/agents/")
-
-        result = tour()
+        before = {it.pid for it in cluster.processes("celery")}
+        command = ["bash", "-c", '. "$CUBEWEB_HOME/env" && exec "$@"', "-", TOUR / "run", tmp_path / "out"]
+        variables = cluster.env | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}
+        result = subprocess.run(command, env=variables, capture_output=True, text=True, timeout=1800)
+        print(result.stdout, result.stderr)
         assert result.returncode == 0, result.stdout + result.stderr
-        assert len(re.findall(r"Pending +Unschedulable", result.stdout)) == 2
-        assert len(re.findall(r"Preempted on node-[12] for a sandbox of another project", result.stdout)) == 4
-        assert re.search(r"north +853\nsouth +801\n", result.stdout)
-        assert (tmp_path / "out/chart.png").read_bytes().startswith(b"\x89PNG")
-        assert re.search(r"shard-\d+ is pausing on node-1\n.*node/node-1 drained", result.stdout, re.DOTALL)
-        assert "20 shards each computed 120 steps, and none twice" in result.stdout
-        assert cluster.said("get", "po,pc,ns", "-A", "-o", "name").split() == [
+        assert re.search(r"memory +2Gi +3Gi +1Gi\n", result.stdout)
+        assert "research is over its share by 1Gi of memory" in result.stdout
+        assert result.stdout.count("It had borrowed its room") == 4
+        assert re.search(r"sweep +Complete +30/30 +0 +0 ", result.stdout)
+        assert "All 30 outputs are there, and no step was computed twice" in result.stdout
+        assert len(set(re.findall(r"^\[\S+", (tmp_path / "out/early.log").read_text(), re.MULTILINE))) >= 12
+        assert before
+        assert not before & {it.pid for it in cluster.processes("celery")}
+        assert cluster.said("get", "po,ns", "-A", "-o", "name").split() == [
             "project/cubeweb-system",
             "project/default",
         ]
-        assert not any(it["taints"] or it["cordoned"] for it in cluster.call("GET", "nodes/")["results"])
 
 
 @pytest.mark.parametrize(
-    ("final", "says"),
-    [("1 3 4\n1 3 4\n2 6 8\n", "repeated or skipped"), ("1 2 4\n2 6 8\n", "started over")],
+    ("steps", "key", "says"),
+    [
+        ("1 3 4\n1 3 4\n", b"k", "repeated or skipped"),
+        ("1 2 4\n", b"k", "a step twice"),
+        ("1 3 4\n", b"x", "not signed"),
+    ],
 )
-def test_work_that_was_done_twice_would_be_noticed(tmp_path, final, says):
-    for name, log in (("early", "1 3 4\n"), ("final", final)):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "shard").write_text(log)
-    command = [sys.executable, TOUR / "verify.py", tmp_path / "early", tmp_path / "final"]
+def test_work_that_was_done_twice_would_be_noticed(tmp_path, steps, key, says):
+    (tmp_path / "results/0/out").mkdir(parents=True)
+    signature = hmac.new(key, steps.encode(), "sha256").hexdigest()
+    files = {"key": "k", "early.log": "[sweep-0-abcde] 1 3 4\n", "results/0/out/steps": steps}
+    for name, text in (files | {"results/0/out/signature": signature}).items():
+        (tmp_path / name).write_text(text)
+    command = [sys.executable, TOUR / "verify.py", tmp_path, "1"]
     assert says in subprocess.run(command, capture_output=True, text=True).stderr

@@ -1,0 +1,3 @@
+FROM base
+COPY task.py /app/
+CMD ["python3", "/app/task.py"]
