@@ -41,9 +41,7 @@ def acceptance():
     print(f"A job of 10 indexes is accepted in {small}, and one of 100,000 in {large}.")
     judge("The large one's time over the small one's", large.median / small.median, at_most=1.2)
     controller.reconcile((job := Job.objects.get(name="job-100000-0")).pk)
-    print(
-        f"With 20 at once it has {Task.objects.count()} tasks, and {job.sandboxes.count()} sandboxes."
-    )
+    print(f"With 20 at once it has {Task.objects.count()} tasks, and {job.sandboxes.count()} sandboxes.")
     Job.objects.all().delete()
 
 

@@ -13,7 +13,7 @@ from cubespec.requests import Annotations, Env, Input, LabelChange, Line, NewSan
 from cubespec.schedules import valid_schedule, valid_zone
 
 MAX_COMPLETIONS, MAX_PARALLELISM, MAX_GANG = 1_000_000, 100_000, 256
-MAX_VARIABLE_BYTES = 32 << 20
+MAX_VARIABLE_BYTES, MAX_VARIABLE_ROWS, MAX_VARIABLE_NAMES = 32 << 20, 200_000, 256
 DEFAULT_BACKOFF_LIMIT, NO_LIMIT = 6, 2**31 - 1
 INDEX_VARIABLE = "JOB_COMPLETION_INDEX"
 DISRUPTION = "DisruptionTarget"
@@ -98,7 +98,12 @@ class JobTemplate(Input):
     ttl_seconds_after_finished: Count | None = Field(default=None, description="Then it is deleted.")
     suspend: bool | None = Field(default=None, description="Its tasks are paused. By default, as it is.")
     gang: bool = Field(default=False, description="Its parallel tasks run all together, or not at all.")
-    variables: list[Env] = Field(default_factory=list, description="For each index, its own variables.")
+    variables: list[Env] = Field(
+        default_factory=list,
+        max_length=MAX_VARIABLE_ROWS,
+        fail_fast=True,
+        description="For each index, its own variables.",
+    )
 
     @field_validator("sandbox")
     @classmethod
@@ -157,7 +162,7 @@ class NewJob(JobTemplate):
     name: Annotated[Name, Field(max_length=63)]
     project: Line | None = Field(default=None, description="By default, the token's.")
     variables_upload: Digest | None = Field(
-        default=None, description="In place of `variables`: an upload that holds that list, as JSON."
+        default=None, description="In place of `variables`: an upload that holds them as JSON Lines."
     )
 
 

@@ -388,6 +388,7 @@ class Report(Message):
     saved: StoredState | None = None
     held: HeldState | None = None
     results: Results | None = None
+    is_unasked: bool = False  # Its main command had ended before its node was told to stop it.
     is_idle: bool = False
     unsaved_bytes: Amount = 0  # About what a pause of an idle one would write.
 

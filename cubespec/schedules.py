@@ -1,6 +1,5 @@
 """Cron schedules, as a Kubernetes CronJob has them."""
 
-import contextlib
 import re
 from datetime import UTC, datetime, timedelta
 from zoneinfo import ZoneInfo, available_timezones
@@ -59,9 +58,9 @@ class Schedule:
             times = CronSim(self._fields, moment.astimezone(self._zone), reverse=reverse)
         except CronSimError as error:
             raise ValueError(f"{str(error).lower()}; {FORM}") from None
-        with contextlib.suppress(StopIteration):
-            return next(times).astimezone(UTC)
-        return None
+        # In the hour that repeats in autumn, its first answer may lie on the wrong side.
+        in_utc = (it.astimezone(UTC) for it in times)
+        return next((it for it in in_utc if (it < moment if reverse else it > moment)), None)
 
     def after(self, moment: datetime) -> datetime | None:
         if self._interval:
@@ -72,4 +71,4 @@ class Schedule:
         """The newest time that is not after this one."""
         if self._interval:
             return self._origin + (moment - self._origin) // self._interval * self._interval
-        return self._step(moment + SECOND, reverse=True)
+        return self._step(moment.replace(microsecond=0) + SECOND, reverse=True)

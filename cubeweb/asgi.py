@@ -20,12 +20,19 @@ from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
 from apps.sandboxes.for_guests.consumers import ExecConsumer  # noqa: E402
 from apps.sandboxes.for_nodes.heartbeats import RoutineHeartbeats  # noqa: E402
-from cubespec import manifests  # noqa: E402
+from cubespec import jobs, manifests  # noqa: E402
 
-UPLOADS = r"/api/v1/(sandboxes/[^/]+/(files|folder)|uploads)/|/node/v1/(sandboxes|held)/[^/]+/blobs/[^/]+/"
-BODY_LIMITS = dict.fromkeys(
-    ("/api/v1/apply/", "/apply/"), manifests.MAX_BYTES + (256 << 10)
-)  # With a form's headers.
+UPLOADS = "|".join(
+    [
+        r"/api/v1/(sandboxes/[^/]+/(files|folder)|uploads)/",
+        r"/node/v1/(sandboxes|held|results)/[^/]+/blobs/[^/]+/",
+    ]
+)
+FORM_BYTES = 256 << 10  # Beside its file.
+BODY_LIMITS = {
+    **dict.fromkeys(("/api/v1/apply/", "/apply/"), manifests.MAX_BYTES + FORM_BYTES),
+    "/jobs/new/": jobs.MAX_VARIABLE_BYTES + FORM_BYTES,
+}
 
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),

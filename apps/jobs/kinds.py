@@ -1,12 +1,12 @@
 import json
 from typing import Any
 
-from django.db.models import Model, Q
+from django.db.models import Model, Q, Sum
 from django.utils import timezone
 
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project
-from apps.common.errors import Invalid, TooLarge, parse
+from apps.common.errors import Conflict, Invalid, TooLarge, parse
 from apps.jobs.actions import attempts, changes, deleting, requests, schedules
 from apps.jobs.models import CronJob, Job, VariableBlock
 from apps.kinds import writing
@@ -14,8 +14,11 @@ from apps.kinds.binding import Binding, Values
 from apps.kinds.rows import discard
 from apps.sandboxes.actions import quotas
 from apps.sandboxes.owner_templates import admitted, users_among
-from cubespec.jobs import JobTemplate, NewCronJob, NewJob
+from cubespec.jobs import MAX_VARIABLE_NAMES, JobTemplate, NewCronJob, NewJob
 from cubespec.kinds import cron_job, job
+from cubespec.quantity import format_bytes
+
+VARIABLES_IN_A_PROJECT = 1 << 30
 
 # As in Kubernetes, the other settings of a job are fixed once it is made.
 MAY_CHANGE = (
@@ -89,7 +92,17 @@ class Jobs(Binding[Job]):
     def _check_variables(self, row: Job) -> None:
         if rows := row.variables:
             row.variable_names = list({name: None for it in rows for name in it})
-            longest = max(range(len(rows)), key=lambda index: len(json.dumps(rows[index])))
+            if len(row.variable_names) > MAX_VARIABLE_NAMES:
+                raise TooLarge({"variables": f"may have at most {MAX_VARIABLE_NAMES} different names"})
+            sizes = [len(json.dumps(it)) for it in rows]
+            row.variable_bytes, longest = sum(sizes), sizes.index(max(sizes))
+            quotas.lock_project(row.project)
+            stored = row.project.jobs.aggregate(bytes=Sum("variable_bytes", default=0))["bytes"]
+            if stored + row.variable_bytes > VARIABLES_IN_A_PROJECT:
+                most = format_bytes(VARIABLES_IN_A_PROJECT)
+                raise Conflict(
+                    f"A project's jobs may hold {most} of variables. Delete some.", code="too_many"
+                )
             try:
                 attempts.request_for(row, longest, rows[longest])
             except TooLarge as refusal:

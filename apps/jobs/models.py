@@ -93,6 +93,7 @@ class Job(models.Model):
     suspend = models.BooleanField(default=False)
     gang = models.BooleanField(default=False)
     variable_names = models.JSONField(default=list, blank=True, editable=False)
+    variable_bytes = _counter()
     cron_job = models.ForeignKey(CronJob, models.SET_NULL, null=True, editable=False, related_name="jobs")
     created_at = models.DateTimeField(auto_now_add=True)
     deleted = models.BooleanField(default=False, editable=False)

@@ -12,6 +12,7 @@ from apps.sandboxes.stored_results import Outputs, from_store, nested
 from cubespec.folder_streams import CUT, END, FAILURE, FOLDER, Record
 
 BATCH = 100
+NEVER_WRITTEN = b"No such file or directory"  # That is to be expected of an attempt that failed.
 
 
 def _batch(job: Job, after: int) -> list[tuple[int, Outputs, bool]]:
@@ -44,7 +45,7 @@ def _records(outputs: Outputs, path: str) -> Iterator[Record]:
 def _packed(batch: list[tuple[int, Outputs, bool]], path: str) -> Generator[bytes]:
     for index, outputs, has_succeeded in batch:
         for record in nested(_records(outputs, path), 1, str(index).encode()):
-            if record.kind == FAILURE and not has_succeeded:  # It may have failed before it wrote anything.
+            if record.kind == FAILURE and not has_succeeded and record.content.endswith(NEVER_WRITTEN):
                 continue
             if record.kind in (FAILURE, CUT):
                 record = record._replace(content=f"index {index}, ".encode() + record.content[:4000])

@@ -58,6 +58,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
         exclude = [
             "id",
             "deleted",
+            "variable_bytes",
             "next_index",
             "failures_in_a_row",
             "timed_tasks",

@@ -13,7 +13,7 @@ class OwnerPolicy:
     may_change_image: bool = True
     counts_against_quota: bool = True
     waits_for_template: bool = True
-    # Its logs are stored, it fails at the end of its lifetime, and it stays until its owner deletes it.
+    # Its logs are stored, as if it had outputs, and it stays until its owner deletes it.
     is_task: bool = False
 
 

@@ -21,6 +21,7 @@ from cubespec.streams import CHUNK
 LONGEST_LOG = 16 << 20
 ENTRIES = (FOLDER, FILE, LINK)
 PIECE = 1 << 20
+INCOMPLETE = 1  # As the mode of a failure: all that would have followed it is missing.
 
 
 @contextlib.contextmanager
@@ -120,7 +121,10 @@ class Outputs:
         is_in_a_file = last.kind in (FILE, DATA)
         depth = last.depth if is_in_a_file else int(last.kind != END)
         yield Record(
-            CUT if is_in_a_file else FAILURE, depth, content=f"{row.name}: {problem}".encode()[:CHUNK]
+            CUT if is_in_a_file else FAILURE,
+            depth,
+            INCOMPLETE,
+            content=f"{row.name}: {problem}".encode()[:CHUNK],
         )
 
 
@@ -146,9 +150,11 @@ def _inside(records: Iterator[Record], steps: list[bytes]) -> Iterator[Record]:
             yield record._replace(depth=0, content=_renamed(record, b""))
             break
     for record in records:
-        if record.depth <= len(steps) and record.kind not in (DATA, CUT):
+        if record.kind == FAILURE and record.mode == INCOMPLETE:
+            yield record._replace(depth=1)
+        elif record.depth <= len(steps) and record.kind not in (DATA, CUT):
             return
-        if record.depth >= len(steps):
+        elif record.depth >= len(steps):
             yield record._replace(depth=record.depth - len(steps))
 
 

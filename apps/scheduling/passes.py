@@ -119,7 +119,10 @@ class _Pass:
             places = in_fair_order(self._view.cluster, new, lines, self._rows)
         else:
             places = heapq.merge(new, *lines.values())
+        most = len(self._plans) + self._size  # A gang counts for all of its members.
         for place in itertools.islice(places, self._size):
+            if len(self._plans) >= most:
+                break
             if not (sandbox := self._rows[place.pk]):
                 self._waiting.remove(place.pk)
             elif place.pk not in self._plans:

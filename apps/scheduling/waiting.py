@@ -22,7 +22,7 @@ from apps.scheduling.models import BindingLock
 REWORDED_AT_ONCE, REWORDED_IN_A_SWEEP = 50, 200
 REVIEWED_AFTER_SECONDS, REVIEWED_IN_A_SWEEP = 30, 5
 SLACK = 1000
-PLACE = ("pk", "priority", "created_at", "idle_since", "queued_at", "turn_ended_at", "project_id")
+PLACE = ("pk", "priority", "created_at", "idle_since", "queued_at", "queued_as_of", "project_id")
 
 
 class Place(NamedTuple):
@@ -42,10 +42,10 @@ class Place(NamedTuple):
         created_at: datetime,
         idle_since: object = None,
         queued_at: datetime | None = None,
-        turn_ended_at: datetime | None = None,
+        queued_as_of: datetime | None = None,
         project: int = 0,
     ) -> "Place":
-        since = queued_at if idle_since and queued_at else turn_ended_at or created_at
+        since = queued_at if idle_since and queued_at else queued_as_of or created_at
         return cls(-priority, not idle_since, since, pk, project)
 
 

@@ -137,7 +137,7 @@ def as_workload(sandbox: Sandbox) -> engine.Workload:
         is_pausable=sandbox.on_eviction == Eviction.PAUSE,
         is_finite=sandbox.lifetime is not None
         or (bool(sandbox.command) and sandbox.restart_policy != "Always"),
-        arrived=(sandbox.turn_ended_at or sandbox.created_at).timestamp(),
+        arrived=(sandbox.queued_as_of or sandbox.created_at).timestamp(),
         switch_seconds=sandbox.switch_seconds,
         gang=sandbox.gang,
         reserves=sandbox.reason == Reason.WAITING_FOR_GANG,

@@ -172,6 +172,14 @@ def _upright_boxes(axes: Any, order: int) -> Iterator[tuple[float, Chart]]:
     strokes = [points for points, is_line in drawn if is_line and len(points) == 2]
     outlines = [points for points, is_line in drawn if is_line and len(points) in (5, 11)]
     outlines += [it.get_path().vertices[:, ::order] for it in axes.patches if isinstance(it, PathPatch)]
+    # The mark of a mean is a single triangle, or comes just before its box's outliers.
+    dots = [
+        points
+        for line, (points, is_line), (_, next_is_line) in zip(
+            axes.lines, drawn, [*drawn[1:], (None, True)], strict=False
+        )
+        if not is_line and not (len(points) == 1 and (line.get_marker() == "^" or not next_is_line))
+    ]
     for outline in outlines:
         (left, low), (right, high) = outline.min(axis=0), outline.max(axis=0)
         place = (left + right) / 2
@@ -181,7 +189,6 @@ def _upright_boxes(axes: Any, order: int) -> Iterator[tuple[float, Chart]]:
         across = [it[0, 1] for it in own if it[0, 0] != it[1, 0] and it[0, 1] == it[1, 1]]
         if len(whiskers) != 2 or not across:
             continue
-        dots = [points for points, is_line in drawn if not is_line]
         least, most = numpy.min(whiskers), numpy.max(whiskers)
         outliers = [
             y for points in dots for x, y in points if math.isclose(x, place) and not least <= y <= most

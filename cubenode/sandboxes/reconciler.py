@@ -121,14 +121,17 @@ class Reconciler:
             report = self._begin(order)
         elif order.goal in (Goal.STOP, Goal.KEEP_LOGS):
             local.restarts_here = order.restarts_here
-            is_slow = order.grace_seconds or order.restarts_here
+            local.want_results(saves := order.is_last and order.spec.keeps_results)
+            is_slow = order.grace_seconds or order.restarts_here or saves
             if is_slow and not (ending := local.ask_to_end(order.grace_seconds)).done():
                 ending.add_done_callback(lambda _: self.nudge(sandbox_id))
                 return  # Not waited for, since a later order may cut it short.
-            await local.stop(saves_results=order.is_last)
+            await local.stop()
             if order.goal is Goal.STOP and not (order.restarts_here or order.is_requeued):
                 local.carryover.forget_empty_dirs()
-            report = local.remember(local.report_of(Outcome.STOPPED, results=local.results.saved))
+            report = local.record.report
+            if not (saves and report and report.outcome is Outcome.EXITED):  # That one may have been lost.
+                report = local.remember(local.report_of(Outcome.STOPPED, results=local.results.saved))
         elif order.goal is Goal.START or local.ended:
             report = local.record.report
         else:

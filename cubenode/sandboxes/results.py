@@ -35,7 +35,7 @@ class ResultSaver:
         self.saved = sandbox.record.report.results if sandbox.record.report else None
         self._room = 0
 
-    async def save(self, *, has_failed: bool, waits_for_store: bool) -> Results | None:
+    async def save(self, *, has_failed: bool) -> Results | None:
         """The VM has the only copy, so the room stays taken for as long as the store is waited for."""
         delay = FIRST_RETRY_SECONDS
         while self._sandbox.order.spec.keeps_results and not self.saved:
@@ -45,11 +45,15 @@ class ResultSaver:
                 )
             except (Unreachable, NodeError, OSError) as error:
                 log.warning("The results of sandbox %s are not stored: %s", self._sandbox.order.id, error)
-                if not waits_for_store:
-                    break
                 await asyncio.sleep(delay)
                 delay = min(2 * delay, LONGEST_RETRY_SECONDS)
         return self.saved
+
+    async def _put(self, path: Path) -> str:
+        """Asking for it afterwards has the store keep it for this sandbox."""
+        if not await self._store.has(digest := await self._store.put(path)):
+            raise NodeError("The store has lost a file that it had just taken.")
+        return digest
 
     async def _save_logs(self, has_failed: bool) -> dict[str, str]:
         texts = {"main": self._sandbox.logs["main"].contents()}
@@ -61,7 +65,7 @@ class ResultSaver:
         with scratch_folder() as folder:
             for name in filter(texts.get, texts):
                 (folder / name).write_bytes(await finish(zstandard.compress, texts[name], COMPRESSION_LEVEL))
-                digests[name] = await self._store.put(folder / name)
+                digests[name] = await self._put(folder / name)
         return digests
 
     async def _save_outputs(self) -> list[SavedOutput]:
@@ -81,7 +85,7 @@ class ResultSaver:
                 problem = "The sandbox took too long to send it."
             except StreamError as error:
                 problem = error.message.removeprefix(f"{path}: ")
-            digest = await self._store.put(folder / "output") if self._room < room else None
+            digest = await self._put(folder / "output") if self._room < room else None
             return SavedOutput(digest=digest, problem=problem)
 
     async def _copy(self, channel: Channel, path: str, target: Path) -> None:

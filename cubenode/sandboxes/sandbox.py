@@ -69,6 +69,7 @@ class Sandbox:
         self.agent_version = record.report.agent_version if record.report else FIRST_RELEASE
         self._reachable = asyncio.Event()
         self._goal_changed = asyncio.Event()
+        self._results_are_wanted = self._has_exited = False
         self._is_fenced = False
         self._was_stopped = False  # By the fence, and it has not been let run since.
 
@@ -189,8 +190,22 @@ class Sandbox:
             why := await self.carryover.save_empty_dirs(self.machine, self.order.spec)
         ):
             log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
+        if self._results_are_wanted and self.has_run:
+            await race(self._save_results(), self._until(lambda: not self._results_are_wanted))
 
-    async def stop(self, grace_seconds: float = 0, *, saves_results: bool = False) -> None:
+    def want_results(self, are_wanted: bool) -> None:
+        """Whether the stop that is ordered leaves it finished, and not deleted or queued."""
+        self._results_are_wanted = are_wanted
+        self._goal_changed.set()
+
+    async def _save_results(self) -> None:
+        if self._life:
+            if not self._has_exited:
+                self._life.cancel()
+            await asyncio.wait([self._life])
+        await self.results.save(has_failed=True)
+
+    async def stop(self, grace_seconds: float = 0) -> None:
         """Destroy the VM and its disk, and keep the logs."""
         if grace_seconds:
             await self.ask_to_end(grace_seconds)
@@ -200,8 +215,6 @@ class Sandbox:
         if self._life:
             self._life.cancel()
             await asyncio.wait([self._life])
-        if saves_results and self.has_run:
-            await self.results.save(has_failed=True, waits_for_store=False)
         await self._tear_down()
 
     async def remove(self) -> None:
@@ -233,9 +246,10 @@ class Sandbox:
             outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason=Reason.NODE_ERROR, message=str(error))
         if ending.outcome in (Outcome.EXITED, Outcome.LOST):
+            self._has_exited, is_unasked = True, self._winding_down is None
             ending = await self._prepare_for_restart(ending)
-            results = await self.results.save(has_failed=ending.exit_code != 0, waits_for_store=True)
-            ending = ending.model_copy(update={"results": results})
+            results = await self.results.save(has_failed=ending.exit_code != 0)
+            ending = ending.model_copy(update={"results": results, "is_unasked": is_unasked})
         while True:  # Its room is held until this has worked.
             try:
                 await self._tear_down()

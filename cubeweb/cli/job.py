@@ -101,8 +101,10 @@ def _body(client: Client, name: str, args: argparse.Namespace) -> Object:
     body |= {field: math.ceil(it) for field, it in times.items() if it is not None} | stated(
         project=args.project
     )
-    if len(encoded := json.dumps(rows).encode()) > MOST_SENT_DIRECTLY:
-        encoded = json.dumps(rows, ensure_ascii=False).encode(errors="backslashreplace")
+    if len(json.dumps(rows)) > MOST_SENT_DIRECTLY:
+        encoded = "\n".join(json.dumps(it, ensure_ascii=False) for it in rows).encode(
+            errors="backslashreplace"
+        )
         return body | {"variables_upload": client.call("PUT", "uploads/", content=encoded)["digest"]}
     return body | stated(variables=rows)
 

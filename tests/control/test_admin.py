@@ -8,6 +8,7 @@ from apps.accounts.actions import use_token
 from apps.accounts.actors import CLUSTER
 from apps.accounts.models import AuditEntry, Project
 from apps.e2b.models import PendingBuild, SdkOptions
+from apps.jobs.actions import controller
 from apps.nodes.models import Node
 from apps.sandboxes.actions.snapshots import take_snapshot
 from apps.sandboxes.models import (
@@ -17,11 +18,13 @@ from apps.sandboxes.models import (
     HeldState,
     HostLog,
     LayerIndex,
+    Result,
     SourceUse,
     Template,
     Upload,
 )
 from apps.scheduling.models import DisruptionBudget
+from apps.scheduling.shares import sample_shares
 from apps.secrets import authority
 from apps.services.models import Peer, SandboxAddress
 from tests.control.conftest import caller
@@ -37,6 +40,7 @@ from tests.support.fakes import (
     where,
 )
 from tests.support.html import fields_of
+from tests.support.jobs import new_job
 from tests.support.kinds import SAMPLES
 from tests.support.manifests import EXAMPLES, apply
 
@@ -68,10 +72,14 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     LayerIndex.objects.create(blob=blob, data=b"")
     Upload.objects.create(project=project, blob=blob, alias="a")
     PendingBuild.objects.create(project=project, name="own")
-    for collection in ("secrets", "config-maps", "services", "stateful-sets"):
+    for collection in ("secrets", "config-maps", "services", "stateful-sets", "cron-jobs", "shares"):
         api.post(f"/api/v1/{collection}/", SAMPLES[collection].new | {"name": "x"})
     api.put("/api/v1/secrets/x/", {"values": {"a": "gateway secret"}})
     authority.issue(project, ["a.invalid"])
+    new_job(api, variables=[{"A": "a"}])
+    controller.sweep()
+    sample_shares()
+    Result.objects.create(sandbox=sandbox, project=project, name="main")
     HostLog.objects.create(sandbox=sandbox)
     SourceUse.objects.create(sandbox=sandbox, project=project, source="Secret/x")
     SandboxAddress.objects.create(sandbox=sandbox, project=project)

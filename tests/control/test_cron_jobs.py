@@ -6,6 +6,7 @@ import pytest
 from apps.jobs.actions import schedules
 from apps.jobs.models import CronJob, Job
 from cubespec.export import as_manifest
+from cubespec.schedules import Schedule
 from tests.support.fakes import fake_node
 from tests.support.jobs import attempts, come_to_rest, exit_with
 from tests.support.manifests import apply, manifest, pod_spec, refusal
@@ -113,3 +114,10 @@ def test_a_trigger_makes_a_job_at_once(api):
 )
 def test_a_wrong_schedule_names_its_fault(api, spec, problem):
     assert problem in refusal(api, cron_job(**spec))
+
+
+def test_in_the_hour_that_repeats_the_next_time_is_not_one_that_has_passed():
+    now = datetime(2031, 10, 26, 1, 10, tzinfo=UTC)
+    assert Schedule("30 2 * * *", "Europe/Berlin", now).after(now) == datetime(
+        2031, 10, 27, 1, 30, tzinfo=UTC
+    )

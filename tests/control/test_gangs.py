@@ -169,3 +169,25 @@ def test_only_its_job_pauses_it(api, rest):
         api.patch("/api/v1/jobs/g/", {"suspend": suspend})
         rest()
         assert states("g") == [state] * 2
+
+
+def test_a_replacement_has_its_gangs_place_in_the_queue(api, rest):
+    gang(api, "g", 2)
+    rest()
+    exit_with(attempts("g")[1], 1)
+    rest()
+    skip_backoff()
+    rest()
+    assert len({(it.state, it.queued_as_of) for it in attempts("g").values()}) == 1
+
+
+def test_later_jobs_leave_it_the_quota_that_frees(api, rest):
+    set_quota(cpu=3)
+    new_job(api, "first", completions=2, parallelism=2)
+    gang(api, "g", 3)
+    new_job(api, "later", completions=9, parallelism=9)
+    rest()
+    assert "kept for the gang of Job/g" in api.get("/api/v1/jobs/later/").json()["message"]
+    end("first")
+    rest()
+    assert (states("g"), states("later")) == (["Running"] * 3, [])

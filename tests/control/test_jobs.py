@@ -1,5 +1,6 @@
 """Jobs, where they differ from Kubernetes' or go beyond them. test_job_conformance.py has the rest."""
 
+import json
 from datetime import timedelta
 
 import httpx
@@ -95,7 +96,10 @@ def test_variables_beyond_a_request_come_as_an_upload(server, api, rest):
     rows = [{"TEXT": f"{index}" * 1000} for index in range(1500)]
     headers = {"Authorization": api.defaults["HTTP_AUTHORIZATION"]}
     digest = httpx.put(
-        f"http://{server}/api/v1/uploads/", json=rows, headers=headers, trust_env=False
+        f"http://{server}/api/v1/uploads/",
+        content="\n".join(map(json.dumps, rows)),
+        headers=headers,
+        trust_env=False,
     ).json()["digest"]
     assert "1499 indexes" in new_job(api, completions=1499, variables_upload=digest, status=400)["message"]
     new_job(api, completions=1500, variables_upload=digest)
@@ -321,3 +325,12 @@ def test_a_manifest_ends_a_suspension_only_if_it_made_it(api, job):
 )
 def test_a_wrong_manifest_names_its_fault(api, spec, problem):
     assert problem in refusal(api, job_manifest(**spec))
+
+
+def test_a_task_that_had_succeeded_before_its_time_ran_out_has_succeeded(api, rest, job):
+    new_job(api, backoff_limit=0, sandbox={"lifetime": 60})
+    rest()
+    let_pass(task := attempts("j")[0], "expires_at")
+    exit_with(task, 0, is_unasked=True)
+    rest()
+    assert job("state", "failed") == ("Complete", 0)

@@ -7,7 +7,7 @@ import pytest
 from django.contrib import admin
 
 from apps.accounts.actors import CLUSTER
-from apps.accounts.models import AuditEntry
+from apps.accounts.models import AuditEntry, Project
 from apps.common.errors import Missing
 from apps.kinds import writing
 from apps.kinds.binding import all_bindings, binding_for
@@ -118,9 +118,10 @@ def test_admin_refuses_by_the_field_what_the_api_refuses(made, browser):
     change = f"{made.admin_url}{made.row.pk}/change/"
     good = fields_of(browser.get(change).text, ADMIN_FORM)
     before, count = made.settings(), made.binding.model.objects.count()
+    project = Project.objects.create(name="other")  # Of some kinds, a project has only one.
     for name, value in made.sample.faulty.items():
         url = f"{made.admin_url}add/" if name == "name" else change
-        page = browser.post(url, good | {"project": CLUSTER.project().pk, "deployment": "other", name: value})
+        page = browser.post(url, good | {"project": project.pk, "deployment": "other", name: value})
         assert parsed(page.text).select(f".field-{name} .errorlist"), (
             name,
             parsed(page.text).select(".errorlist"),

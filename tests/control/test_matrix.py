@@ -164,7 +164,7 @@ def attempt(client, method, request):
         warnings.simplefilter("ignore")  # A streamed answer is read synchronously.
         before = AuditEntry.objects.aggregate(last=Max("pk"))["last"]
         response = getattr(client, method)(**request)
-        text = b"".join(response).decode()
+        text = b"".join(response).decode(errors="replace")
         done = list(AuditEntry.objects.filter(pk__gt=before).values_list("action", flat=True))
         transaction.set_rollback(True)
     return response, text, done

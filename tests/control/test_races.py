@@ -10,7 +10,8 @@ from rest_framework.test import APIClient
 
 from apps.accounts.actions import TRIES_FOR_A_USER, begin_login
 from apps.accounts.actors import CLUSTER
-from apps.common.errors import Conflict, Forbidden
+from apps.common.errors import Conflict
+from apps.sandboxes.actions.quotas import OverQuota
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM
@@ -80,7 +81,7 @@ def test_one_of_those_racing_for_a_name_gets_it():
 def test_racing_creates_fill_a_quota_exactly():
     set_quota(cpu=7)
     errors = [type(it.exception()) for it in at_once(30, lambda: submit(cpu=1))]
-    assert (errors.count(Forbidden), Sandbox.objects.count()) == (23, 7)
+    assert (errors.count(OverQuota), Sandbox.objects.count()) == (23, 7)
 
 
 def test_guesses_made_at_once_all_count():

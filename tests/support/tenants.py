@@ -99,7 +99,7 @@ class Tenant:
             values = binding.requested(owner, parse(kind.request_model, fields))
             self.declared[collection] = writing.create(owner, binding.model, values)
         self.declared["resource-quotas"] = self.project.quota
-        self.declared["shares"] = writing.create(CLUSTER, Share, {"project": self.project, "cpu": 1000})
+        self.declared["shares"] = writing.create(CLUSTER, Share, {"project": self.project, "weight": 2})
         self._fail_the_job()
 
     def _fail_the_job(self):

@@ -32,6 +32,7 @@ from cubenode.vm.machine import Host, Machine
 from cubenode.vm.waking import wake
 from cubespec.messages import SandboxSpec, TemplateSpec
 from tests.support import emulated
+from tests.support.waiting import until
 
 pytestmark = pytest.mark.long
 
@@ -165,6 +166,8 @@ async def third_worker(worker):
     for machine in worker.machines.values():
         await machine.destroy()
         shutil.rmtree(machine.domain.folder)
+    with contextlib.suppress(AssertionError):  # libvirt forgets a VM some time after its QEMU has ended.
+        await asyncio.to_thread(until, lambda: not worker.host.hypervisor.names())
     worker.note("left", sorted(worker.host.hypervisor.names()))
     worker.note("later denials", new_denials())
 

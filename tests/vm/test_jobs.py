@@ -15,6 +15,11 @@ test "$Task_ID" != b || test -e /etc/allowed/yes || exit 3
 """
 
 
+def until_only_the_store_has_them(cluster):
+    assert any(cluster.home.glob("nodes/*/sandboxes"))
+    until(lambda: not any(cluster.home.glob("nodes/*/sandboxes/*")))
+
+
 def files_in(folder):
     return {str(it.relative_to(folder)): it.read_text() for it in folder.rglob("*") if it.is_file()}
 
@@ -42,7 +47,7 @@ def test_a_task_for_each_line_with_a_failure_its_retry_and_all_outputs(cluster, 
     assert ran.stdout.split()[-6:] == b"Exit code 3 1 0 1".split()
     assert "is Failed, not Complete" in cluster.cli("wait", "job", "grade", "--for=Complete").stderr.decode()
 
-    until(cluster.is_tidy)  # From here on, no node has anything of them.
+    until_only_the_store_has_them(cluster)
     expected = {}
     for index, answer in enumerate(("a: one; $two\n", "b: zwölf\n", "c: \n")):
         expected |= {
@@ -84,7 +89,7 @@ def test_cp_reads_a_finished_sandbox_whose_outputs_count_against_the_quota(clust
     )
     cluster.said("run", "done", "--image=base", "--outputs=/tmp/out,/tmp/never", "--", "sh", "-c", script)
     cluster.said("wait", "sandbox", "done", "--for=Finished")
-    until(cluster.is_tidy)
+    until_only_the_store_has_them(cluster)
     cluster.said("cp", "done:/tmp/out/big", tmp_path)
     assert (
         cluster.said("logs", "done").split()[0] == hashlib.sha256((tmp_path / "big").read_bytes()).hexdigest()
@@ -93,7 +98,7 @@ def test_cp_reads_a_finished_sandbox_whose_outputs_count_against_the_quota(clust
     assert (whole.returncode, (tmp_path / "all/out/big").stat().st_size) == (1, 3_000_000)
     assert b"/tmp/never: No such file" in whole.stderr
     assert b"was not saved" in cluster.cli("cp", "done:/etc/passwd", tmp_path).stderr
-    listed = cluster.call("GET", "sandboxes/done/directory/", path="/tmp/out")["results"]
+    listed = cluster.api.get("sandboxes/done/directory/?path=/tmp/out").json()["results"]
     assert [(it["path"], it["size"]) for it in listed] == [("/tmp/out/big", 3_000_000)]
     assert 3_000_000 < parse_bytes(disk()) - parse_bytes(before) < 3_100_000
     cluster.said("delete", "sandbox", "done")
@@ -123,7 +128,7 @@ server = socket.create_server(("", 7000))
 print("listening", flush=True)
 while not os.path.exists("/tmp/go"):
     time.sleep(0.1)
-with socket.create_connection((f"pair-{1 - index}", 7000)) as other:
+with socket.create_connection((f"pair-{index ^ 1}", 7000)) as other:
     other.sendall(socket.gethostname().encode())
     print("heard", server.accept()[0].recv(99).decode())
 """
@@ -137,9 +142,9 @@ def urgent(cluster):
 
 
 def test_a_gang_is_paused_together_keeps_its_logs_and_finds_its_members(cluster, urgent):
-    options = ["--image=base", "--gang", "--count=2", "--requests=cpu=1500m"]
+    options = ["--image=base", "--gang", "--count=4", "--requests=cpu=1"]
     cluster.said("job", "run", "pair", *options, "--", "python3", "-c", PEERS)
-    until(lambda: cluster.said("logs", "job/pair").count("listening") == 2, 120)
+    until(lambda: cluster.said("logs", "job/pair").count("listening") == 4, 120)
     members = cluster.call("GET", "sandboxes/", owner="Job/pair")["results"]
     with cluster.spawn_cli("logs", "-f", members[0]["name"]) as follower:
         assert follower.stdout.readline() == b"listening\n"

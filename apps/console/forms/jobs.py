@@ -44,7 +44,7 @@ class JobForm(Workload):
         help_text=_("CSV or JSON Lines. Its columns become variables."),
         required=False,
     )
-    parallelism = Number(_("At once"), _("Blank for as many as fit."))
+    parallelism = Number(_("Tasks at once"), _("Blank for as many as fit."))
     retries = Number(_("Retries of each task"), example="0")
     outputs = outputs_field()
     lifetime = Duration(_("Longest run of a task"), example="1h")

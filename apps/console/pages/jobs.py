@@ -81,7 +81,7 @@ class Resume(Suspend):
 
 class ScaleForm(Form):
     parallelism = Number(
-        _("At once"), _("With fewer, the surplus is paused, and goes on later."), required=True
+        _("Tasks at once"), _("With fewer, the surplus is paused, and goes on later."), required=True
     )
 
 

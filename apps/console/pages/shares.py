@@ -102,15 +102,20 @@ class ShareForm(Form):
     )
 
 
-class EditShare(Editor):
+class OfAProject(FormView):
+    def worded(self, text: Any) -> str:
+        return str(text) % {"name": self.row.project if self.kwargs else ""}
+
+
+class EditShare(OfAProject, Editor):
     model, form_class, section, for_operators = Share, ShareForm, "shares", True
-    title, new_title = _("Share"), _("New share")
+    title, new_title = _("Share of %(name)s"), _("New share")
 
 
-class DeleteShare(Deletion):
+class DeleteShare(OfAProject, Deletion):
     model, section, for_operators = Share, "shares", True
     title, intro, done = (
-        _("Remove this share?"),
+        _("Remove the share of %(name)s?"),
         _("Its project can then only borrow."),
         _("The share is removed."),
     )

@@ -11,7 +11,7 @@ from apps.accounts.actors import CLUSTER
 from apps.common.errors import parse
 from apps.jobs.models import Job, Task, VariableBlock
 from apps.jobs.policies import FAILURE
-from apps.sandboxes.actions import changes, pausing
+from apps.sandboxes.actions import changes, pausing, quotas, results
 from apps.sandboxes.actions.quotas import OverQuota
 from apps.sandboxes.actions.requests import create_sandbox
 from apps.sandboxes.models import Sandbox, TemplateVersion, random_word
@@ -47,7 +47,7 @@ def next_tasks(job: Job, most: int, now: datetime, *, takes_new: bool = True) ->
     return tasks + [Task(job=job, index=index) for index in range(job.next_index, end)]
 
 
-def add(job: Job, tasks: Sequence[Task]) -> None:
+def add(job: Job, tasks: Sequence[Task], queued_as_of: datetime | None) -> None:
     """A refusal keeps those that were made before it, except in a gang."""
     numbers = {it.index // VariableBlock.SIZE for it in tasks} if job.variable_names else ()
     blocks = dict(job.variable_blocks.filter(number__in=numbers).values_list("number", "rows"))
@@ -56,7 +56,7 @@ def add(job: Job, tasks: Sequence[Task]) -> None:
         with transaction.atomic() if job.gang else contextlib.nullcontext():
             for task in tasks:
                 number, position = divmod(task.index, VariableBlock.SIZE)
-                _add(job, task, blocks[number][position] if blocks else {})
+                _add(job, task, blocks[number][position] if blocks else {}, queued_as_of)
     except Exception as error:
         if job.gang:
             job.next_index, job.template_version = before
@@ -87,12 +87,13 @@ def request_for(job: Job, index: int, variables: dict[str, str]) -> NewSandbox:
 def _pinned_version(job: Job) -> TemplateVersion | None:
     """It is read under a lock, as its build may end just now."""
     if job.template_version and not job.template_version.is_ready:
+        quotas.hold(job.project)  # First, as everyone does who locks both.
         versions = TemplateVersion.objects.select_for_update().exclude(state=TemplateVersion.State.FAILED)
         return versions.filter(pk=job.template_version_id or 0).first()
     return job.template_version
 
 
-def _add(job: Job, task: Task, variables: dict[str, str]) -> None:
+def _add(job: Job, task: Task, variables: dict[str, str], queued_as_of: datetime | None) -> None:
     request = request_for(job, task.index, variables)
     assert request.name
     task.sandbox, _ = create_sandbox(
@@ -103,6 +104,7 @@ def _add(job: Job, task: Task, variables: dict[str, str]) -> None:
         is_pod=is_pod_template(request),
         host_name=request.name.rpartition("-")[0],
         gang=f"job {job.pk}" if job.gang else "",
+        queued_as_of=queued_as_of,
     )
     task.state, task.retry_at = Task.State.ACTIVE, None
     task.save()
@@ -154,6 +156,7 @@ def stop(job: Job, tasks: Sequence[Task], message: str) -> None:
             _withdraw(task, sandbox, Reason.JOB_ENDED, message, Task.State.STOPPED)
             job.failed += bool(job.condition(FAILURE))
         elif not is_ending(sandbox):
+            results.keep_from_saved_state(sandbox)
             changes.fail(sandbox, Reason.JOB_ENDED, message)
 
 
@@ -161,4 +164,5 @@ def give_up_resumes(tasks: Sequence[Task]) -> None:
     """Nobody is there to resume these by hand, so they fail and are tried anew."""
     for _, sandbox in _locked(tasks):
         if (sandbox.state, sandbox.reason) == (State.PAUSED, Reason.RESUME_FAILED):
+            results.keep_from_saved_state(sandbox)
             changes.fail(sandbox, sandbox.reason, sandbox.message)

@@ -8,7 +8,7 @@ from django.db.models import Count, Q, Sum
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
-from apps.common.errors import Refusal
+from apps.common.errors import Conflict, Refusal
 from apps.jobs import policies
 from apps.jobs.actions import attempts, changes, counting, deleting, status
 from apps.jobs.actions.attempts import BATCH, MOST_QUEUED
@@ -17,6 +17,7 @@ from apps.jobs.policies import FAILURE, SUCCESS, SUSPENDED
 from apps.sandboxes.actions import quotas
 from apps.sandboxes.actions.changes import ASKED_FOR
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.owners import JOB
 from apps.sandboxes.states import State
 from cubespec.reasons import Reason
 
@@ -92,7 +93,9 @@ def _advance(job: Job, now: datetime) -> None:
             changes.set_condition(job, verdict.type, True, verdict.reason, verdict.message)
     if outcome := job.condition(SUCCESS, FAILURE):
         if has_acted := bool(going := [it for it in tasks if not attempts.is_ending(_sandbox(it))]):
-            attempts.stop(job, going[:BATCH], f"{job.owner} has ended. {outcome['message']}")
+            attempts.stop(
+                job, going if job.gang else going[:BATCH], f"{job.owner} has ended. {outcome['message']}"
+            )
         elif not tasks:
             _finish(job, outcome, now)
     else:
@@ -101,7 +104,7 @@ def _advance(job: Job, now: datetime) -> None:
         except quotas.OverQuota as refusal:
             obstacle, job.needs = f"It waits for its quota. {refusal.message}", refusal.needs
         except Refusal as refusal:
-            obstacle, job.due_at = f"A task was refused: {refusal.message}", now + AFTER_A_REFUSAL
+            obstacle, job.due_at = f"It can make no task now. {refusal.message}", now + AFTER_A_REFUSAL
         times = (job.due_at, policies.deadline_of(job), status.next_retry(job, now))
         job.due_at = min(filter(None, times), default=None)
     # What it saw before it acted is what counts, so that no change in between goes unnoticed.
@@ -159,11 +162,31 @@ def _scale(job: Job, tasks: list[Task], now: datetime) -> bool:
         return False
     if not job.gang:
         room = min(room, MOST_QUEUED - sum(attempts.has_never_run(_sandbox(it)) for it in live))
-    elif status.next_retry(job, now):  # Its members start together.
-        return False
+    elif status.next_retry(job, now) or any(attempts.is_ending(_sandbox(it)) for it in live):
+        return False  # Its members start together.
     # A gang takes new indexes only when all before them have ended.
     new = (
         attempts.next_tasks(job, min(room, most), now, takes_new=not (job.gang and live)) if room > 0 else []
     )
-    attempts.add(job, new)
+    if new:
+        _leave_quota_to_earlier_gang(job)
+    # All members of a gang have one place in the queue, or two gangs could each be ahead of the other.
+    as_of = next(filter(None, (_sandbox(it).queued_as_of for it in live)), now) if job.gang else None
+    attempts.add(job, new, as_of)
     return bool(new)
+
+
+def _leave_quota_to_earlier_gang(job: Job) -> None:
+    """If the quota will have room for it once the project's tasks have ended."""
+    gangs = job.project.jobs.filter(gang=True, finished_at=None, deleted=False, pk__lt=job.pk).exclude(
+        needs={}
+    )
+    if not (waiting := list(gangs.order_by("pk").only("name", "needs"))):
+        return
+    left = quotas.room_left([job.project_id]).get(job.project_id, {})
+    tasks = job.project.sandboxes.filter(owner__startswith=JOB, state__in=quotas.AWAKE)
+    sums = {name: Sum(column, default=0) for name, column in quotas.WHILE_AWAKE.items()}
+    taken = tasks.aggregate(**sums, disk=Sum("disk_limit", default=0), sandboxes=Count("pk"))
+    for gang in waiting:
+        if all(gang.needs.get(name, 0) <= it + taken[name] for name, it in left.items()):
+            raise Conflict(f"The quota's room is kept for the gang of {gang.owner}, which came first.")

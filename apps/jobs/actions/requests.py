@@ -12,11 +12,11 @@ from apps.jobs.policies import FAILURE, SUCCESS, SUSPENDED
 from apps.kinds.writing import changing
 from apps.sandboxes.actions import blobs, uploads
 from apps.sandboxes.models import Blob
-from cubespec.jobs import MAX_VARIABLE_BYTES
+from cubespec.jobs import MAX_VARIABLE_BYTES, MAX_VARIABLE_NAMES, MAX_VARIABLE_ROWS
 from cubespec.quantity import format_bytes
-from cubespec.requests import Env
+from cubespec.requests import MAX_PROGRAM_BYTES, Env
 
-_VARIABLES = TypeAdapter(list[Env])
+_ROW: TypeAdapter[dict[str, str]] = TypeAdapter(Env)
 
 
 def uploaded_variables(actor: Actor, project: Project, digest: str) -> Variables:
@@ -27,12 +27,22 @@ def uploaded_variables(actor: Actor, project: Project, digest: str) -> Variables
         raise TooLarge({"variables_upload": f"may hold at most {format_bytes(MAX_VARIABLE_BYTES)}"})
     with blobs.failures_explained("give it back"), blobs.open_stored(blob) as file:
         text = b"".join(iter(lambda: file.read(1 << 20), b""))
+    if text.count(b"\n") > MAX_VARIABLE_ROWS:
+        raise TooLarge({"variables_upload": f"may hold at most {MAX_VARIABLE_ROWS:,} lines"})
+    return [_row(line, f"variables_upload.{index}") for index, line in enumerate(text.rstrip().split(b"\n"))]
+
+
+def _row(line: bytes, field: str) -> dict[str, str]:
+    """Each is read by itself, so that no fault makes a list of problems as long as the file."""
+    if len(line) > 2 * MAX_PROGRAM_BYTES:
+        raise TooLarge({field: f"may hold at most {MAX_PROGRAM_BYTES} bytes"})
     try:
-        return _VARIABLES.validate_json(text)
+        row = _ROW.validate_json(line)
     except ValidationError as error:
-        problem = error.errors()[0]
-        path = ".".join(["variables_upload", *(str(it)[:80] for it in problem["loc"])])
-        raise Invalid({path: problem["msg"].removeprefix("Value error, ")}) from None
+        raise Invalid({field: error.errors()[0]["msg"].removeprefix("Value error, ")}) from None
+    if len(row) > MAX_VARIABLE_NAMES:
+        raise TooLarge({field: f"may hold at most {MAX_VARIABLE_NAMES} variables"})
+    return row
 
 
 def retry_job(actor: Actor, job: Job) -> Job:

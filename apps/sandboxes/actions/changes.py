@@ -146,7 +146,7 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common |= {"saved_state": {}} if any(it.saved_state for it in sandboxes) else {}
     if state in (State.RESTARTING, *FINISHED, State.DELETED):
         common |= drop_states(sandboxes)
-    if state in FINISHED and sandboxes[0].policy.is_task:
+    if state in FINISHED and sandboxes[0].keeps_results:
         each = [fields | {"expires_at": None} for fields in each]
     if (state == State.DELETED or previous in FINISHED) and any(
         it.result_bytes is not None for it in sandboxes

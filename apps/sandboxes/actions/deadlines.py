@@ -63,7 +63,7 @@ def _expire(sandbox: Sandbox) -> None:
         changes.remove(sandbox, Reason.EXPIRED, "It was paused for too long.")
     elif sandbox.state == State.RUNNING and sandbox.on_expiry == Expiry.PAUSE:
         pausing.begin_pause(sandbox, PauseFor.KEEPING, Reason.EXPIRED, "Its lifetime ended.")
-    elif sandbox.state == State.RUNNING and sandbox.policy.is_task:
+    elif sandbox.state == State.RUNNING and sandbox.keeps_results:
         changes.fail(sandbox, Reason.DEADLINE_EXCEEDED, "Its lifetime ended.")
     else:
         changes.remove(sandbox, Reason.EXPIRED, "Its lifetime ended.", graceful=sandbox.is_pod)

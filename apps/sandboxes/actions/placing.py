@@ -121,7 +121,7 @@ def preempt(
     ruthless = PriorityClass.objects.filter(
         name=preemptor.priority_class, terminate_if_pause_fails=True
     ).exists()
-    grounds = grounds or {}
+    grounds, now = grounds or {}, timezone.now()
     had_their_turn = {it.gang or it.pk for it in victims if grounds.get(it.pk) == Reason.TIME_SLICE_ENDED}
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
@@ -133,7 +133,7 @@ def preempt(
         else:
             reason = reason if reason in MADE_ROOM else Reason.PREEMPTED
             if (victim.gang or victim.pk) in had_their_turn:
-                changes.write([victim], [{"turn_ended_at": timezone.now()}])
+                changes.write([victim], [{"queued_as_of": now}])
             message = _why_evicted(preemptor, victim, whom, reason)
             pausing.evict(victim, reason, message, or_terminate=ruthless and reason == Reason.PREEMPTED)
             metrics.count("preemptions")

@@ -137,7 +137,9 @@ def _may_be_tried_again(sandbox: Sandbox, report: Report) -> bool:
 
 
 def _ended_first(sandbox: Sandbox, report: Report) -> bool:
-    """Whether its command ended before an eviction did, in which case it must not be queued again."""
+    """Whether its command ended before an eviction or a deadline did, as while its outputs were stored."""
+    if report.is_unasked and report.exit_code == 0 and sandbox.state_after_teardown == State.FAILED:
+        return sandbox.keeps_results and not restarts.is_wanted(sandbox, succeeded=True)
     requeued = sandbox.state_after_teardown == State.PENDING and sandbox.reason != Reason.ROLLED_BACK
     return report.outcome is Outcome.EXITED and requeued
 

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from django.db import IntegrityError, transaction
 from django.utils import timezone
@@ -52,6 +52,7 @@ def create_sandbox(
     is_pod: bool = False,
     host_name: str = "",
     gang: str = "",
+    queued_as_of: datetime | None = None,
 ) -> tuple[Sandbox, bool]:
     """Queue a sandbox. The flag is false when an earlier request with this key made it."""
     project = actor.project(request.project)
@@ -71,6 +72,7 @@ def create_sandbox(
     sandbox = admission.admit(project, request, version, is_pod=is_pod)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
     sandbox.owner, sandbox.host_name, sandbox.gang = owner, host_name, gang
+    sandbox.queued_as_of = queued_as_of
     if sandbox.policy.ends_at_eviction:
         sandbox.on_eviction = Eviction.TERMINATE
     if not sandbox.policy.may_be_paused:

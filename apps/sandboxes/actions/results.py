@@ -2,6 +2,7 @@
 
 from apps.sandboxes.actions import changes
 from apps.sandboxes.models import Blob, Result, Sandbox
+from apps.sandboxes.states import HOLDING_ROOM
 from cubespec.messages import Results, SavedOutput
 from cubespec.quantity import format_bytes
 from cubespec.reasons import Reason
@@ -35,3 +36,12 @@ def record(sandbox: Sandbox, results: Results) -> None:
     changes.write([sandbox], [{"result_bytes": total}])
     if size := sum(it.size for it in rows if it.name in sandbox.outputs):
         changes.note(sandbox, Reason.OUTPUTS_SAVED, f"Saved {format_bytes(-(-size >> 10) << 10)} of outputs.")
+
+
+def keep_from_saved_state(sandbox: Sandbox) -> None:
+    """For a locked sandbox that is ended while paused. Its state has its logs, but not its outputs."""
+    saved = sandbox.saved
+    if sandbox.state not in HOLDING_ROOM and saved and not saved.held and saved.state["format"] >= 3:
+        logs = {"main": saved.state.get("log"), "previous": saved.state.get("previous_log")}
+        lost = [SavedOutput(problem="It was paused when it was ended.")] * len(sandbox.outputs)
+        record(sandbox, Results(logs={name: it for name, it in logs.items() if it}, outputs=lost))

@@ -136,6 +136,17 @@ class BlobView(SavingView):
 class ResultView(BlobView):
     http_method_names = ["post", "put"]
 
+    def post(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
+        """The sandbox keeps a file that is there, since its report may come long after."""
+        sandbox = self._saving(sandbox_id)
+
+        def offer() -> Response:
+            if (response := _offer(sandbox.pk, digest)).status_code == 200:
+                stored_states.link(sandbox, [digest])
+            return response
+
+        return after(lambda: in_store(offer), lambda response: response)
+
     def _saving(self, sandbox_id: str) -> Sandbox:
         sandbox = self.node.sandboxes.filter(pk=sandbox_id, state__in=HOLDING_ROOM).first()
         if not (sandbox and sandbox.keeps_results):

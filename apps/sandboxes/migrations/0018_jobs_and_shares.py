@@ -74,9 +74,10 @@ class Migration(migrations.Migration):
         ),
         migrations.AddField(
             model_name="sandbox",
-            name="turn_ended_at",
+            name="queued_as_of",
             field=models.DateTimeField(
-                help_text="When its last time slice ended. It then queues as if it were made then.", null=True
+                help_text="It queues as if it were made then: when its time slice ended, or with its gang.",
+                null=True,
             ),
         ),
         migrations.AddIndex(

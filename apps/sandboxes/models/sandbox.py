@@ -167,8 +167,8 @@ class Sandbox(models.Model):
     switch_seconds = models.FloatField(null=True, help_text="What its last pause and resume took together.")
 
     created_at = models.DateTimeField(default=timezone.now)
-    turn_ended_at = models.DateTimeField(
-        null=True, help_text="When its last time slice ended. It then queues as if it were made then."
+    queued_as_of = models.DateTimeField(
+        null=True, help_text="It queues as if it were made then: when its time slice ended, or with its gang."
     )
     queued_at = models.DateTimeField(default=timezone.now, help_text="When it last became Pending.")
     tried_in = models.PositiveBigIntegerField(
