@@ -154,7 +154,7 @@ def compare(plane, node_count, count, with_rules, runs):
     print(f"  We decide in {Spread.of(decisions)}, a mean of {1000 * mean:.2f} ms.", flush=True)
     rate, algorithm = theirs(nodes, sandboxes, with_rules)
     print(f"  The peer binds {rate:.0f} a second, and decides in a mean of {1000 * algorithm:.2f} ms.")
-    judge("Our rate over the peer's", statistics.median(rates) / rate, at_least=2 if with_rules else 5)
+    judge("Our rate over the peer's", statistics.median(rates) / rate, at_least=2 if with_rules else 10)
     if node_count >= 5000 and not with_rules:
         judge("Its mean decision over ours", algorithm / mean, at_least=10)
 

@@ -117,8 +117,8 @@ def test_admin_does_not_delete_what_changed_since_its_question(made, browser):
 def test_admin_refuses_by_the_field_what_the_api_refuses(made, browser):
     change = f"{made.admin_url}{made.row.pk}/change/"
     good = fields_of(browser.get(change).text, ADMIN_FORM)
-    before, count = made.settings(), made.binding.model.objects.count()
     project = Project.objects.create(name="other")  # Of some kinds, a project has only one.
+    before, count = made.settings(), made.binding.model.objects.count()
     for name, value in made.sample.faulty.items():
         url = f"{made.admin_url}add/" if name == "name" else change
         page = browser.post(url, good | {"project": project.pk, "deployment": "other", name: value})

@@ -97,7 +97,6 @@ BODIES = {
     "autoscalers": {"deployment": "new", "max_replicas": 2}, "drain": {"node": "n1"}, "loss": {"node": "n1"},
     "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"}, "pool": {"max": 1},
     "services": {"headless": True}, "stateful-sets": {"sandbox": {}},
-    "jobs": {"sandbox": {"command": ["work"]}},
     "cron-jobs": {"schedule": "@daily", "job": {"sandbox": {"command": ["work"]}}},
 }  # fmt: skip
 # Refused even to an operator, but only after the permission was checked.
@@ -108,6 +107,10 @@ IN_USE = {
     "/api/v1/nodes/{name}/",
     "/projects/{name}/delete/",
     "/api/v1/projects/{name}/",
+    "/api/v1/shares/",
+    "/shares/new/",
+    "/api/v1/resource-quotas/",
+    "/rebalance/",
 }
 
 
@@ -135,7 +138,9 @@ def request_for(route, method, tenant, operator):
         body = dict(BODIES.get(kind, {}))
         if kind == "rollback":
             body["snapshot"] = tenant.snapshot.name
-        if "{" not in route.shape and kind not in ("drain", "loss", "taints"):
+        if kind == "jobs":
+            body = dict(tenant.job_request)
+        if "{" not in route.shape and kind not in ("drain", "loss", "taints", "rebalance"):
             body |= {} if kind in ("members", "registry-logins", "join-tokens") else {"name": "new"}
             body |= (
                 {}

@@ -12,7 +12,6 @@ from apps.deployments.actions import replicas
 from apps.deployments.actions import requests as deployments
 from apps.deployments.models import Autoscaler
 from apps.jobs.actions import controller
-from apps.jobs.models import Job
 from apps.kinds import writing
 from apps.kinds.binding import binding_for
 from apps.nodes.models import Node
@@ -80,12 +79,14 @@ class Tenant:
         deployments.save_autoscaler(owner, self.autoscaler)
 
     def _add_declared(self, owner):
+        task = {"command": [self.text], "outputs": [f"/{self.text}"]}
+        self.job_request = {"completions": 3, "backoff_limit": 0, "sandbox": task}
         requests = {
             "secrets": {"values": {"key": self.text}},
             "config-maps": {"values": {"key": self.text}},
             "services": {"selector": {"of": self.name}, "ports": [{"port": 80, "name": self.text[:60]}]},
             "stateful-sets": {"replicas": 0, "sandbox": {"command": [self.text]}},
-            "jobs": {"completions": 3, "sandbox": {"command": [self.text], "outputs": [f"/{self.text}"]}},
+            "jobs": dict(self.job_request),
             "cron-jobs": {"schedule": "@yearly", "job": {"sandbox": {"command": [self.text]}}},
         }
         self.declared = {}
@@ -103,7 +104,7 @@ class Tenant:
         self._fail_the_job()
 
     def _fail_the_job(self):
-        writing.update(CLUSTER, Job, (job := self.declared["jobs"]).pk, {"backoff_limit": 0})
+        job = self.declared["jobs"]
         controller.sweep()
         with transaction.atomic():
             changes.fail(changes.locked(job.sandboxes.get()), "Error", self.text)

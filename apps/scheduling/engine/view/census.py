@@ -96,7 +96,8 @@ class Census:
     def sums(self, tally: Tally) -> Ints:
         """The tally for every node, as a live, read-only array."""
         if sums := self._sums.get(tally):
-            self._sums.move_to_end(sums.tally)
+            if 2 * len(self._sums) > MAX_TALLIES:  # The order of use matters only once they may be too many.
+                self._sums.move_to_end(sums.tally)
             sums.unread_updates = 0
             return sums.read_only
         anchor = self.narrowest(tally.anchors())

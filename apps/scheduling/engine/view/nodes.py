@@ -4,7 +4,7 @@ from collections import OrderedDict
 from collections.abc import Callable, Hashable, Iterable
 from dataclasses import fields
 from functools import wraps
-from typing import Any, Concatenate, Generic, ParamSpec, TypeVar, cast
+from typing import Any, Concatenate, Generic, ParamSpec, TypeVar
 
 import numpy as np
 
@@ -65,9 +65,11 @@ def derived(
         def recall(nodes: NodeTable, /, *args: P.args, **kwargs: P.kwargs) -> T:
             cache, key = nodes.derived[field], (compute, args)
             if (entry := cache.get(key)) is not None:
-                # The stored key compares by identity, which is far quicker for nested rules.
-                cache.move_to_end(entry[0])
-                return cast(T, entry[1])
+                if 2 * len(cache) > MAX_DERIVED:  # The order of use matters only once the cache may fill.
+                    # The stored key compares by identity, which is far quicker for nested rules.
+                    cache.move_to_end(entry[0])
+                known: T = entry[1]
+                return known
             value = compute(nodes, *args, **kwargs)
             if isinstance(value, np.ndarray):
                 value.flags.writeable = False
