@@ -1,7 +1,9 @@
+from datetime import datetime
 from typing import Any
 
 from django.db import models
 from django.db.models import Q
+from django.utils import timezone
 
 from apps.accounts.models import Project
 from apps.sandboxes.models import Sandbox, TemplateVersion
@@ -160,6 +162,11 @@ class Job(models.Model):
     @variables.setter
     def variables(self, rows: Variables) -> None:
         self.new_variables = rows
+
+    @property
+    def expected_end(self) -> datetime | None:
+        """An estimate that its tasks have outlasted says nothing."""
+        return self.estimated_end if self.estimated_end and self.estimated_end > timezone.now() else None
 
     def condition(self, *types: str) -> dict[str, str] | None:
         """The first of these that holds."""

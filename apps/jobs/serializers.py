@@ -50,6 +50,7 @@ class JobSerializer(serializers.ModelSerializer[Job]):
     success_policy = SuccessPolicyField(allow_null=True)
     conditions = serializers.ListField(child=ConditionField())
     completion_time = serializers.SerializerMethodField(help_text="When it finished, if it succeeded.")
+    estimated_end = serializers.DateTimeField(source="expected_end", allow_null=True)
     variable_names = serializers.ListField(child=serializers.CharField())
     variables = serializers.SerializerMethodField(help_text="Only if they are asked for.")
 

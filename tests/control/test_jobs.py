@@ -235,6 +235,9 @@ def test_the_estimate_is_the_work_that_is_left_over_those_that_run(api, rest, jo
     exit_with(first, 0)
     rest()
     assert 99 < (Job.objects.get().estimated_end - timezone.now()) / timedelta(minutes=1) < 101
+    assert api.get("/api/v1/jobs/j/").json()["estimated_end"]
+    Job.objects.update(estimated_end=timezone.now())
+    assert api.get("/api/v1/jobs/j/").json()["estimated_end"] is None
 
 
 def test_its_time_to_live_deletes_it_with_its_sandboxes(api, rest):

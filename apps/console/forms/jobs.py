@@ -6,7 +6,7 @@ from django import forms
 from django.utils.translation import gettext_lazy as _
 
 from apps.common.errors import Refusal
-from apps.console.forms.fields import Choice, Duration, Number, Switch, Text
+from apps.console.forms.fields import Choice, Command, Duration, Number, Switch, Text
 from apps.console.forms.replicas import REPLICA_SECTIONS
 from apps.console.forms.sandbox import REQUESTS, Workload, outputs_field
 from cubespec.jobs import MAX_VARIABLE_BYTES, batch_settings
@@ -36,6 +36,9 @@ class TaskFile(forms.FileField):
 
 class JobForm(Workload):
     name = Text(_("Name"), required=True)
+    command = Command(
+        _("Command"), _("What each task runs. Blank for the template's."), example="python3 task.py"
+    )
     completions = Number(
         _("Tasks"), _("Each finds its number in JOB_COMPLETION_INDEX."), example="1", min_value=1
     )

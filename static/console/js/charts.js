@@ -62,7 +62,7 @@ class UsageChart extends HTMLElement {
       ...this.#size(),
       legend: { show: false },
       cursor: { y: false, drag: { x: false } },
-      padding: [8, 18, 0, 0],
+      padding: [8, 28, 0, 0],
       hooks: { setCursor: [read], setData: [read] },
       scales: { y: { range: (plot, least, most) => [0, Math.max(most * 1.15, unit === "cpu" ? 10 : 1 << 20)] } },
       axes: [
