@@ -32,10 +32,7 @@ def test_a_job_gives_room_back_and_outlasts_a_restart(tmp_path):
         assert len(set(re.findall(r"^\[\S+", (tmp_path / "out/early.log").read_text(), re.MULTILINE))) >= 12
         assert before
         assert not before & {it.pid for it in cluster.processes("celery")}
-        assert cluster.said("get", "po,ns", "-A", "-o", "name").split() == [
-            "project/cubeweb-system",
-            "project/default",
-        ]
+        assert cluster.said("get", "po,ns", "-A", "-o", "name").split() == ["project/default"]
 
 
 @pytest.mark.parametrize(
