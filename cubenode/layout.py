@@ -20,6 +20,7 @@ PARTS_ARE_SOUND = ROOT / "parts-are-sound"  # It outlasts a worker, and not the 
 CONFINED_QEMU = ROOT / "qemu"  # Starts QEMU under its AppArmor profile. It exists only where that is loaded.
 
 CONFIG = STATE / "config.json"
+TRUST = STATE / "trust.json"  # Newer certificates of the control plane than those in its configuration.
 IMAGES = STATE / "images"
 SNAPSHOTS = STATE / "snapshots"
 SANDBOXES = STATE / "sandboxes"

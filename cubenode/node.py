@@ -104,7 +104,7 @@ class Node:
         reconciler = Reconciler(config, self._control, services)
         await reconciler.recover(records)
         await volumes.listen()
-        gateway = Gateway(reconciler)
+        gateway = Gateway(reconciler, self._control.trusted)
         registration = self._registration(choice, services, await gateway.listen(config), gateway.secret)
         directory, links = Directory(self._control), Links(config, host.network, self._control)
         try:
@@ -230,6 +230,7 @@ class Node:
             usage=usage.node,
             snapshots=[services.pools.counted(it) for it in services.snapshots.statuses.values()],
             sandboxes=usage.sandboxes,
+            consumed={name: so_far for name, it in reconciler.sandboxes.items() if (so_far := it.consumed())},
             volumes=usage.volumes,
             pressure=usage.pressure if ready and not is_relieved else [],
             cpu_saturated=self._saturation.is_reported,
@@ -251,6 +252,7 @@ class Node:
             await services.held.report_lost(reply.held)
             services.volumes.erase(reply.deleted_volumes)
             services.pools.configure(reply.pools, reply.allocatable)
+            await self._control.renew_trust(reply.trust)
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(self._news.wait(), seconds)
 

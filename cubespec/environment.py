@@ -1,5 +1,6 @@
 """The variables that point clients at a cluster, and those that every sandbox gets."""
 
+import hashlib
 import shlex
 
 # Older E2B SDKs refuse a key unless it is `e2b_` and hex digits, so each token has that spelling too.
@@ -21,6 +22,12 @@ def sdk_spelling(token: str) -> str:
 
 def own_spelling(token: str) -> str:
     return _respelt(token, SDK_TOKEN_PREFIX, TOKEN_PREFIX)
+
+
+def login_code(digest: str) -> str:
+    """What a user copies from the terminal to the browser, to show that they have both."""
+    code = hashlib.sha256(digest.encode()).hexdigest()[:8].upper()
+    return f"{code[:4]}-{code[4:]}"
 
 
 def client_variables(url: str, token: str) -> dict[str, str]:

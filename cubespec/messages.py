@@ -4,7 +4,7 @@ import hashlib
 import json
 import ssl
 from enum import StrEnum
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
 
@@ -158,11 +158,21 @@ class SnapshotStatus(Message):
         return self.key, self.cpus, self.memory, self.disk
 
 
+class Consumption(NamedTuple):
+    """Of one placement of a sandbox, so far. It travels as a list."""
+
+    generation: Amount
+    milliseconds: Amount  # That it ran.
+    cpu_milliseconds: Amount
+    mebibyte_seconds: Amount
+
+
 class Heartbeat(Message):
     ready: bool = True
     usage: Amounts
     snapshots: Annotated[list[SnapshotStatus], Field(max_length=1000)]
     sandboxes: Annotated[dict[Identifier, Amounts], Field(max_length=10_000)] = {}  # What each VM uses.
+    consumed: Annotated[dict[Identifier, Consumption], Field(max_length=10_000)] = {}
     volumes: Annotated[dict[Identifier, Amount], Field(max_length=10_000)] = {}  # The bytes that each takes.
     pressure: Annotated[list[Pressure], Field(max_length=2)] = []
     cpu_saturated: bool = False
@@ -199,6 +209,13 @@ class HeartbeatReply(Message):
     held: list[Identifier] = []  # The states that it has yet to upload.
     pools: list[PoolSpec] = []
     allocatable: Amounts = {}  # Within an operator's cap.
+    trust: list[Digest] = []  # The fingerprints of the cluster's certificates, for a node that has joined.
+
+
+class Trust(Message):
+    """The certificates that a node accepts as the control plane's."""
+
+    certificates: Annotated[list[Certificate], Field(min_length=1, max_length=3)]
 
 
 class VolumeSpec(Message):
@@ -391,6 +408,7 @@ class Report(Message):
     is_unasked: bool = False  # Its main command had ended before its node was told to stop it.
     is_idle: bool = False
     unsaved_bytes: Amount = 0  # About what a pause of an idle one would write.
+    consumed: Consumption | None = None
 
 
 class Contact(Message):

@@ -18,7 +18,8 @@ from apps.console.consumers import LiveConsumer  # noqa: E402
 from apps.e2b.hosts import SdkHosts  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
-from apps.sandboxes.for_guests.consumers import ExecConsumer  # noqa: E402
+from apps.ports.tunnels import TunnelConsumer  # noqa: E402
+from apps.sandboxes.for_guests.consumers import ExecConsumer, SshConsumer  # noqa: E402
 from apps.sandboxes.for_nodes.heartbeats import RoutineHeartbeats  # noqa: E402
 from cubespec import jobs, manifests  # noqa: E402
 
@@ -37,6 +38,11 @@ BODY_LIMITS = {
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
+    path("api/v1/sandboxes/<str:reference>/ssh/", SshConsumer.as_asgi()),
+    re_path(
+        r"^api/v1/(?P<collection>sandboxes|services|deployments)/(?P<reference>[^/]+)/tunnel/$",
+        TunnelConsumer.as_asgi(),
+    ),
     re_path("", Refuse.as_asgi()),
 ]
 bounded = BoundedBodies(RoutineHeartbeats(Handler()), streamed_puts=UPLOADS, limits=BODY_LIMITS)

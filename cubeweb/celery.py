@@ -12,6 +12,12 @@ os.environ.setdefault("DJANGO_SETTINGS_MODULE", "cubeweb.settings")
 
 SWEEP_SECONDS = settings.SWEEP_INTERVAL.total_seconds()
 
+
+def _beside_builds(task: str, sweeps: int) -> dict[str, object]:
+    """For work that may be slow, and must not hold up the scheduler."""
+    return {"task": task, "schedule": sweeps * SWEEP_SECONDS, "options": {"queue": "builds", "expires": 60}}
+
+
 app = Celery("cubeweb")
 app.conf.update(
     broker_url=settings.REDIS_URL.replace("unix://", "redis+socket://"),
@@ -36,12 +42,12 @@ app.conf.update(
         "builds": {"task": "builds.sweep", "schedule": 2 * SWEEP_SECONDS, "options": {"expires": 10}},
         "versions": {"task": "builds.prune", "schedule": 600 * SWEEP_SECONDS},
         "prune": {"task": "scheduling.prune", "schedule": 60 * SWEEP_SECONDS},
-        # Beside the builds, where a store that hangs does not hold up the scheduler.
-        "store": {
-            "task": "scheduling.prune_store",
-            "schedule": 60 * SWEEP_SECONDS,
-            "options": {"queue": "builds", "expires": 60},
-        },
+        "store": _beside_builds("scheduling.prune_store", 60),
+        "store check": _beside_builds("scheduling.check_store", 600),
+        "deliveries": _beside_builds("webhooks.send", 2),
+        "old deliveries": _beside_builds("webhooks.prune", 60),
+        "ended runs": _beside_builds("usage.count_ended", 3),
+        "running": _beside_builds("usage.count_running", 30),
     },
 )
 task_postrun.connect(finish_work)

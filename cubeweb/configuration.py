@@ -2,6 +2,7 @@
 
 import os
 from datetime import timedelta
+from ipaddress import IPv4Network, IPv6Network, ip_network
 from pathlib import Path
 from typing import Any
 from urllib.parse import SplitResult, parse_qs, urlsplit
@@ -43,6 +44,13 @@ def volume_size(variable: str, default: str) -> int:
 
 def words(variable: str) -> list[str]:
     return os.environ.get(variable, "").replace(",", " ").split()
+
+
+def ranges(variable: str) -> list[IPv4Network | IPv6Network]:
+    try:
+        return [ip_network(it, strict=False) for it in words(variable)]
+    except ValueError:
+        raise ImproperlyConfigured(f"{variable} must list ranges, such as 10.1.0.0/16,10.2.3.4") from None
 
 
 def url(variable: str, example: str, *schemes: str) -> SplitResult | None:
@@ -91,16 +99,16 @@ def database(own_file: Path) -> dict[str, Any]:
         return {"ENGINE": "django.db.backends.sqlite3", "NAME": own_file, "OPTIONS": options}
     given = dict(dj_database_url.parse(os.environ["CUBEWEB_DATABASE_URL"].strip(), conn_health_checks=True))
     pool = {"min_size": 1, "max_size": database_connections(), "timeout": 10}
-    # A process that is cut off in a transaction must not keep its locks, nor wait for ever itself.
+    # A process that is cut off from the database must not wait for ever.
     watchful = {
         "connect_timeout": 5,
         "keepalives_idle": 10,
         "keepalives_interval": 5,
         "tcp_user_timeout": 30_000,
     }
-    session = "-c tcp_keepalives_idle=10 -c tcp_keepalives_interval=5 -c tcp_keepalives_count=4 -c jit=off"
     own: Any = given.get("OPTIONS", {})
-    return given | {"OPTIONS": {"pool": pool, "options": session, **watchful, **own}}
+    # Behind PgBouncer, a cursor would not outlive its transaction.
+    return given | {"DISABLE_SERVER_SIDE_CURSORS": True, "OPTIONS": {"pool": pool, **watchful, **own}}
 
 
 def redis_url(own_socket: Path) -> str:

@@ -61,6 +61,15 @@ class Home:
         return self.path / "env"
 
     @property
+    def login(self) -> Path:
+        """What `cubeweb auth login` has stored."""
+        return self.path / "login.json"
+
+    @property
+    def ssh_key(self) -> Path:
+        return self.path / "ssh-key"
+
+    @property
     def admin_password(self) -> Path:
         return self.path / "admin-password"
 

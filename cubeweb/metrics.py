@@ -27,6 +27,8 @@ from apps.scheduling.models import BindingLock, Share
 from apps.scheduling.shares import standings
 from apps.secrets.models import ConfigMap, Secret
 from apps.services.models import Service
+from apps.usage.models import DailyUsage
+from apps.webhooks.models import Delivery, Webhook
 from cubespec.resources import CPU, MEMORY
 
 LATENCIES = {
@@ -63,7 +65,7 @@ def _sandboxes() -> Iterator[Metric]:
 
 def _objects() -> Iterator[Metric]:
     family = GaugeMetricFamily("cubeweb_objects", "Other objects, by kind.", labels=["project", "kind"])
-    for model in (Secret, ConfigMap, Service, StatefulSet, CronJob):
+    for model in (Secret, ConfigMap, Service, StatefulSet, CronJob, Webhook):
         for project, count in model.objects.order_by().values_list("project__name").annotate(Count("pk")):
             family.add_metric([project, model.__name__], count)
     yield family
@@ -96,7 +98,7 @@ def _shares() -> Iterator[Metric]:
 
 
 def _nodes() -> Iterator[Metric]:
-    nodes = list(Node.objects.defer("snapshots", "sandbox_usage"))
+    nodes = list(Node.objects.defer("snapshots", "sandbox_usage", "sandbox_consumption"))
     state = GaugeMetricFamily(
         "cubeweb_node_state", "1 while a node is in that state.", labels=["node", "state"]
     )
@@ -121,6 +123,27 @@ def _nodes() -> Iterator[Metric]:
             for kind, resources in amounts.items():
                 family.add_metric([node.name, kind], resources.get(resource, 0) / divisor)
         yield family
+
+
+def _webhooks() -> Iterator[Metric]:
+    family = GaugeMetricFamily(
+        "cubeweb_webhook_deliveries", "Those that are kept, by state.", labels=["project", "state"]
+    )
+    rows = Delivery.objects.order_by().values_list("webhook__project__name", "state")
+    for project, state, count in rows.annotate(Count("pk")):
+        family.add_metric([project, state], count)
+    yield family
+
+
+def _usage() -> Iterator[Metric]:
+    today = DailyUsage.objects.filter(day=timezone.now().date()).order_by().values_list("project_name")
+    family = GaugeMetricFamily(
+        "cubeweb_cpu_seconds_today", "Since midnight in UTC.", labels=["project", "kind"]
+    )
+    for project, requested, used in today.annotate(Sum("cpu_requested"), Sum("cpu_used")):
+        family.add_metric([project, "requested"], requested)
+        family.add_metric([project, "used"], used)
+    yield family
 
 
 def _tallies() -> Iterator[Metric]:
@@ -150,6 +173,8 @@ class ClusterCollector(Collector):
         yield from _jobs()
         yield from _shares()
         yield from _nodes()
+        yield from _webhooks()
+        yield from _usage()
         with contextlib.suppress(redis.RedisError):  # The rest is wanted most while something is down.
             yield from _tallies()
 

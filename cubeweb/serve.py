@@ -1,5 +1,6 @@
 """The web process. Its arguments are the descriptors of listening sockets, `nodes=FD` that for nodes."""
 
+import asyncio
 import contextlib
 import fcntl
 import os
@@ -13,14 +14,18 @@ from typing import Any
 
 import uvicorn
 from django.conf import settings
-from django.db import connection
+from django.db import DatabaseError, InterfaceError, connection
 from starlette.responses import PlainTextResponse
 from starlette.types import Receive, Scope, Send
 
 from cubeweb.asgi import application
 
 # isort: split
+from apps.common import callers
+from apps.common.database import in_pool
 from apps.nodes.joining import cluster_identity
+from apps.sandboxes.for_nodes import partial_uploads
+from cubespec.tls import Identity
 
 
 def configuration(served: Any = application, **more: Any) -> uvicorn.Config:
@@ -55,7 +60,8 @@ class Web(uvicorn.Server):
     def __init__(self, for_nodes: list[socket.socket]) -> None:
         super().__init__(configuration())
         self._for_nodes = for_nodes
-        with cluster_identity().as_file() as path:
+        self._identity = cluster_identity()
+        with self._identity.as_file() as path:
             self._secure = uvicorn.Server(configuration(nodes_only, ssl_certfile=path, proxy_headers=False))
             self._secure.config.load()
         connection.close()
@@ -66,6 +72,21 @@ class Web(uvicorn.Server):
         secure.server_state, secure.lifespan = self.server_state, self.lifespan
         await secure.startup(self._for_nodes)
         self.servers += secure.servers
+        self._upkeep = asyncio.create_task(self._keep_up())
+
+    async def _keep_up(self) -> None:
+        """The work that each web process has to do for itself."""
+        while True:
+            await asyncio.sleep(settings.HEARTBEAT_INTERVAL.total_seconds())
+            with contextlib.suppress(DatabaseError, InterfaceError, OSError):  # The next turn tries again.
+                self._present(await in_pool(callers.HEALTH, cluster_identity))
+                await in_pool(callers.STORE, partial_uploads.prune_unwanted)
+
+    def _present(self, identity: Identity) -> None:
+        if identity != self._identity and (context := self._secure.config.ssl):
+            with identity.as_file() as path:
+                context.load_cert_chain(path)
+            self._identity = identity
 
 
 @contextlib.contextmanager

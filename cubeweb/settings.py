@@ -5,12 +5,13 @@ import hashlib
 import os
 import sys
 import warnings
+from datetime import timedelta
 from pathlib import Path
 
 import django_stubs_ext
 
 from cubespec import logs
-from cubeweb import configuration, state_store
+from cubeweb import configuration, sign_on, state_store
 from cubeweb.home import BROKER_SOCKET, Home, cache_folder
 
 django_stubs_ext.monkeypatch()  # Lets the generic classes of Django take type arguments.
@@ -36,6 +37,9 @@ SWEEP_INTERVAL = configuration.seconds("CUBEWEB_SWEEP_SECONDS", 1)
 RETENTION = configuration.seconds("CUBEWEB_RETENTION_SECONDS", 7 * 86400)
 EVENT_RETENTION = configuration.seconds("CUBEWEB_EVENT_RETENTION_SECONDS", 30 * 86400)
 PAUSED_RETENTION = configuration.seconds("CUBEWEB_PAUSED_RETENTION_SECONDS", 30 * 86400)
+USAGE_RETENTION = configuration.seconds("CUBEWEB_USAGE_RETENTION_SECONDS", 400 * 86400)
+WEBHOOK_RANGES = configuration.ranges("CUBEWEB_WEBHOOK_RANGES")
+WEBHOOK_TIMEOUT = timedelta(seconds=15)
 PRESSURE_PERIOD = configuration.seconds("CUBEWEB_PRESSURE_SECONDS", 300)
 AUTOSCALE_INTERVAL = configuration.seconds("CUBEWEB_AUTOSCALE_SECONDS", 15)
 SANDBOX_DOMAIN = os.environ.get("CUBEWEB_SANDBOX_DOMAIN", "").lower() or "localhost"
@@ -82,6 +86,8 @@ INSTALLED_APPS = [
     "apps.builds",
     "apps.manifests",
     "apps.ports",
+    "apps.usage",
+    "apps.webhooks",
     "apps.e2b",
     "apps.console",
     "django.contrib.admin",
@@ -149,6 +155,8 @@ CHANNEL_LAYERS = {
     }
 }
 
+SIGN_ON = sign_on.from_environment()
+PASSWORD_LOGIN = sign_on.passwords_are_on(SIGN_ON)
 AUTHENTICATION_BACKENDS = ["apps.accounts.logins.ThrottledBackend"]
 LOGIN_URL = "login"
 LOGIN_REDIRECT_URL = "console"

@@ -30,7 +30,7 @@ def configure(local_folder: Path) -> dict[str, Any]:
         response_checksum_validation="when_required",
     )
     return {
-        "BACKEND": "storages.backends.s3.S3Storage",
+        "BACKEND": "apps.common.s3.Storage",
         "OPTIONS": {
             "bucket_name": place.netloc,
             "location": place.path.strip("/"),

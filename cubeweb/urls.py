@@ -7,11 +7,12 @@ from rest_framework.negotiation import DefaultContentNegotiation
 
 from apps.accounts.api import WhoAmI
 from apps.common.views import NoSuchRoute
+from apps.console.pages.logins import PasswordLogin
 from apps.console.policy import OWN_STYLES, with_policy
 from apps.kinds.api import all_routes
 from apps.manifests.api import ApplyView
-from apps.nodes.api import JoinTokenView
-from apps.nodes.node_api import JoinView, NudgeView
+from apps.nodes.api import CertificateView, JoinTokenView
+from apps.nodes.node_api import JoinView, NudgeView, TrustView
 from apps.ports.api import DeploymentLinksView, DeploymentPortView, SandboxLinksView, SandboxPortView
 from apps.sandboxes.api import (
     QuotaView,
@@ -28,6 +29,7 @@ from apps.sandboxes.for_nodes.store_api import (
 )
 from apps.secrets.node_api import ValuesView
 from apps.services.node_api import NameView, PeerView, RouteView
+from apps.usage.api import UsageView
 from cubeweb import health
 from cubeweb.metrics import MetricsView
 
@@ -37,6 +39,7 @@ admin.site.site_header = admin.site.site_title = "CubeWeb admin"
 urlpatterns = [
     path("node/v1/registration/", RegistrationView.as_view()),
     path("node/v1/join/", JoinView.as_view()),
+    path("node/v1/trust/", TrustView.as_view()),
     path("node/v1/nudges/", NudgeView.as_view()),
     path("node/v1/heartbeat/", HeartbeatView.as_view()),
     path("node/v1/sandboxes/<slug:sandbox_id>/", OrderView.as_view()),
@@ -69,6 +72,8 @@ urlpatterns = [
     path("api/v1/projects/<str:name>/quota/", QuotaView.as_view()),
     path("api/v1/join-tokens/", JoinTokenView.as_view()),
     path("api/v1/uploads/", UploadView.as_view()),
+    path("api/v1/usage/", UsageView.as_view()),
+    path("api/v1/cluster-certificate/", CertificateView.as_view()),
     path("api/v1/whoami/", WhoAmI.as_view()),
     re_path(r"^api/v1/", NoSuchRoute.as_view()),
     path(
@@ -83,5 +88,6 @@ urlpatterns = [
     ),
     path("", include("apps.console.urls")),
     path("admin/password_change/", login_required(RedirectView.as_view(pattern_name="password"))),
+    path("admin/login/", PasswordLogin.as_view()),
     path("admin/", admin.site.urls),
 ]

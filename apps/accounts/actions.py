@@ -43,9 +43,16 @@ def add_member(actor: Actor, project: Project, username: str, role: Role) -> Mem
     return writing.create(actor, Membership, {"project": project, "user": user, "role": role})
 
 
-@transaction.atomic
 def issue_token(actor: Actor, token: Token) -> str:
     """Store a new token and return its secret, which cannot be had again."""
+    secret = secrets.generate("cw")
+    accept_token(actor, token, secrets.digest(secret), secret[:9])
+    return secret
+
+
+@transaction.atomic
+def accept_token(actor: Actor, token: Token, digest: str, prefix: str) -> None:
+    """Store a new token whose secret only its holder knows."""
     if token.scope == Scope.OPERATOR or token.user != actor.user:
         actor.require_operator()
     actor.require(token.project, Role.VIEWER if token.scope == Scope.READ else Role.MEMBER)
@@ -54,10 +61,8 @@ def issue_token(actor: Actor, token: Token) -> str:
     if token.scope == Scope.OPERATOR and not token.user.is_superuser:
         raise Invalid({"scope": f"{token.user} is not an operator"})
     parse(NewToken, {name: getattr(token, name) for name in ("name", "scope", "expires_at")})
-    secret = secrets.generate("cw")
-    token.digest, token.prefix = secrets.digest(secret), secret[:9]
+    token.digest, token.prefix = digest, prefix
     store(actor, token, scope=token.scope, user=token.user.username)
-    return secret
 
 
 def use_token(secret: str) -> Token | None:
@@ -125,7 +130,11 @@ def begin_login(username: str, address: str) -> timedelta | None:
 
 def finish_login(user: User, address: str) -> None:
     """The password was right, so the attempts before it no longer count."""
-    LoginAttempt.objects.filter(username=user.username, address=_origin(address)).delete()
+    forget_failures(user.username, address)
+
+
+def forget_failures(username: str, address: str) -> None:
+    LoginAttempt.objects.filter(username=username, address=_origin(address)).delete()
 
 
 def audit_login(request: HttpRequest, user: User, **_: object) -> None:

@@ -94,3 +94,7 @@ class Actor:
 
 
 CLUSTER = Actor(None)
+
+
+def username_in(actor_name: str) -> str:
+    return "" if actor_name == CLUSTER.name else actor_name.partition(" ")[0][:150]

@@ -11,7 +11,7 @@ from django.template.response import TemplateResponse
 from apps.accounts import actions
 from apps.accounts.actors import Actor
 from apps.accounts.admin_base import ActionAdmin, KindAdmin
-from apps.accounts.models import AuditEntry, LoginAttempt, Membership, Project, Token
+from apps.accounts.models import AuditEntry, Identity, LoginAttempt, Membership, Project, Token
 
 admin.site.unregister(Group)  # Roles belong to projects.
 admin.site.unregister(User)
@@ -47,6 +47,13 @@ class UserAdmin(ActionAdmin):
 
     def save_model(self, request: HttpRequest, obj: Any, form: Any, change: bool) -> None:
         actions.save_user(Actor.of(request), obj, form.cleaned_data["new_password"] or None)
+
+
+@admin.register(Identity)
+class IdentityAdmin(ActionAdmin):
+    list_display = ["user", "issuer", "subject"]
+    list_select_related = ["user"]
+    search_fields = ["user__username", "subject"]
 
 
 @admin.register(LoginAttempt)

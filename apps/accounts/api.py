@@ -12,6 +12,7 @@ from rest_framework.views import APIView
 
 from apps.accounts import actions
 from apps.accounts import members_api as members_api
+from apps.accounts import users_api as users_api
 from apps.accounts.actors import Actor
 from apps.accounts.models import Project, Token
 from apps.accounts.requests import NewToken
@@ -85,6 +86,7 @@ class TokenViewSet(Deletes[Token]):
 
     @extend_schema(request=NewToken, responses={201: IssuedTokenSerializer})
     def create(self, request: Request) -> Response:
+        """Its secret is in this answer only."""
         new = body(NewToken, request)
         project = self.actor.project(new.project)
         token: Any = Token(
@@ -98,11 +100,14 @@ class Identity(BaseModel):
     user: str
     operator: bool
     project: str = Field(description="Where a request goes that names no project.")
+    token: int | None = Field(default=None, description="The id of the token that was sent.")
 
 
 class WhoAmI(APIView):
     @extend_schema(responses=Identity)
     def get(self, request: Request) -> Response:
+        """Say who you are, and which project your requests go to."""
         actor = Actor.of(request)
         identity = Identity(user=str(actor.user), operator=actor.is_operator, project=actor.project().name)
+        identity.token = actor.token.pk if actor.token else None
         return Response(identity.model_dump())

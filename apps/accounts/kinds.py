@@ -3,13 +3,13 @@ from typing import Any
 from django.contrib.auth.models import User
 from django.db.models import Q, QuerySet
 
-from apps.accounts import leaving
+from apps.accounts import leaving, usernames
 from apps.accounts.actors import Actor
 from apps.accounts.models import AuditEntry, Membership, Project, Role, Scope, Token
-from apps.common.errors import Conflict
+from apps.common.errors import Conflict, Invalid
 from apps.kinds.binding import Binding, Values
 from apps.kinds.rows import discard
-from cubespec.kinds import audit_entry, member, project, token
+from cubespec.kinds import audit_entry, member, project, token, user
 
 
 class Projects(Binding[Project]):
@@ -23,6 +23,12 @@ class Projects(Binding[Project]):
 
 class Members(Binding[Membership]):
     model, kind, changed_by, own_settings = Membership, member.KIND, Role.ADMIN, ("role",)
+
+    def check(self, actor: Actor, row: Membership, before: Membership | None) -> None:
+        if before and before.from_groups and actor.user and before.role != row.role:
+            raise Conflict(
+                f"The role of {row.user} follows their groups. Change those at the sign-on provider."
+            )
 
     def audited(self, row: Membership, before: Membership | None) -> Values:
         return {"role": row.role}
@@ -63,7 +69,7 @@ class AuditEntries(Binding[AuditEntry]):
 
 
 class Users(Binding[User]):
-    model, project_path = User, None
+    model, kind, project_path = User, user.KIND, None
     own_settings = ("username", "email", "is_superuser", "is_active")
 
     def narrow(self, actor: Actor, rows: QuerySet[User]) -> QuerySet[User]:
@@ -76,6 +82,11 @@ class Users(Binding[User]):
     def check(self, actor: Actor, row: User, before: User | None) -> None:
         if before and not (row.is_superuser and row.is_active):
             _keep_an_operator(row)
+        if not before or before.username != row.username:
+            _locked_operators()  # So that two alike names are not added at once.
+            alike = usernames.taken(but=row.pk).get(usernames.folded(row.username))
+            if alike and alike != row.username:
+                raise Invalid({"username": f"differs from {alike} only in case"})
         row.is_staff = row.is_superuser  # Operators, and only they, may use Django admin.
         if not row.password:
             row.set_unusable_password()

@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth.backends import ModelBackend
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
@@ -22,6 +23,8 @@ class ThrottledBackend(ModelBackend):
         password: str | None = None,
         **others: Any,
     ) -> User | None:
+        if not settings.PASSWORD_LOGIN:
+            raise ValidationError(_("This cluster does not take passwords."), "off")
         if request is None or username is None:
             return super().authenticate(request, username, password, **others)
         address = request.META.get("REMOTE_ADDR", "")

@@ -8,6 +8,7 @@ from rest_framework.response import Response
 
 from apps.accounts import actions
 from apps.accounts.models import AuditEntry, Membership, Role
+from apps.common.filters import period_of
 from apps.common.rest import body
 from apps.kinds import writing
 from apps.kinds.api import ActorViewSet, Deletes, ProjectFilter, routed
@@ -29,7 +30,7 @@ class MemberSerializer(serializers.ModelSerializer[Membership]):
 
     class Meta:
         model = Membership
-        fields = ["id", "user", "project", "role"]
+        fields = ["id", "user", "project", "role", "from_groups"]
 
 
 @routed(name="member")
@@ -42,6 +43,7 @@ class MemberViewSet(Deletes[Membership]):
 
     @extend_schema(request=NewMember)
     def create(self, request: Request) -> Response:
+        """It gives a user a role in a project."""
         new = body(NewMember, request)
         return self.answer(
             actions.add_member(self.actor, self.actor.project(new.project), new.user, new.role), 201
@@ -66,12 +68,12 @@ class AuditFilter(django_filters.FilterSet):  # type: ignore[misc]
     project = django_filters.CharFilter("project_name")
     action = django_filters.CharFilter(label="Such as `sandbox.delete`.")
     actor = django_filters.CharFilter(lookup_expr="startswith")
+    since, until = period_of("at", "Recorded")
 
 
 @routed(name="audit")
 class AuditViewSet(ActorViewSet[AuditEntry]):
-    """The newest comes first. A project's admins see its entries, and operators see all."""
-
+    notes = {"list": "The newest comes first. A project's admins see its entries, and operators see all."}
     queryset = AuditEntry.objects.all()
     serializer_class = AuditEntrySerializer
     filterset_class = AuditFilter

@@ -40,6 +40,9 @@ class Membership(models.Model):
     project = models.ForeignKey(Project, models.CASCADE, related_name="memberships")
     user = models.ForeignKey(settings.AUTH_USER_MODEL, models.CASCADE, related_name="memberships")
     role = models.CharField(max_length=16, choices=Role, default=Role.MEMBER)
+    from_groups = models.BooleanField(
+        default=False, editable=False, help_text="It follows the user's groups at each login."
+    )
 
     class Meta:
         ordering = ["id"]
@@ -84,6 +87,29 @@ class Token(models.Model):
     def valid(cls) -> "models.QuerySet[Token]":
         usable = cls.objects.filter(user__is_active=True).exclude(expires_at__lte=timezone.now())
         return usable.select_related("user", "project")
+
+
+class Identity(models.Model):
+    """Who a user is at an OpenID Connect provider. A name or an address there may change hands."""
+
+    user = models.OneToOneField(settings.AUTH_USER_MODEL, models.CASCADE, related_name="identity")
+    issuer = models.CharField(max_length=1000)
+    subject = models.CharField(max_length=255)
+    is_operator_by_group = models.BooleanField(default=False, editable=False)
+
+    class Meta:
+        ordering = ["id"]
+        verbose_name_plural = "identities"
+        constraints = [
+            models.UniqueConstraint(
+                fields=["issuer", "subject"],
+                name="one_user_an_identity",
+                violation_error_message="Another user has that subject.",
+            )
+        ]
+
+    def __str__(self) -> str:
+        return f"{self.user} at {self.issuer}"
 
 
 class LoginAttempt(models.Model):

@@ -140,7 +140,8 @@ def start_sandbox(build: Build, image: str, config: Mapping[str, Any], asked: di
     templates.set_contents(version := _locked_version(build), image, config)
     project = version.template.project or Project.objects.get_or_create(name=SYSTEM_PROJECT)[0]
     request = NewSandbox.model_validate(asked | {"project": project.name, "lifetime": SANDBOX_LEASE_SECONDS})
-    return create_sandbox(CLUSTER, request, owner=f"{BUILDER}{version.template}", version=version)[0]
+    owner = f"{BUILDER}{version.template}"
+    return create_sandbox(CLUSTER, request, owner=owner, version=version, made_for=version.created_by)[0]
 
 
 def release_finished_steps(build: Build) -> None:

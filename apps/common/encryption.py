@@ -18,6 +18,12 @@ class EncryptedField(models.TextField):
     """Holds what `keys().encrypt` gives, so reading a row decrypts nothing. `reencrypt` finds each."""
 
 
+def one_by_one(rows: models.QuerySet[Any]) -> Iterator[Any]:
+    """For rows that are too large to hold all at once."""
+    for key in list(rows.values_list("pk", flat=True)):
+        yield from rows.filter(pk=key)
+
+
 def encrypted_columns() -> Iterator[tuple[models.QuerySet[Any], str]]:
     for model in apps.get_models():
         for field in model._meta.fields:

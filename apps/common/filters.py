@@ -1,4 +1,4 @@
-"""Label selectors as database queries."""
+"""Label selectors and periods as database queries."""
 
 from typing import Any
 
@@ -8,6 +8,7 @@ from django.db.models.functions import Cast
 
 from apps.common.errors import TooLarge, refusal_of
 from cubespec.labels import parse_selector
+from cubespec.moments import EXAMPLES, parse_moment
 
 MAX_REQUIREMENTS = 64
 
@@ -69,3 +70,23 @@ class SelectorFilter(django_filters.CharFilter):  # type: ignore[misc]
                 choices = {"In": listed, "NotIn": absent | ~listed, "Exists": ~absent, "DoesNotExist": absent}
                 rows = rows.filter(choices[operator])
         return rows
+
+
+class MomentFilter(django_filters.CharFilter):  # type: ignore[misc]
+    def filter(self, rows: QuerySet[Any], value: str) -> QuerySet[Any]:
+        try:
+            return (
+                rows.filter(**{f"{self.field_name}__{self.lookup_expr}": parse_moment(value)})
+                if value
+                else rows
+            )
+        except ValueError as error:
+            raise refusal_of("since" if self.lookup_expr == "gte" else "until", error) from None
+
+
+def period_of(column: str, verb: str) -> tuple[MomentFilter, MomentFilter]:
+    """The filters `since` and `until`."""
+    return (
+        MomentFilter(column, lookup_expr="gte", label=f"{verb} then or later: {EXAMPLES}."),
+        MomentFilter(column, lookup_expr="lt", label=f"{verb} before then."),
+    )

@@ -31,13 +31,13 @@ def send_on_commit(task: str, *arguments: object, queue: str | None = None) -> N
     transaction.on_commit(lambda: _send(task, arguments, queue), robust=True)
 
 
-def send_unless_queued(task: str) -> None:
+def send_unless_queued(task: str, queue: str | None = None) -> None:
     """For a task that calls `note_begun` before it reads anything. No trigger is lost, or piles up."""
 
     def send() -> None:
         try:
             if shared_redis().set(f"cubeweb:queued:{task}", 1, nx=True, ex=QUEUED_SECONDS):
-                _send(task)
+                _send(task, queue=queue)
         except redis.RedisError as error:
             log.warning("The broker did not take %s: %s", task, error)
 

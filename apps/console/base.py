@@ -7,6 +7,7 @@ from collections.abc import Awaitable, Callable, Collection, Iterator
 from functools import cached_property
 from typing import Any, ClassVar, TypeVar
 
+from django.conf import settings
 from django.contrib import messages
 from django.contrib.auth.views import redirect_to_login
 from django.db import InterfaceError, OperationalError
@@ -70,6 +71,10 @@ class ConsoleView(View):
     @property
     def is_partial(self) -> bool:
         return "HX-Request" in self.request.headers
+
+    @property
+    def has_password(self) -> bool:
+        return settings.PASSWORD_LOGIN and bool(self.actor.user and self.actor.user.has_usable_password())
 
     def admit(self) -> None:
         """The actions have the last word. This spares people a form that would be refused."""

@@ -37,6 +37,7 @@ STATES: dict[str, tuple[StrOrPromise, str]] = {
     "NotBegun": (_("Not begun"), "blank"),
     "Stalled": (_("Stalled"), "bad"),
     "Expired": (_("Expired"), "quiet"),
+    "Delivered": (_("Delivered"), "good"),
     "created": (_("New"), "good"),
     "configured": (_("Changed"), "busy"),
     "unchanged": (_("Unchanged"), "quiet"),

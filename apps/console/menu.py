@@ -9,6 +9,7 @@ MENU = (
             ("console", _("Overview"), "layout-dashboard"),
             ("map", _("Cluster map"), "server"),
             ("events", _("Events"), "activity"),
+            ("usage", _("Usage"), "chart-column"),
         ),
     ),
     (
@@ -45,6 +46,7 @@ MENU = (
             ("projects", _("Projects"), "folder"),
             ("users", _("Users"), "users"),
             ("tokens", _("Tokens"), "key-round"),
+            ("webhooks", _("Webhooks"), "webhook"),
             ("audit", _("Audit log"), "scroll-text"),
         ),
     ),

@@ -146,6 +146,16 @@ def duration(seconds: float) -> str:
 
 
 @register.filter
+def figure(number: float) -> str:
+    return f"{number:,.{0 if number >= 100 else 1 if number >= 10 else 3}f}"
+
+
+@register.filter
+def hours(seconds: float) -> str:
+    return figure(seconds / 3600)
+
+
+@register.filter
 def chips(pairs: Mapping[str, str]) -> SafeString:
     items = ((f"{key}={value}" if value else key,) for key, value in pairs.items())
     return format_html_join(" ", '<span class="chip">{}</span>', items) or NOTHING

@@ -1,7 +1,7 @@
 import importlib
 import pkgutil
 
-from django.contrib.auth.views import LoginView, LogoutView
+from django.contrib.auth.views import LogoutView
 from django.urls import path
 from django.views.i18n import set_language
 
@@ -12,7 +12,6 @@ _modules = [
 ]
 
 urlpatterns = [
-    path("login/", LoginView.as_view(), name="login"),
     path("logout/", LogoutView.as_view(), name="logout"),
     path("language/", set_language, name="language"),
     # Fixed paths come first, or `sandboxes/new/` would pass for a sandbox's id.

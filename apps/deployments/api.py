@@ -45,24 +45,26 @@ class DeploymentViewSet(Deletes[Deployment]):
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def restart(self, request: Request, name: str) -> Response:
-        """Replace every replica, as a rollout does."""
+        """Replace every replica of a deployment, as a rollout does."""
         return self.answer(requests.restart_deployment(self.actor, self.get_object()))
 
     @extend_schema(request=Undo)
     @action(["POST"], detail=True)
     def undo(self, request: Request, name: str) -> Response:
-        """Roll out an earlier revision."""
+        """Roll out an earlier revision of a deployment."""
         number = body(Undo, request).revision if request.stream else None
         return self.answer(requests.undo_rollout(self.actor, self.get_object(), number))
 
     @extend_schema(responses=RevisionSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def revisions(self, request: Request, name: str) -> Response:
+        """List the revisions that a deployment can go back to."""
         return self.page_of(self.get_object().revisions.all(), RevisionSerializer)
 
     @extend_schema(responses=DeploymentEventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def events(self, request: Request, name: str) -> Response:
+        """List a deployment's events."""
         return self.page_of(self.get_object().events.all(), DeploymentEventSerializer)
 
 
@@ -87,7 +89,7 @@ class StatefulSetViewSet(Creates[StatefulSet], Replaces[StatefulSet], Deletes[St
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def restart(self, request: Request, name: str) -> Response:
-        """Replace every replica, from the highest number down."""
+        """Replace every replica of a stateful set, from the highest number down."""
         return self.answer(stateful_sets.restart(self.actor, self.get_object()))
 
 

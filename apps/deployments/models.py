@@ -170,6 +170,7 @@ class StatefulSet(models.Model):
     strategy = models.CharField(max_length=16, default="RollingUpdate")
     partition = models.PositiveIntegerField(default=0)
     min_ready_seconds = models.PositiveIntegerField(default=0)
+    created_by = models.CharField(max_length=300, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     # Kept by the controller, as a deployment's are.

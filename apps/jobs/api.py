@@ -85,7 +85,7 @@ class JobViewSet(Creates[Job], Replaces[Job], Deletes[Job]):
     serializer_class = JobSerializer
     filterset_class = JobFilter
     notes = {
-        "create": "Accept a job. Its tasks are made as there is room for them.",
+        "create": "Its tasks are made as there is room for them.",
         "update": "Only its labels, annotations, parallelism, limits, deadline and `suspend` can change.",
         "destroy": "Its tasks get their grace period, and are deleted with their logs and outputs.",
     }
@@ -96,7 +96,7 @@ class JobViewSet(Creates[Job], Replaces[Job], Deletes[Job]):
 
     @extend_schema(parameters=parameters(JobReadOptions))
     def retrieve(self, request: Request, *args: Any, **kwargs: Any) -> Any:
-        """Read a job, or wait for its next change."""
+        """With `after_version`, it waits for the job's next change."""
         options, job = query(JobReadOptions, request), self.get_object()
         if options.after_version is None or job.version > options.after_version:
             return self.answer(job)
@@ -112,26 +112,26 @@ class JobViewSet(Creates[Job], Replaces[Job], Deletes[Job]):
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def retry(self, request: Request, name: str) -> Response:
-        """Run the indexes that have not succeeded again."""
+        """Run a job's indexes that have not succeeded again."""
         return self.answer(requests.retry_job(self.actor, self.get_object()))
 
     @extend_schema(parameters=parameters(TaskQuery), responses=TaskSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def tasks(self, request: Request, name: str) -> Response:
-        """The indexes that have had an attempt."""
+        """List a job's indexes that have had an attempt."""
         wanted = query(TaskQuery, request).model_dump(exclude_none=True)
         return self.page_of(self.get_object().tasks.filter(**wanted), TaskSerializer)
 
     @extend_schema(responses=FailureList)
     @action(["GET"], detail=True, filterset_class=None)
     def failures(self, request: Request, name: str) -> Response:
-        """The indexes whose last attempt failed, by cause."""
+        """List a job's indexes whose last attempt failed, by cause."""
         return Response(FailureList(results=failures_of(self.get_object())).model_dump())
 
     @extend_schema(parameters=parameters(OutputQuery), responses={(200, BYTES): OpenApiTypes.BINARY})
     @action(["GET"], detail=True, filterset_class=None)
     def outputs(self, request: Request, name: str) -> HttpResponseBase:
-        """Download a folder for each index, as the records that the manual's API page describes."""
+        """Download a job's outputs as records, with a folder for each index."""
         where, job = query(OutputQuery, request), self.get_object()
         path = unquote(where.path, errors="surrogateescape") if where.escaped else where.path
         self.actor.require(job.project, Role.MEMBER)
@@ -152,7 +152,7 @@ class CronJobViewSet(Creates[CronJob], Replaces[CronJob], Deletes[CronJob]):
     serializer_class = CronJobSerializer
     filterset_class = LabelledFilter
     notes = {
-        "create": "Make a job at each time of a schedule.",
+        "create": "It makes a job at each time of its schedule.",
         "update": "The jobs that it has made stay as they are.",
         "destroy": "Its jobs are deleted too.",
     }
@@ -165,5 +165,5 @@ class CronJobViewSet(Creates[CronJob], Replaces[CronJob], Deletes[CronJob]):
     @extend_schema(request=None, responses={201: JobSerializer})
     @action(["POST"], detail=True)
     def trigger(self, request: Request, name: str) -> Response:
-        """Make one of its jobs now."""
+        """Make one of a cron job's jobs now."""
         return Response(JobSerializer(schedules.trigger(self.actor, self.get_object())).data, 201)

@@ -35,6 +35,7 @@ class CronJob(models.Model):
     successful_jobs_history_limit = models.PositiveIntegerField(default=3)
     failed_jobs_history_limit = models.PositiveIntegerField(default=1)
     job = models.JSONField(blank=True, help_text="What each job is made from.")
+    created_by = models.CharField(max_length=300, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
 
     scheduled_since = models.DateTimeField(null=True, editable=False, help_text="No earlier time is made up.")
@@ -97,6 +98,7 @@ class Job(models.Model):
     variable_names = models.JSONField(default=list, blank=True, editable=False)
     variable_bytes = _counter()
     cron_job = models.ForeignKey(CronJob, models.SET_NULL, null=True, editable=False, related_name="jobs")
+    created_by = models.CharField(max_length=300, blank=True, editable=False)
     created_at = models.DateTimeField(auto_now_add=True)
     deleted = models.BooleanField(default=False, editable=False)
 

@@ -22,6 +22,7 @@ from apps.common.schema import Schema, parameters
 from apps.kinds import writing
 from apps.kinds.binding import Binding, binding_of
 from apps.kinds.versions import read_version, version_of, with_version
+from apps.kinds.watching import Watchable
 from cubespec.requests import LabelChange, Line
 
 Asked = TypeVar("Asked", bound=BaseModel)
@@ -83,16 +84,13 @@ class ActorSchema(Schema):
             return self.view.request_model
         return LabelChange if self.view.action == "partial_update" else super().get_request_serializer()
 
-    def get_description(self) -> str:  # type: ignore[override]
-        return str(self.view.notes.get(self.view.action) or super().get_description())
 
-
-class ActorViewSet(mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Row]):
+class ActorViewSet(Watchable, mixins.RetrieveModelMixin, viewsets.GenericViewSet[Row]):
     """Lists and finds only what the caller may see. Whether they may change it is for actions to say."""
 
     lookup_field = "name"
     lookup_value_regex = r"[^/\x00]+"
-    notes: ClassVar[dict[str, str]] = {}  # The schema's descriptions of the methods that it inherits.
+    notes: ClassVar[dict[str, str]] = {}  # For the schema, about the methods that it inherits.
     schema = ActorSchema()
 
     @property
@@ -171,6 +169,7 @@ class Replaces(ActorViewSet[Row]):
 
 class Relabels(ActorViewSet[Row]):
     def partial_update(self, request: Request, name: str) -> Response:
+        """Set some labels, and remove those whose value is null."""
         known, changes = self.get_object(), body(LabelChange, request).labels
 
         def relabel(row: Any) -> dict[str, Any]:

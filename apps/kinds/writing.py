@@ -60,6 +60,8 @@ def _insert(actor: Actor, row: Model, **options: Any) -> None:
     binding.require(actor, row)
     if project := binding.project_of(row):
         binding.hold(project)
+    if getattr(row, "created_by", None) == "":
+        vars(row)["created_by"] = actor.name
     binding.check(actor, row, None)
     rows.store(actor, row, **binding.audited(row, None))
     binding.saved(actor, row, None, **options)

@@ -13,11 +13,11 @@ from apps.common.filters import SelectorFilter
 from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.kinds.api import Deletes, routed
-from apps.nodes import actions
+from apps.nodes import actions, certificates
 from apps.nodes.joining import Invitation, NewJoinToken, invite
 from apps.nodes.models import Node
 from apps.nodes.serializers import NodeSerializer, UsageSampleSerializer, template_keys_for
-from cubespec.requests import NodeChange
+from cubespec.requests import Input, NodeChange
 
 
 class Drain(BaseModel):
@@ -37,7 +37,7 @@ class NodeViewSet(Deletes[Node]):
     queryset = Node.objects.prefetch_related("taints")
     serializer_class = NodeSerializer
     filterset_class = NodeFilter
-    notes = {"destroy": "Forget a node that holds no sandbox and no volume, and end its credentials."}
+    notes = {"destroy": "It must hold no sandbox and no volume. Its credentials end."}
 
     def get_serializer_context(self) -> dict[str, Any]:
         return {
@@ -49,7 +49,7 @@ class NodeViewSet(Deletes[Node]):
     @extend_schema(responses=UsageSampleSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def usage(self, request: Request, name: str) -> Response:
-        """What it used in the last three hours, oldest first."""
+        """List what a node used in the last three hours, oldest first."""
         return self.page_of(self.get_object().samples.all(), UsageSampleSerializer)
 
     @extend_schema(request=NodeChange)
@@ -60,7 +60,10 @@ class NodeViewSet(Deletes[Node]):
     @extend_schema(request=None, parameters=parameters(Drain), responses={202: NodeSerializer})
     @action(["POST"], detail=True)
     def drain(self, request: Request, name: str) -> Response:
-        """Cordon it and move its sandboxes, within their budgets. At the end `drain_started_at` is null."""
+        """Cordon a node and move its sandboxes, within their budgets.
+
+        At the end `drain_started_at` is null.
+        """
         return self.answer(
             actions.drain_node(self.actor, self.get_object(), force=query(Drain, request).force), 202
         )
@@ -68,12 +71,32 @@ class NodeViewSet(Deletes[Node]):
     @extend_schema(request=None)
     @action(["POST"], detail=True)
     def revoke(self, request: Request, name: str) -> Response:
-        """End its credentials at once, whatever it holds. A token for its name lets it join again."""
+        """End a node's credentials at once, whatever it holds. A token for its name lets it join again."""
         return self.answer(actions.revoke_node(self.actor, self.get_object()))
 
 
 class JoinTokenView(APIView):
     @extend_schema(request=NewJoinToken, responses={201: Invitation})
     def post(self, request: Request) -> Response:
-        """What another machine needs to become a node."""
+        """Make a join token, with which another machine becomes a node."""
         return Response(invite(Actor.of(request), body(NewJoinToken, request)).model_dump(mode="json"), 201)
+
+
+class Replacement(Input):
+    force: bool = Field(
+        default=False, description="Do not wait for nodes. Those that lack it must join again."
+    )
+
+
+class CertificateView(APIView):
+    @extend_schema(responses=certificates.CertificateStatus)
+    def get(self, request: Request) -> Response:
+        """Get the fingerprint of the cluster's certificate, and how far its replacement has come."""
+        Actor.of(request).require_operator()
+        return Response(certificates.status().model_dump(mode="json"))
+
+    @extend_schema(request=Replacement, responses={202: certificates.CertificateStatus})
+    def post(self, request: Request) -> Response:
+        """Replace the cluster's certificate. The new one takes over once every joined node trusts it."""
+        certificates.replace(Actor.of(request), force=body(Replacement, request).force)
+        return Response(certificates.status().model_dump(mode="json"), 202)

@@ -22,8 +22,14 @@ Connection = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
 
 @functools.lru_cache(maxsize=4096)
+def _context_between(certificate: str, own_certificate: str, own_key: str) -> ssl.SSLContext:
+    return tls.pinned_to(certificate, tls.Identity(certificate=own_certificate, key=own_key))
+
+
 def _context(certificate: str) -> ssl.SSLContext:
-    return tls.pinned_to(certificate, cluster_identity())
+    """The cluster's own is read each time, since it can be replaced."""
+    own = cluster_identity()
+    return _context_between(certificate, own.certificate, own.key)
 
 
 async def _connect(node: Node) -> Connection:

@@ -40,6 +40,7 @@ def measurements(heartbeat: Heartbeat, now: datetime) -> dict[str, Any]:
         "heartbeat_at": now,
         "heartbeat_due_at": now + settings.NODE_GRACE,
         "sandbox_usage": heartbeat.sandboxes,
+        "sandbox_consumption": heartbeat.consumed,
         **{f"used_{name}": heartbeat.usage.get(it, 0) for name, it in USAGE_COLUMNS.items()},
     }
 

@@ -110,4 +110,4 @@ def join(secret: str, application: Application) -> tuple[Node, str]:
     invitation.delete()
     audit(actor, "join", node, fingerprint=tls.fingerprint(application.certificate))
     reason = health.REJOINED if node.heartbeat_at else "NotRegistered"
-    return node, actions.issue_credentials(node, reason, certificate=application.certificate)
+    return node, actions.issue_credentials(node, reason, certificate=application.certificate, trusts=[])

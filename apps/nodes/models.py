@@ -42,6 +42,7 @@ class Node(models.Model):
     address = models.CharField(max_length=45, blank=True, help_text="Where it offers host ports.")
     gateway = models.CharField(max_length=253, blank=True, editable=False)
     gateway_secret = models.CharField(max_length=253, blank=True, editable=False)
+    trusts = models.JSONField(default=list, editable=False)  # Fingerprints of the cluster's certificates.
 
     # From its heartbeats.
     ready = models.BooleanField(default=False)
@@ -54,6 +55,7 @@ class Node(models.Model):
     used_disk = models.PositiveBigIntegerField(default=0)
     snapshots = models.JSONField(default=list)
     sandbox_usage = models.JSONField(default=dict, editable=False)  # By id: `cpu`, `memory` and disk.
+    sandbox_consumption = models.JSONField(default=dict, editable=False)  # By id, each a `Consumption`.
     memory_pressure_until = models.DateTimeField(null=True, editable=False)
     disk_pressure_until = models.DateTimeField(null=True, editable=False)
     cpu_saturated = models.BooleanField(default=False, help_text="It takes no new starts until it has eased.")
@@ -121,6 +123,12 @@ class ClusterIdentity(models.Model):
 
     certificate = models.TextField()
     key = models.TextField(editable=False)
+    next_certificate = models.TextField(blank=True, help_text="It takes over once every node trusts it.")
+    next_key = models.TextField(blank=True, editable=False)
+    previous_certificate = models.TextField(
+        blank=True, help_text="Trusted for a moment after it was replaced."
+    )
+    replaced_at = models.DateTimeField(null=True)
 
     class Meta:
         verbose_name_plural = "cluster identity"

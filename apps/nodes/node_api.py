@@ -12,7 +12,7 @@ from apps.accounts import secrets
 from apps.common import callers
 from apps.common.database import release
 from apps.common.rest import body
-from apps.nodes import actions, joining, nudges
+from apps.nodes import actions, certificates, joining, nudges
 from apps.nodes.models import Node
 from cubespec import messages
 
@@ -62,6 +62,13 @@ class JoinView(MachineView):
     def post(self, request: Request) -> Response:
         node, token = joining.join(self.secret, body(messages.Application, request))
         return answer(messages.Admission(name=node.name, token=token))
+
+
+class TrustView(NodeView):
+    def post(self, request: Request) -> Response:
+        """The node says which certificates it has stored, and is told which it should have."""
+        certificates.record_trust(self.node, body(messages.Trust, request).certificates)
+        return answer(messages.Trust(certificates=certificates.trusted()))
 
 
 class NudgeView(NodeView):

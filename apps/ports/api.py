@@ -26,7 +26,7 @@ def _deployment(request: Request, name: str) -> Deployment:
 class SandboxPortView(APIView):
     @extend_schema(parameters=[PORT, *parameters(InProject)], responses=Opening)
     def get(self, request: Request, id: str, port: int) -> Response:
-        """Where the proxy serves a port of the sandbox, on whichever node that is."""
+        """Get the URL and the token of a sandbox's port. They hold on whichever node it runs."""
         sandbox = find_sandbox(Actor.of(request), id, query(InProject, request).project)
         return Response(open_port(request, sandbox, port).model_dump())
 
@@ -34,14 +34,17 @@ class SandboxPortView(APIView):
 class DeploymentPortView(APIView):
     @extend_schema(parameters=[PORT, *parameters(InProject)], responses=Opening)
     def get(self, request: Request, name: str, port: int) -> Response:
-        """Where the proxy spreads requests over the ready replicas."""
+        """Get the URL and the token of a deployment's port.
+
+        Its requests are spread over the ready replicas.
+        """
         return Response(open_port(request, _deployment(request, name), port).model_dump())
 
 
 class SandboxLinksView(APIView):
     @extend_schema(request=None, parameters=parameters(InProject), responses={204: None})
     def post(self, request: Request, id: str) -> Response:
-        """End every SDK token, signed URL and port link that anyone has fetched for it."""
+        """End every SDK token, signed URL and port link that anyone has fetched for a sandbox."""
         renew_links(actor := Actor.of(request), find_sandbox(actor, id, query(InProject, request).project))
         return Response(status=204)
 
@@ -49,6 +52,6 @@ class SandboxLinksView(APIView):
 class DeploymentLinksView(APIView):
     @extend_schema(request=None, parameters=parameters(InProject), responses={204: None})
     def post(self, request: Request, name: str) -> Response:
-        """End every port link that anyone has fetched for it."""
+        """End every port link that anyone has fetched for a deployment."""
         renew_links(Actor.of(request), _deployment(request, name))
         return Response(status=204)

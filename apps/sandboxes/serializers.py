@@ -56,6 +56,7 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
     is_uploading = serializers.BooleanField(
         help_text="Its saved state is only on the node that it left, so far."
     )
+    run_seconds = serializers.SerializerMethodField(help_text="How long it has run, over all its starts.")
     checkpointed_at = serializers.DateTimeField(
         allow_null=True, help_text="When its last checkpoint was taken."
     )
@@ -121,10 +122,15 @@ class SandboxSerializer(serializers.ModelSerializer[Sandbox]):
             "is_uploading",
             "created_by",
             "created_at",
+            "first_started_at",
             "started_at",
+            "run_seconds",
             "expires_at",
             "ended_at",
         ]
+
+    def get_run_seconds(self, sandbox: Sandbox) -> float:
+        return round(sandbox.run_seconds, 1)
 
     def get_saved_bytes(self, sandbox: Sandbox) -> int | None:
         return sandbox.saved.bytes if sandbox.saved else None

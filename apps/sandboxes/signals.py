@@ -8,3 +8,10 @@ replicas_changed = Signal()
 
 # Sent inside the transaction, when a version of a template waits to be built.
 build_wanted = Signal()
+
+# Sent inside the transaction, with `sandboxes` that have gone from the state `previous` to another.
+# `saved` has the ids of those that had saved state until then.
+moved = Signal()
+
+# Sent inside the transaction, with the last `readings` of sandboxes whose VMs are gone, by sandbox.
+runs_ended = Signal()

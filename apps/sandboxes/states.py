@@ -48,6 +48,7 @@ NEXT_STATES: dict[str, set[State]] = {
 
 # Room on a node is held from the binding until the node confirms the teardown.
 HOLDING_ROOM = (State.STARTING, State.RUNNING, State.RESTARTING, State.PAUSING, State.TERMINATING)
+HAS_VM = (State.RUNNING, State.PAUSING, State.TERMINATING)
 
 
 class PauseFor(StrEnum):

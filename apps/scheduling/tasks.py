@@ -6,7 +6,7 @@ from apps.accounts.actions import prune_accounts
 from apps.common import hints
 from apps.common.isolation import set_aside_on_error
 from apps.nodes.heartbeats import prune_usage
-from apps.sandboxes.actions.blobs import prune_blobs
+from apps.sandboxes.actions.blobs import check_ahead, prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
 from apps.scheduling.actions.binding import prune_decisions
@@ -69,3 +69,8 @@ def prune() -> None:
 @shared_task(name="scheduling.prune_store")
 def prune_store(only: Sequence[str] = ()) -> None:
     prune_blobs(only)
+
+
+@shared_task(name="scheduling.check_store")
+def check_store() -> None:
+    check_ahead()

@@ -31,6 +31,7 @@ UNREAD = """
     network_changes public_ports grace_period qos probes quick_exits graceful
     start_failures pauses pause_failures terminate_unless_paused start_by placed_at
     is_pod agent_version private_network idle_after on_idle checkpoint_every checkpoint outputs host_name
+    username first_started_at running_since earlier_run_seconds
 """
 
 

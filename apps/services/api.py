@@ -45,7 +45,7 @@ class ServiceViewSet(Creates[Service], Replaces[Service], Relabels[Service], Del
     @extend_schema(responses=SandboxSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def sandboxes(self, request: Request, name: str) -> Response:
-        """Those that it selects. The ready ones get its connections."""
+        """List the sandboxes that a service selects. The ready ones get its connections."""
         rows = endpoints.selected(self.get_object()).order_by("name")
         return self.page_of(
             rows.select_related("project", "template", "template_version", "node"), SandboxSerializer

@@ -10,6 +10,7 @@ import httpx
 
 from cubenode import layout
 from cubenode.config import NodeConfig
+from cubenode.control_plane.trust import TrustedCertificates
 from cubenode.errors import NodeError
 from cubespec import tls
 from cubespec.messages import (
@@ -23,6 +24,7 @@ from cubespec.messages import (
     Order,
     Registration,
     Report,
+    Trust,
     UploadEnd,
     Welcome,
 )
@@ -72,8 +74,14 @@ def complaint(response: httpx.Response) -> str:
 
 class ControlPlane:
     def __init__(self, config: NodeConfig) -> None:
-        trust = tls.pinned_to(config.remote.cluster_certificate) if config.remote else False
-        self._client = httpx.AsyncClient(
+        self._config, self.trusted = config, TrustedCertificates(config)
+        self._client = self._connect()
+        self._has_told_trust = False  # An earlier worker may have stored some, and not said so.
+
+    def _connect(self) -> httpx.AsyncClient:
+        config = self._config
+        trust = tls.pinned_to(self.trusted.pem) if config.remote else False
+        return httpx.AsyncClient(
             base_url=f"{'https' if config.remote else 'http'}://localhost/node/v1/",
             transport=httpx.AsyncHTTPTransport(
                 uds=str(layout.SOCKETS / config.control_socket), verify=trust, limits=CONNECTIONS
@@ -132,6 +140,23 @@ class ControlPlane:
 
     async def heartbeat(self, heartbeat: Heartbeat) -> HeartbeatReply:
         return HeartbeatReply.model_validate_json((await self._call("heartbeat/", heartbeat)).content)
+
+    async def renew_trust(self, fingerprints: list[str]) -> None:
+        """Fetch the certificates that a heartbeat's answer names, and confirm that they are stored."""
+        if not (self._config.remote and fingerprints):
+            return
+        try:
+            while self.trusted.fingerprints != set(fingerprints) or not self._has_told_trust:
+                response = await self._call("trust/", Trust(certificates=self.trusted.certificates))
+                wanted = Trust.model_validate_json(response.content).certificates
+                fingerprints = list(map(tls.fingerprint, wanted))
+                self._has_told_trust = self.trusted.fingerprints == set(fingerprints)
+                if not self._has_told_trust:
+                    self.trusted.replace(wanted)
+                    earlier, self._client = self._client, self._connect()
+                    await earlier.aclose()
+        except (Unreachable, OSError) as error:
+            log.warning("Cannot take the cluster's next certificate yet: %s", error)
 
     async def order(self, sandbox_id: str) -> Order | None:
         """None means that it is not bound here: said with 204, so that a proxy's 404 destroys nothing."""

@@ -10,6 +10,7 @@ import time
 
 from cubenode import layout
 from cubenode.config import NodeConfig
+from cubenode.control_plane.trust import TrustedCertificates
 from cubenode.sandboxes.reconciler import Reconciler
 from cubenode.sandboxes.sandbox import Sandbox
 from cubespec import tls
@@ -39,8 +40,8 @@ OPEN_ENDED = (
 
 
 class Gateway:
-    def __init__(self, reconciler: Reconciler) -> None:
-        self._reconciler = reconciler
+    def __init__(self, reconciler: Reconciler, trusted: TrustedCertificates | None = None) -> None:
+        self._reconciler, self._trusted = reconciler, trusted
         self.secret = secrets.token_urlsafe(32)
 
     async def listen(self, config: NodeConfig) -> str:
@@ -52,7 +53,9 @@ class Gateway:
             return f"local:{config.gateway_socket}"
         tls.keep_alive(listener := socket.socket(fileno=int(os.environ[layout.GATEWAY_VARIABLE])))
         listener.set_inheritable(False)
-        context = tls.pinned_to(remote.cluster_certificate, remote.identity, as_server=True)
+        self._trusted = trusted = self._trusted or TrustedCertificates(config)
+        context = tls.pinned_to(trusted.pem, remote.identity, as_server=True)
+        trusted.on_change = lambda: context.load_verify_locations(cadata=trusted.pem)
         self._server = await asyncio.start_server(
             self._serve, sock=listener, ssl=context, ssl_handshake_timeout=GREETING_SECONDS, backlog=BACKLOG
         )
@@ -60,6 +63,12 @@ class Gateway:
 
     async def _serve(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
         with contextlib.closing(SocketStream(reader, writer)) as caller:
+            # A TLS context cannot forget a certificate, so one that has been replaced is refused here.
+            secure = writer.get_extra_info("ssl_object")
+            if secure and not (
+                self._trusted and self._trusted.includes(secure.getpeercert(binary_form=True))
+            ):
+                return
             try:
                 async with asyncio.timeout(GREETING_SECONDS):
                     sandbox = self._admit(await caller.receive_event("connect"))

@@ -80,8 +80,8 @@ class Execution:
         finally:
             listening.cancel()
             if self.output.collected or not self.process.outlives_caller:
-                # What was started from a terminal, such as tmux or a daemon, outlasts a lost connection.
-                self.process.signal(signal.SIGKILL, to_descendants=not self.process.has_terminal)
+                # What was started from a login, such as tmux or a daemon, outlasts a lost connection.
+                self.process.signal(signal.SIGKILL, to_descendants=not self.process.is_login)
                 self._end()
 
     def carry_on(self) -> None:

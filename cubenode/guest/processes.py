@@ -124,6 +124,7 @@ class Process:
         self.may_outlive_caller = not request.get("probe")
         self.keeps_awake = not (request.get("probe") or request.get("is_server"))
         self.has_terminal = bool(request.get("tty"))
+        self.is_login = self.has_terminal or bool(request.get("is_login"))  # A terminal, or an SSH server.
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
         env |= {"SHELL": user.shell, "LANG": "C.UTF-8"} | ({"TERM": "xterm"} if self.has_terminal else {})
         env |= defaults.env | defaults.added | request.get("env", {})
@@ -262,7 +263,7 @@ class Process:
         """Send all that the command writes, and return its exit code, or None once its output is held."""
 
         async def note_and_send(kind: Kind, data: bytes) -> None:
-            if not self.has_terminal:  # A terminal echoes what is typed.
+            if not self.is_login:  # A terminal echoes what is typed, and SSH is encrypted.
                 self._note("stdout" if kind is Kind.OUTPUT else "stderr", data)
             await send(kind, data)
 

@@ -11,7 +11,7 @@ from cubenode.images.cache import Progress, cached
 
 PACKAGES = (
     "bash ca-certificates curl git iproute2 kmod less mount nano netbase procps python-is-python3 python3 "
-    "python3-pip python3-venv rsync sudo vim-tiny"
+    "python3-pip python3-venv rsync sudo vim-tiny libwrap0 openssh-client openssh-server openssh-sftp-server"
 )
 CUSTOMIZE = """
 chroot "$1" useradd --create-home --shell /bin/bash --groups sudo user
@@ -21,6 +21,10 @@ printf '[global]\\nbreak-system-packages = true\\n' > "$1/etc/pip.conf"
 # Each of the SDK's commands is a login shell, and this spares it a process.
 sed -i 's/$(id -u)/${EUID:-$(id -u)}/' "$1/etc/profile"
 rm -f "$1/etc/hostname" "$1/etc/resolv.conf"
+# `cubeweb ssh` needs only the program. Whoever installs the package then gets host keys of their own.
+install -D "$1/usr/sbin/sshd" "$1/usr/lib/cubeweb/sshd"
+chroot "$1" dpkg --purge openssh-server
+chroot "$1" sh -c 'id sshd || useradd --system --home-dir /run/sshd --shell /usr/sbin/nologin sshd'
 # Without this line, Docker's init script tries to mount the cgroups of version 1.
 echo 'cgroup2 /sys/fs/cgroup cgroup2 defaults 0 0' > "$1/etc/fstab"
 # Without root, podman would copy every layer, in the user's home.

@@ -11,9 +11,10 @@ from pydantic import BaseModel
 from cubenode import layout
 from cubenode.errors import NodeError
 from cubenode.network import Guest, Slot
+from cubenode.sandboxes.meter import Meter
 from cubespec.messages import Order, Report
 
-FORMAT = 3
+FORMAT = 4
 
 
 class Record(BaseModel):
@@ -26,6 +27,7 @@ class Record(BaseModel):
     report: Report | None = None
     is_acknowledged: bool = False  # The control plane knows that it started.
     saved: Report | None = None  # While this is set, the VM stands at a state that is durable.
+    meter: Meter | None = None  # None for a VM that an earlier version started, or that has not run yet.
 
     @property
     def folder(self) -> Path:

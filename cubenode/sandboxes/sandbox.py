@@ -17,6 +17,7 @@ from cubenode.network.occupants import Occupant
 from cubenode.sandboxes import probes
 from cubenode.sandboxes.configuring import Configuring
 from cubenode.sandboxes.idleness import Idleness
+from cubenode.sandboxes.meter import Meter
 from cubenode.sandboxes.monitoring import Monitor
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
@@ -35,7 +36,7 @@ from cubenode.vm.snapshots import Snapshot
 from cubenode.vm.waking import wake
 from cubenode.warm_pools.spare import Spare
 from cubespec.logs import current_sandbox
-from cubespec.messages import Order, Outcome, Report
+from cubespec.messages import Consumption, Order, Outcome, Report
 from cubespec.racing import race, together
 from cubespec.reasons import Reason
 from cubespec.streams import StreamError
@@ -105,9 +106,7 @@ class Sandbox:
     @property
     def pid(self) -> int | None:
         """Its QEMU's, once it has started."""
-        with contextlib.suppress(OSError):
-            return self.machine.pid if self.machine and self.record.report else None
-        return None
+        return self._vm_pid if self.record.report else None
 
     async def channel(self) -> Channel:
         await self._reachable.wait()
@@ -169,7 +168,23 @@ class Sandbox:
 
     def report_of(self, outcome: Outcome, **details: object) -> Report:
         known = {"generation": self.order.generation, "agent_version": self.agent_version}
-        return Report.model_validate({**known, "outcome": outcome, **details})
+        return Report.model_validate({**known, "consumed": self.consumed(), "outcome": outcome, **details})
+
+    @property
+    def _vm_pid(self) -> int | None:
+        with contextlib.suppress(OSError):
+            return self.machine.pid if self.machine else None
+        return None
+
+    def consumed(self) -> Consumption | None:
+        if not (meter := self.record.meter):
+            return None
+        meter.update(self._vm_pid) if self.machine else meter.forget_reading()
+        return meter.consumption(self.order.generation)
+
+    def _set_metering(self, runs: bool) -> None:
+        if meter := self.record.meter:
+            meter.start(self._vm_pid) if runs else meter.stop(self._vm_pid)
 
     def ask_to_end(self, grace_seconds: float) -> "asyncio.Task[None]":
         """Signal its commands, once. The task ends when the VM can go. A later call may shorten the grace."""
@@ -300,6 +315,8 @@ class Sandbox:
         if set_up.cannot_run:
             status, message = set_up.cannot_run
             return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
+        self.record.meter = Meter()
+        self._set_metering(True)
         self._monitor.is_fresh = not set_up.resumes
         self.carryover.forget_empty_dirs()
         self.idleness.note_use()
@@ -336,8 +353,10 @@ class Sandbox:
         self._reachable.clear()
         self._was_stopped = False
         if self._is_fenced:
+            self._set_metering(False)
             await machine.stand_still()
             await self._until(lambda: not self._is_fenced)
+        self._set_metering(True)
         if self.record.saved:
             self.record.saved = None
             self.record.save_if_possible()
@@ -455,6 +474,7 @@ class Sandbox:
         async def save(number: int) -> None:
             self._reachable.clear()
             machine.channel.refuse(PAUSED)
+            self._set_metering(False)
             self.record.saved = await self.saver.save_to_leave(machine, number)
             self.record.save()
             await self._tell(self.record.saved)
@@ -472,6 +492,8 @@ class Sandbox:
 
     async def _tear_down(self) -> None:
         self._monitor.stop()
+        if self.machine:
+            self._set_metering(False)
         machine, self.machine = self.machine, None
         self._reachable.set()
         try:

@@ -7,5 +7,7 @@ KIND = Kind(
     aliases="auditentries",
     columns={"AGE": lambda it: age(it["at"]), "ACTOR": "actor", "ACTION": "action", "TARGET": "target"},
     in_project=True,
+    has_period=True,
+    is_log=True,
     key="id",
 )

@@ -40,6 +40,8 @@ class Kind:
     wide_columns: Mapping[str, Column] = field(default_factory=dict)
     in_project: bool = False
     has_labels: bool = False
+    has_period: bool = False  # Its list takes `since` and `until`.
+    is_log: bool = False  # Its objects never change.
     key: str = "name"  # What its routes find it by.
     request: str = ""  # The model of what callers may ask for.
     readers: Mapping[str, str] = field(default_factory=dict)  # By the manifest's `kind`.

@@ -13,5 +13,7 @@ KIND = Kind(
         "MESSAGE": "message",
     },
     in_project=True,
+    has_period=True,
+    is_log=True,
     key="id",
 )

@@ -43,6 +43,7 @@ KIND = Kind(
         "LIMITS": lambda it: pairs(it["limits"]),
     },
     in_project=True,
+    has_period=True,
     has_labels=True,
     key="id",
     request="cubespec.requests:NewSandbox",

@@ -8,7 +8,8 @@ import re
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import IO
 
@@ -26,11 +27,21 @@ SAFE_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)*", re.ASCII)
 # All that zipfile raises for wrong bytes. A flipped flag reads as a password, or as another compression.
 DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, ValueError, KeyError, RuntimeError, OSError)
 
+Earlier = Mapping[tuple[str, str], str]  # The archive that holds a member, by the member's name and digest.
+
 
 class Writer:
-    def __init__(self, packed: zipfile.ZipFile) -> None:
-        self._packed = packed
+    def __init__(self, packed: zipfile.ZipFile, earlier: Earlier | None = None) -> None:
+        self._packed, self._earlier = packed, earlier or {}
         self._digests: dict[str, str] = {}
+        self._inherited: dict[str, list[str]] = defaultdict(list)
+
+    def inherit(self, name: str, digest: str) -> bool:
+        """Refer to an earlier archive's member, if one has this very content."""
+        if holder := self._earlier.get((name, digest)):
+            self._digests[name] = digest
+            self._inherited[holder].append(name)
+        return bool(holder)
 
     def add(self, name: str, chunks: Iterable[bytes]) -> str:
         """Returns its digest."""
@@ -43,7 +54,7 @@ class Writer:
         return self._digests[name]
 
     def finish(self, manifest: Manifest) -> None:
-        manifest.members = self._digests
+        manifest.members, manifest.inherited = self._digests, dict(self._inherited)
         self._packed.writestr(MANIFEST, manifest.model_dump_json(indent=1))
 
 
@@ -54,7 +65,7 @@ def _encrypting(file: IO[bytes]) -> contextlib.AbstractContextManager[IO[bytes]]
 
 
 @contextlib.contextmanager
-def create(path: Path) -> Iterator[Writer]:
+def create(path: Path, earlier: Earlier | None = None) -> Iterator[Writer]:
     """It is private, and gets its name only when it is whole and on the disk."""
     if os.path.lexists(path):
         raise CommandError(f"{path} already exists. Choose another name.")
@@ -68,7 +79,7 @@ def create(path: Path) -> Iterator[Writer]:
             _encrypting(file) as target,
             zipfile.ZipFile(target, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as packed,
         ):
-            yield Writer(packed)
+            yield Writer(packed, earlier)
         sync(Path(draft))
         os.rename(draft, path)
         sync(path.parent)
@@ -114,12 +125,19 @@ class Reader:
             if isinstance(stored, dict) and isinstance(stored["format"], int) and stored["format"] > FORMAT:
                 raise CommandError("The archive is from a newer CubeWeb. Upgrade this one.")
             self.manifest = Manifest.model_validate(stored)
+        self._holders: dict[str, zipfile.ZipFile] = {}
+
+    def take_from(self, earlier: "Reader", names: Iterable[str]) -> bool:
+        """Read these members from an earlier archive. Returns whether it has them, as they were."""
+        held, wanted = set(earlier._packed.namelist()), self.manifest.members
+        self._holders |= dict.fromkeys(names := list(names), earlier._packed)
+        return all(it in held and earlier.manifest.members.get(it) == wanted.get(it) for it in names)
 
     @contextlib.contextmanager
     def open(self, name: str) -> Iterator[Member]:
         """What was read may be trusted only once the block has ended."""
         with _damage_explained(name):
-            digest, file = self.manifest.members[name], self._packed.open(name)
+            digest, file = self.manifest.members[name], self._holders.get(name, self._packed).open(name)
         with file:
             yield (member := Member(name, file))
             while member.read():

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from django.db import connection, transaction
 
-from apps.common.encryption import encrypted_columns, keys
+from apps.common.encryption import encrypted_columns, keys, one_by_one
 from cubespec.encryption import UnknownKey
 from cubeweb.backups import rows, schema, settling, stored
 from cubeweb.backups.archive import Reader
@@ -26,7 +26,7 @@ def _require_keys() -> None:
     own = keys()
     try:
         for table, column in encrypted_columns():
-            for value in table.values_list(column, flat=True).iterator(20):
+            for value in one_by_one(table.values_list(column, flat=True)):
                 own.decrypt(value)
     except UnknownKey as error:
         raise CommandError(f"A secret in the archive cannot be read. {error}") from None

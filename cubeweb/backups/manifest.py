@@ -5,7 +5,7 @@ from pydantic import AwareDatetime, BaseModel
 from cubespec.messages import Amount, Digest, Identifier
 from cubespec.placement.base import Name
 
-FORMAT = 1
+FORMAT = 2
 MANIFEST = "manifest.json"
 SECRET_KEY = "secret-key"
 MEMBERSHIP = "membership.json"
@@ -16,6 +16,9 @@ class Volume(BaseModel):
     id: Identifier
     name: str  # A joined node knows only the id.
     size: Amount = 0  # Of its file, with the holes.
+    segments: list[Amount] | None = (
+        None  # The numbers of those that hold data. Format 1 has it in one member.
+    )
 
     def __str__(self) -> str:
         return f"{self.name} on {self.node}"
@@ -23,6 +26,10 @@ class Volume(BaseModel):
     @property
     def member(self) -> str:
         return f"volumes/{self.node}/{self.id}"
+
+    @property
+    def members(self) -> list[str]:
+        return [self.member] if self.segments is None else [f"{self.member}/{it}" for it in self.segments]
 
 
 class Volumes(BaseModel):
@@ -51,3 +58,5 @@ class Manifest(BaseModel):
     joined_as: Name | None = None
     volumes: Volumes = Volumes()
     members: dict[str, Digest] = {}
+    # The members that earlier archives hold, by those archives' paths from this one's folder.
+    inherited: dict[str, list[str]] = {}

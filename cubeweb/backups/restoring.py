@@ -4,7 +4,7 @@ import contextlib
 from pathlib import Path
 
 from cubeweb import configuration
-from cubeweb.backups import archive, volumes
+from cubeweb.backups import increments, volumes
 from cubeweb.backups.archive import Reader
 from cubeweb.backups.journal import Journal
 from cubeweb.backups.manifest import MEMBERSHIP, SECRET_KEY, Manifest
@@ -35,7 +35,7 @@ def _prepare_control_plane(reader: Reader, home: Home, journal: Journal) -> None
 
 
 def restore(home: Home, path: Path) -> Manifest:
-    with archive.read(path, home.path) as reader, claims.lock_home(home):
+    with increments.read_whole(path, home.path) as reader, claims.lock_home(home):
         manifest, journal = reader.manifest, Journal(home)
         _require_absent(home.database, home.membership)
         journal.undo()  # Of a restore that was killed.

@@ -33,7 +33,12 @@ def one_moment() -> Iterator[None]:
         else:
             with transaction.atomic():
                 cursor.execute("SET TRANSACTION ISOLATION LEVEL REPEATABLE READ, READ ONLY")
-                yield
+                # Within a transaction they are safe behind PgBouncer too, and no table has to fit in memory.
+                connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = False
+                try:
+                    yield
+                finally:
+                    connection.settings_dict["DISABLE_SERVER_SIDE_CURSORS"] = True
 
 
 def _models(apps: Apps) -> dict[str, type[Model]]:

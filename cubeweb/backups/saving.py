@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cubespec.version import VERSION
 from cubeweb import configuration
-from cubeweb.backups import archive, volumes
+from cubeweb.backups import archive, increments, volumes
 from cubeweb.backups.manifest import MEMBERSHIP, SECRET_KEY, Manifest
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home
@@ -20,7 +20,7 @@ def _has_control_plane(home: Home) -> bool:
     return home.database.exists()
 
 
-def back_up(home: Home, path: Path, *, skip_busy: bool) -> Manifest:
+def back_up(home: Home, path: Path, *, skip_busy: bool, base: Path | None = None) -> Manifest:
     joined = Membership.load(home) if home.membership.exists() else None
     if not (has_control_plane := _has_control_plane(home)) and not joined:
         raise CommandError(
@@ -32,10 +32,10 @@ def back_up(home: Home, path: Path, *, skip_busy: bool) -> Manifest:
             f"The cluster's secret key is not in {home.path}. Set CUBEWEB_SECRET_KEY, or CUBEWEB_HOME."
         )
     manifest = Manifest(release=VERSION, created_at=datetime.now(UTC))
-    with archive.create(path) as writer:
+    with archive.create(path, increments.offered_by(base, path) if base else None) as writer:
         if joined:
             manifest.joined_as = joined.name
-            writer.add(MEMBERSHIP, [home.membership.read_bytes()])
+            writer.add(MEMBERSHIP, [joined.model_dump_json(indent=2).encode()])
             own = volumes.on_node(home, joined.name)
             volumes.save(writer, home, own, manifest.volumes, skip_busy=skip_busy)
         if has_control_plane:

@@ -1,6 +1,7 @@
 """A sparse file as a stream of its pieces, each after its offset and length. Holes are never read."""
 
 import errno
+import itertools
 import os
 import struct
 from collections.abc import Iterator
@@ -10,6 +11,7 @@ from cubeweb.backups.archive import Damaged, Member
 
 HEADER = struct.Struct(">QI")
 PIECE = 64 << 10
+SEGMENT = 16 << 20
 
 
 def _extents(descriptor: int) -> Iterator[tuple[int, int]]:
@@ -25,11 +27,21 @@ def _extents(descriptor: int) -> Iterator[tuple[int, int]]:
 
 
 def pack(descriptor: int) -> Iterator[bytes]:
+    done = 0
     for start, end in _extents(descriptor):
-        for offset in range(start, end, PIECE):
-            piece = os.pread(descriptor, min(PIECE, end - offset), offset)
+        # At fixed offsets, so that the same content gives the same stream wherever its holes are.
+        for offset in range(max(done, start - start % PIECE), end, PIECE):
+            piece, done = os.pread(descriptor, PIECE, offset), offset + PIECE
             if piece != bytes(len(piece)):
                 yield HEADER.pack(offset, len(piece)) + piece
+
+
+def segments(descriptor: int) -> Iterator[tuple[int, bytes]]:
+    """That stream, cut by the place in the file. Each part has its number."""
+    for number, pieces in itertools.groupby(
+        pack(descriptor), lambda it: HEADER.unpack_from(it)[0] // SEGMENT
+    ):
+        yield number, b"".join(pieces)
 
 
 def unpack(member: Member, file: IO[bytes], size: int) -> None:

@@ -68,6 +68,8 @@ def _users(apps: Apps, digest: str) -> list[str]:
 
 def save(archive: Writer, apps: Apps, digests: Sequence[str]) -> None:
     for digest in digests:
+        if archive.inherit(_member(digest), digest):
+            continue
         if archive.add(_member(digest), _contents(digest)) != digest:
             users = ", ".join(_users(apps, digest)) or "nothing any more"
             raise CommandError(

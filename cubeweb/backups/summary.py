@@ -20,4 +20,6 @@ def summary(manifest: Manifest, about_other_machines: str) -> str:
     lacking += [f"Volume {it}, whose file was gone." for it in volumes.gone]
     lacking += [f"Volume {it}, another machine. {about_other_machines}" for it in volumes.elsewhere]
     lines = [table(held, "  "), *(["Not in the archive:"] if lacking else []), *(f"  {it}" for it in lacking)]
+    if manifest.inherited:
+        lines.append(f"It is incremental. A restore also reads {', '.join(sorted(manifest.inherited))}.")
     return printable("\n".join(lines))

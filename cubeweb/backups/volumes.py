@@ -4,6 +4,7 @@ No lock is taken, since that would fail the start of a sandbox. A copy that a VM
 """
 
 import fcntl
+import hashlib
 import os
 import struct
 from collections.abc import Sequence
@@ -53,8 +54,11 @@ def _copy(archive: Writer, path: Path, volume: Volume) -> bool:
         before = os.fstat(file.fileno())
         if _is_open_in_a_vm(path):
             return False
-        volume.size = before.st_size
-        archive.add(volume.member, sparse.pack(file.fileno()))
+        volume.size, volume.segments = before.st_size, []
+        for number, data in sparse.segments(file.fileno()):
+            volume.segments.append(number)
+            if not archive.inherit(name := f"{volume.member}/{number}", hashlib.sha256(data).hexdigest()):
+                archive.add(name, [data])
         return not _is_open_in_a_vm(path) and os.fstat(file.fileno()).st_mtime_ns == before.st_mtime_ns
 
 
@@ -79,8 +83,11 @@ def restore(archive: Reader, home: Home, journal: Journal) -> None:
             layout.make_folder(folder)
         journal.claim(draft := path.with_suffix(".draft"), path)
         draft.touch(0o600)
-        with draft.open("wb") as file, archive.open(volume.member) as member:
-            sparse.unpack(member, file, volume.size)
+        with draft.open("wb") as file:
+            file.truncate(volume.size)
+            for name in volume.members:
+                with archive.open(name) as member:
+                    sparse.unpack(member, file, volume.size)
         sync(draft)
         draft.rename(path)
         sync(*path.parents[:3])

@@ -5,6 +5,8 @@ import importlib
 import os
 import signal
 import sys
+from collections.abc import Mapping
+from types import ModuleType
 
 from cubespec.version import VERSION
 from cubeweb.cli.errors import CommandError
@@ -30,6 +32,8 @@ COMMANDS = {
     "describe": "Show one object in full, with its events",
     "wait": "Wait until sandboxes are ready, have ended or are gone, or until jobs have finished",
     "exec": "Run a command in a sandbox",
+    "ssh": "Log in to a sandbox, or set up ssh, scp, rsync and editors for all of them",
+    "port-forward": "Carry a local TCP port to a sandbox, a service or a deployment",
     "logs": "Print the output of a sandbox's main command, its console, or a build's log",
     "cp": "Copy files and folders to or from a sandbox",
     "url": "Print a link to a port of a sandbox or a deployment",
@@ -53,12 +57,27 @@ COMMANDS = {
     "uncordon": "Let a node take new sandboxes again",
     "drain": "Move every sandbox off a node, with its state",
     "rebalance": "Empty nodes by moving their sandboxes to the others",
+    "auth": "Log in to a cluster through the browser, or out again",
     "token": "Make a token for a project",
     "quota": "Show or set what a project may use",
     "share": "Show or set the room that a project is guaranteed",
+    "usage": "Show the CPU and memory time that was requested and used",
+    "webhook": "Send a project's events to a URL, and look at the deliveries",
     "defaults": "Show or set what a project's new sandboxes get",
     "simulate": "Place the pods of Kubernetes manifests, with no cluster",
+    "completion": "Print the code that makes a shell complete commands and names",
 }
+
+
+def _module(command: str) -> ModuleType:
+    return importlib.import_module(f"cubeweb.cli.{command.replace('-', '_')}")
+
+
+def _complete(whole: argparse.ArgumentParser, parsers: Mapping[str, argparse.ArgumentParser]) -> None:
+    name = "".join(os.environ.get("COMP_LINE", "").split()[1:2])
+    if parser := parsers.get(name):
+        _module(name).configure(parser)
+    _module("completion").complete(whole, name, parser)
 
 
 def main() -> int:
@@ -68,11 +87,12 @@ def main() -> int:
     subparsers = parser.add_subparsers(dest="subcommand", metavar="COMMAND", required=True)
     for name, summary in COMMANDS.items():
         subparsers.add_parser(name, help=summary, add_help=False)
-    name = parser.parse_args(words[:1]).subcommand
-
     # httpx would load its own command line, and Rich with it, which takes half of a client's start.
     sys.modules.setdefault("httpx._main", None)  # type: ignore[arg-type]
-    module = importlib.import_module(f"cubeweb.cli.{name}")
+    if "_ARGCOMPLETE" in os.environ:
+        _complete(parser, subparsers.choices)
+    name = parser.parse_args(words[:1]).subcommand
+    module = _module(name)
     parser = argparse.ArgumentParser(prog=f"cubeweb {name}", description=COMMANDS[name])
     module.configure(parser)
     args = argparse.Namespace()

@@ -5,6 +5,7 @@ import re
 from collections.abc import Callable, Iterable
 
 from cubespec.durations import parse_duration
+from cubespec.moments import parse_moment
 from cubeweb.cli.errors import CommandError
 
 
@@ -115,3 +116,16 @@ def node_port_of(args: argparse.Namespace) -> int:
     if args.node_port is not None:
         return int(args.node_port)
     return args.port + 443 if 0 < args.port <= 65535 - 443 else 0
+
+
+def moment(text: str) -> str:
+    try:
+        return parse_moment(text).isoformat()
+    except ValueError as error:
+        raise argparse.ArgumentTypeError(str(error)) from None
+
+
+def add_period(parser: argparse.ArgumentParser, since: str | None = None) -> None:
+    default = f" (default: {since})" if since else ""
+    parser.add_argument("--since", type=moment, default=since, help=f"such as 7d or 2027-01-31{default}")
+    parser.add_argument("--until", type=moment, help="in the same form")

@@ -14,16 +14,16 @@ import threading
 import time
 import tty
 from collections.abc import Iterator
-from typing import Literal
 
-from websockets.asyncio.client import ClientConnection, connect
-from websockets.exceptions import ConnectionClosed, WebSocketException
+from websockets.asyncio.client import ClientConnection
+from websockets.exceptions import ConnectionClosed
 
 from cubespec.signals import cause_of_death
 from cubespec.streams import CHUNK
 from cubeweb.cli.arguments import assignments
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
+from cubeweb.cli.sockets import opened
 
 TIMED_OUT = 124
 CTRL_D = b"\x04"
@@ -43,23 +43,13 @@ def attach(client: Client, sandbox: Object, args: argparse.Namespace) -> int:
         "acknowledge_input": True,
         "tty": _terminal_size() if args.tty else None,
     }
-    url = f"ws{client.url.removeprefix('http')}/api/v1/{path_of('sandboxes', sandbox['id'], 'exec')}"
 
     async def session() -> Object:
-        proxy: Literal[True] | None = None if client.is_local else True
-        async with connect(
-            url, additional_headers=client.headers, proxy=proxy, compression=None, ping_interval=None
-        ) as socket:
-            await socket.send(json.dumps(request))
+        async with opened(client, path_of("sandboxes", sandbox["id"], "exec"), request) as socket:
             return await _Session(socket, stdin=args.stdin, terminal=args.tty).run()
 
-    try:
-        with _raw_terminal(args.tty and args.stdin):
-            ending = asyncio.run(session())
-    except BrokenPipeError:
-        raise
-    except (WebSocketException, OSError) as error:
-        raise CommandError(f"The connection to {client.url} broke: {error}") from None
+    with _raw_terminal(args.tty and args.stdin):
+        ending = asyncio.run(session())
     if ending["event"] == "error":
         raise CommandError(ending["message"], status=SHELL_STATUS.get(ending["code"], 1))
     if ending["timed_out"]:

@@ -17,6 +17,13 @@ def configure(parser: argparse.ArgumentParser) -> None:
         help="the new archive; unless CUBEWEB_ENCRYPT says so, it is not encrypted",
     )
     parser.add_argument(
+        "--base",
+        "--incremental",
+        type=Path,
+        metavar="EARLIER",
+        help="leave out what this archive already has",
+    )
+    parser.add_argument(
         "--skip-busy-volumes", action="store_true", help="leave out the volumes that running sandboxes use"
     )
 
@@ -24,7 +31,12 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that the draft is removed.
     with faults_explained():
-        manifest = back_up(home := Home.current(), args.file, skip_busy=args.skip_busy_volumes)
+        manifest = back_up(
+            home := Home.current(),
+            args.file,
+            skip_busy=args.skip_busy_volumes,
+            base=getattr(args, "base", None),
+        )
         size = format_bytes(-(-args.file.stat().st_size >> 20) << 20)
     print(f"Saved {home.path} to {args.file} ({size}).")
     print(summary(manifest, "Run `cubeweb backup` there."))

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 from urllib.parse import quote
 
@@ -35,9 +35,25 @@ def sandbox_path(name: str, *rest: str) -> str:
     return path_of("sandboxes", name.rpartition("/")[2], *rest)
 
 
+def stored_login() -> dict[str, str]:
+    try:
+        return dict(json.loads(Home.current().login.read_bytes()))
+    except FileNotFoundError:
+        return {}
+    except (OSError, ValueError, TypeError) as error:
+        raise CommandError(
+            f"Cannot read {Home.current().login}: {error}. Remove it and log in again."
+        ) from None
+
+
+def stored_credentials() -> Mapping[str, str]:
+    """What a client uses when the environment names no cluster."""
+    return stored_login() or env_file.read(Home.current())
+
+
 class Client:
-    def __init__(self, project: str | None = None) -> None:
-        known = os.environ if "CUBEWEB_URL" in os.environ else env_file.read(Home.current())
+    def __init__(self, project: str | None = None, known: Mapping[str, str] | None = None) -> None:
+        known = known or (os.environ if "CUBEWEB_URL" in os.environ else stored_credentials())
         self.url, self.token = (
             known.get("CUBEWEB_URL", "").rstrip("/"),
             known.get("CUBEWEB_TOKEN", "").strip(),
@@ -45,7 +61,7 @@ class Client:
         if not self.url or not self.token:
             raise CommandError(
                 "No cluster is known. Start one with `scripts/up` and source the file that it names, "
-                "or set CUBEWEB_URL and CUBEWEB_TOKEN."
+                "run `cubeweb auth login URL`, or set CUBEWEB_URL and CUBEWEB_TOKEN."
             )
         try:
             address = httpx.URL(self.url)

@@ -2,6 +2,7 @@ import argparse
 import os
 import socket
 import sys
+import time
 
 from cubenode.errors import NodeError
 from cubespec.labels import validate_name
@@ -21,12 +22,14 @@ join URL     make this machine a node, and run it
 run          run this machine's node; stopping it leaves its VMs running
 stop         end the VMs that a stopped `run` has left
 revoke NAME  cut a node off at once, whatever runs on it
+replace-certificate
+             give the cluster a new certificate, which joined nodes take over by themselves
 """
 
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, VERBS
-    parser.add_argument("verb", choices=["token", "join", "run", "stop", "revoke"])
+    parser.add_argument("verb", choices=["token", "join", "run", "stop", "revoke", "replace-certificate"])
     parser.add_argument("target", nargs="?", metavar="URL|NAME")
     parser.add_argument("--token", help="the join token; - reads it from standard input")
     parser.add_argument("--name", help="the node's name (default: its host name)")
@@ -36,6 +39,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
         "--gateway-host", metavar="ADDRESS", help="where the control plane reaches this machine"
     )
     parser.add_argument("--gateway-port", type=number_between(1, 65535), help="default: 8444")
+    parser.add_argument("--force", action="store_true", help="replace it without waiting for nodes")
     add_node_options(parser, "For `join` and `run`. They are remembered.")
 
 
@@ -43,7 +47,8 @@ def run(args: argparse.Namespace) -> int:
     if (args.target is None) == (args.verb in ("join", "revoke")):
         raise CommandError(f"Write one of:{VERBS.rstrip()}")
     try:
-        {"token": _token, "join": _join, "run": _run, "stop": _stop, "revoke": _revoke}[args.verb](args)
+        verbs = {"token": _token, "join": _join, "run": _run, "stop": _stop, "revoke": _revoke}
+        verbs.get(args.verb, _replace_certificate)(args)
     except (NodeError, OSError) as error:
         raise CommandError(str(error)) from error
     return 0
@@ -62,6 +67,24 @@ def _token(args: argparse.Namespace) -> None:
 def _revoke(args: argparse.Namespace) -> None:
     Client().call("POST", path_of("nodes", args.target, "revoke"))
     print(f"node/{args.target} revoked")
+
+
+def _replace_certificate(args: argparse.Namespace) -> None:
+    client, said = Client(), None
+    status = client.call("POST", "cluster-certificate/", {})
+    if left_behind := args.force and status["awaited_nodes"]:
+        status = client.call("POST", "cluster-certificate/", {"force": True})
+    while status["next_fingerprint"]:
+        if not status["awaited_nodes"]:  # The last one that was waited for has been revoked or deleted.
+            status = client.call("POST", "cluster-certificate/", {})
+            continue
+        if said != (said := status["awaited_nodes"]):
+            print(f"Waiting for {', '.join(said)} to trust the new certificate.", file=sys.stderr)
+        time.sleep(1)
+        status = client.call("GET", "cluster-certificate/")
+    print(f"The cluster's certificate is now {status['fingerprint']}.")
+    if left_behind:
+        print(f"These must join again: {', '.join(left_behind)}.", file=sys.stderr)
 
 
 def _updated(joined: Membership, args: argparse.Namespace) -> Membership:

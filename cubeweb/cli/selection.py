@@ -1,6 +1,7 @@
 """Which objects a command is about: named ones, or those that a selector picks."""
 
 import argparse
+from collections.abc import Mapping
 from typing import Any
 
 from cubeweb.cli.arguments import add_project
@@ -34,11 +35,24 @@ def select(client: Client, kind: Kind, names: list[str], args: argparse.Namespac
         raise CommandError(
             "Give names or a selector, not both." if names else f"A {kind.name} has no labels."
         )
-    query: Any = kind.export_query if getattr(args, "output", None) in ("json", "yaml") else {}
     if names:
-        return [client.call("GET", path_of(kind.collection, name), **query) for name in names]
+        return [
+            client.call("GET", path_of(kind.collection, name), **_for_output(kind, args)) for name in names
+        ]
+    return client.list(f"{kind.collection}/", **filters(client, kind, args))
+
+
+def filters(client: Client, kind: Kind, args: argparse.Namespace) -> dict[str, Any]:
+    """The query of a list."""
+    period = {name: value for name in ("since", "until") if (value := getattr(args, name, None))}
+    if period and not kind.has_period:
+        raise CommandError("Only sandboxes, events and audit entries take --since and --until.")
     project = client.own_project() if kind.in_project and not args.all_projects else None
-    return client.list(f"{kind.collection}/", selector=args.selector, project=project, **query)
+    return {"selector": args.selector, "project": project, **period, **_for_output(kind, args)}
+
+
+def _for_output(kind: Kind, args: argparse.Namespace) -> Mapping[str, Any]:
+    return kind.export_query if getattr(args, "output", None) in ("json", "yaml") else {}
 
 
 def select_deployments(client: Client, args: argparse.Namespace) -> list[Object]:

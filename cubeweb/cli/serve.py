@@ -3,8 +3,8 @@ import os
 
 from cubeweb.cli.arguments import add_listening_options, node_port_of
 from cubeweb.cli.errors import CommandError
-from cubeweb.local import claims, services
-from cubeweb.local.environment import export_addresses
+from cubeweb.local import broker, claims, services
+from cubeweb.local.environment import export_addresses, faults_explained
 from cubeweb.local.foreground import allow_open_files
 
 
@@ -18,6 +18,8 @@ def configure(parser: argparse.ArgumentParser) -> None:
 def run(args: argparse.Namespace) -> int:
     if missing := [it for it in ("CUBEWEB_DATABASE_URL", "CUBEWEB_REDIS_URL") if not os.environ.get(it)]:
         raise CommandError(f"Set {' and '.join(missing)}. `cubeweb up` runs a cluster without them.")
+    with faults_explained():
+        broker.refuse_cluster_mode()
     allow_open_files()
     if args.role == "web":
         node_host = args.node_host or args.host

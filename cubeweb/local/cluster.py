@@ -9,7 +9,7 @@ from cubenode import images
 from cubespec.resources import CPU, MEMORY, format_amount
 from cubeweb import env_file
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder
-from cubeweb.local import checks, claims, environment, services
+from cubeweb.local import broker, checks, claims, environment, services
 from cubeweb.local.foreground import Foreground
 from cubeweb.local.options import Options
 from cubeweb.local.supervisor import Child
@@ -35,6 +35,8 @@ class LocalCluster(Foreground):
 
     def _start(self) -> None:
         home, options, hold = self._home, self._options, self._held.enter_context
+        if os.environ.get("CUBEWEB_REDIS_URL"):
+            broker.refuse_cluster_mode()
         if options.nodes:
             self._check_machine(options.node)
         listener = hold(claims.listen(options.host, options.port, "--port"))

@@ -9,6 +9,8 @@ from urllib.parse import urlsplit
 import httpx
 from pydantic import BaseModel, Field
 
+from cubenode import layout
+from cubenode.control_plane import trust
 from cubenode.control_plane.control import complaint
 from cubespec import tls
 from cubespec.messages import PROTOCOL_HEADER, PROTOCOL_VERSION, Admission, Application
@@ -42,7 +44,11 @@ class Membership(BaseModel):
             # Format 1 stored the default as if it had been asked for.
             if stored["format"] == 1 and stored.get("options", {}).get("guest_cpu") == FORMER_DEFAULT_CPU:
                 del stored["options"]["guest_cpu"]
-            return cls.model_validate(stored | {"format": FORMAT})
+            joined = cls.model_validate(stored | {"format": FORMAT})
+            # The worker cannot write this file, so it keeps the certificates that it has learnt in its own
+            # folder.
+            newer = trust.stored_in(home.node(joined.name) / layout.TRUST.name, joined.token)
+            return joined.model_copy(update={"cluster_certificate": newer or joined.cluster_certificate})
         except FileNotFoundError:
             raise CommandError(
                 f"No node has joined a cluster from {home.path}. See `cubeweb node join --help`."

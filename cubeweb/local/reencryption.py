@@ -1,6 +1,6 @@
 """Brings all that is stored to the first key. Import it only after `django.setup()`."""
 
-from apps.common.encryption import encrypted_columns, keys
+from apps.common.encryption import encrypted_columns, keys, one_by_one
 from apps.common.errors import Missing, Refusal
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Blob
@@ -11,7 +11,7 @@ def reencrypt(problems: list[str]) -> tuple[int, int]:
     """Returns how many values and files it wrote. What cannot be read is left as it is."""
     own, values, files = keys(), 0, 0
     for rows, column in encrypted_columns():
-        for row in rows.iterator(20):
+        for row in one_by_one(rows):
             before = getattr(row, column)
             try:  # A value that was changed meanwhile has the first key already.
                 unchanged = rows.filter(pk=row.pk, **{column: before})

@@ -305,3 +305,42 @@ def test_an_encrypted_backup_needs_its_key_and_restores_into_an_encrypted_store(
     decrypting = Machine(target.home.path, CUBEWEB_ENCRYPTION_KEYS="k" * 32)
     assert "and 1 files in the store" in decrypting.said("reencrypt")
     assert (target.home.path / STORED).read_bytes() == STATE
+
+
+def test_an_incremental_archive_holds_only_what_changed(source, copy, target, tmp_path):
+    (folder := tmp_path / "archives").mkdir()
+    full, second, third = shutil.copy(source.archive, folder / "full.zip"), folder / "2.zip", folder / "3.zip"
+    with (copy.home.path / VOLUME).open("r+b") as file:
+        file.write(b"later")
+    copy.said("backup", second, "--base", full)
+    assert "A restore also reads 2.zip, full.zip." in copy.said("backup", third, "--base", second)
+    held = [
+        [it for it in zipfile.ZipFile(path).namelist() if it.startswith(("states/", "volumes/"))]
+        for path in (second, third)
+    ]
+    assert held == [["volumes/node-1/vhere/0"], []]
+
+    folder = folder.rename(tmp_path / "moved")
+    (folder / "2.zip").rename(folder / "aside")
+    assert "needs 2.zip" in target.refusal("restore", folder / "3.zip")
+    shutil.copy(folder / "full.zip", folder / "2.zip")
+    assert "is not the archive that" in target.refusal("restore", folder / "3.zip")
+    (folder / "aside").rename(folder / "2.zip")
+    target.said("restore", folder / "3.zip")
+    for name in (VOLUME, STORED):
+        assert (target.home.path / name).read_bytes() == (copy.home.path / name).read_bytes()
+
+
+def test_an_archive_of_format_1_has_each_volume_in_one_member(source, target, tmp_path):
+    def join(members, manifest):
+        (volume,) = manifest["volumes"]["saved"]
+        name = "volumes/node-1/vhere"
+        members[name] = b"".join(members.pop(f"{name}/{it}") for it in volume.pop("segments"))
+        manifest |= {
+            "format": 1,
+            "members": {it: hashlib.sha256(data).hexdigest() for it, data in members.items()},
+        }
+        del manifest["inherited"]
+
+    target.said("restore", rewritten(source.archive, tmp_path / "old.zip", join))
+    assert (target.home.path / VOLUME).read_bytes() == (source.home.path / VOLUME).read_bytes()

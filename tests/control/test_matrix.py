@@ -12,6 +12,7 @@ from apps.accounts.models import AuditEntry
 from apps.common.bodies import Upload
 from apps.console.policy import HEADER
 from apps.sandboxes.models import Sandbox
+from cubespec.environment import login_code
 from tests.control.conftest import browser_of, caller
 from tests.support.fakes import start_all, vacate
 from tests.support.html import fields_of, parsed
@@ -49,7 +50,8 @@ NEEDS = [
         ),
     ),
     (OPERATOR, "any", ("/what-if/drain/", "/what-if/loss/", "/what-if/taints/", "/projects/{name}/delete/")),
-    (OPERATOR, "any", ("/rebalance/",)),
+    (OPERATOR, "any", ("/rebalance/", "/api/v1/users/", "/certificate/", "/cluster-certificate/")),
+    (MEMBER, "any", ("/webhooks/{pk}/", "/api/v1/webhooks/{name}/")),
     (OPERATOR, "write", ("/api/v1/shares/", "/api/v1/resource-quotas/")),
     (
         OPERATOR,
@@ -67,7 +69,7 @@ NEEDS = [
         ("/members/", "/members/new/", "/api/v1/audit/{id}/", "/tokens/{pk}/delete/", "/api/v1/tokens/{id}/"),
     ),
     (ADMIN, "write", ("/api/v1/members/",)),
-    (VIEWER, "write", ("/what-if/placement/", "/what-if/capacity/", "/tokens/new/")),
+    (VIEWER, "write", ("/what-if/placement/", "/what-if/capacity/", "/tokens/new/", "/authorize/")),
     (
         MEMBER,
         "any",
@@ -84,10 +86,12 @@ NEEDS = [
     ),
 ]
 MANIFEST = "{{apiVersion: cubeweb/v1, kind: Sandbox, metadata: {{name: new, namespace: {}}}}}"
+DIGEST = "0" * 64
 TYPED = {
     "name": "new", "username": "new", "password": "a long phrase", "registry": "new.invalid", "node": "n1",
     "value": 5, "min_available": 1, "max_unavailable": "", "max_replicas": 2, "deployment": "new",
     "scope": "read", "command": "work", "schedule": "@daily", "parallelism": 2,
+    "url": "https://new.invalid/", "code": login_code(DIGEST),
 }  # fmt: skip
 BODIES = {
     "sandboxes": {}, "extend": {"lifetime": 5}, "exec": {"command": ["id"]}, "binding": {"node": "n1"},
@@ -96,6 +100,7 @@ BODIES = {
     "disruption-budgets": {"selector": {}, "min_available": 1}, "deployments": {"sandbox": {}},
     "autoscalers": {"deployment": "new", "max_replicas": 2}, "drain": {"node": "n1"}, "loss": {"node": "n1"},
     "taints": {"node": "n1", "taints": []}, "members": {"user": "newcomer"}, "pool": {"max": 1},
+    "webhooks": {"url": "https://new.invalid/", "events": ["job.failed"]}, "users": {"username": "new"},
     "services": {"headless": True}, "stateful-sets": {"sandbox": {}},
     "cron-jobs": {"schedule": "@daily", "job": {"sandbox": {"command": ["work"]}}},
 }  # fmt: skip
@@ -140,7 +145,14 @@ def request_for(route, method, tenant, operator):
             body["snapshot"] = tenant.snapshot.name
         if kind == "jobs":
             body = dict(tenant.job_request)
-        if "{" not in route.shape and kind not in ("drain", "loss", "taints", "rebalance"):
+        if "{" not in route.shape and kind not in (
+            "drain",
+            "loss",
+            "taints",
+            "rebalance",
+            "users",
+            "cluster-certificate",
+        ):
             body |= {} if kind in ("members", "registry-logins", "join-tokens") else {"name": "new"}
             body |= (
                 {}
@@ -148,6 +160,8 @@ def request_for(route, method, tenant, operator):
                 else {"project": tenant.name}
             )
         return {"path": path, "data": {} if method == "patch" else body, "content_type": "application/json"}
+    if route.shape == "/authorize/":
+        path += f"?digest={DIGEST}&prefix=cw_000000"
     if "get" not in route.methods:
         return {"path": path, "data": {"project": tenant.name}}
     fields = fields_of(operator.get(path, {"id": tenant.running.pk}).text)

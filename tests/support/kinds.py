@@ -128,6 +128,14 @@ SAMPLES = {
     ),
     "shares": _replacing({}, "cpu", "1", "2", forms=("/shares/{pk}/edit/",), faulty=BAD_NAME | {"weight": 0}),
     "resource-quotas": _replacing({}, "cpu", "1", "2", faulty=BAD_NAME | {"priority_classes": "{}"}),
+    "webhooks": _replacing(
+        {"url": "https://example.invalid/", "events": ["job.failed"]},
+        "url",
+        "https://a.invalid/",
+        "https://b.invalid/",
+        forms=("/webhooks/{pk}/edit/",),
+        faulty=BAD_NAME | {"url": "ftp://a", "events": '["none"]'},
+    ),
     "members": Sample(
         {"user": "x"}, "patch", ({"role": "admin"}, {"role": "viewer"}), ("/members/{pk}/edit/",)
     ),

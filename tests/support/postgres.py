@@ -1,5 +1,6 @@
 """A private PostgreSQL, on a Unix socket in a folder of its own."""
 
+import contextlib
 import os
 import shutil
 import signal
@@ -26,13 +27,13 @@ class Postgres:
 
     def __enter__(self):
         self.folder = Path(tempfile.mkdtemp(prefix="cubeweb-postgres-", dir="/tmp"))
-        self._as_owner = ["setpriv", "--pdeathsig=QUIT"]
+        self.as_owner = ["setpriv", "--pdeathsig=QUIT"]
         if os.geteuid() == 0:  # It refuses to run as root.
             os.chown(self.folder, NOBODY, NOBODY)
-            self._as_owner += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
+            self.as_owner += [f"--reuid={NOBODY}", f"--regid={NOBODY}", "--clear-groups"]
         options = ["--username=cubeweb", "--auth=trust", "--encoding=UTF8", "--locale=C.UTF-8", "--no-sync"]
         subprocess.run(
-            [*self._as_owner, program("initdb"), *options, self.folder / "data"],
+            [*self.as_owner, program("initdb"), *options, self.folder / "data"],
             check=True,
             capture_output=True,
             cwd="/",
@@ -51,7 +52,7 @@ class Postgres:
         settings = ["listen_addresses=", f"unix_socket_directories={self.folder}", "max_connections=200"]
         settings += [] if self._durable else ["fsync=off"]
         command = [
-            *self._as_owner,
+            *self.as_owner,
             program("postgres"),
             "-D",
             self.folder / "data",
@@ -65,3 +66,28 @@ class Postgres:
         """At once, as in a crash: the next start recovers from its log."""
         self._process.send_signal(signal.SIGQUIT)
         self._process.wait()
+
+
+@contextlib.contextmanager
+def pgbouncer(postgres):
+    """In transaction mode, and otherwise with its defaults.
+
+    Yields the URL. Clients soon share connections.
+    """
+    (folder := postgres.folder / "pgbouncer").mkdir()
+    folder.chmod(0o777)
+    (folder / "ini").write_text(
+        f"[databases]\npostgres = host={postgres.folder} user=cubeweb\n[pgbouncer]\nunix_socket_dir = "
+        f"{folder}\n"
+        "listen_port = 5432\nauth_type = any\npool_mode = transaction\nserver_round_robin = "
+        "1\nmin_pool_size = 5\n"
+        "max_client_conn = 300\n"
+    )
+    with subprocess.Popen(
+        [*postgres.as_owner, "/usr/sbin/pgbouncer", "--quiet", folder / "ini"], cwd="/"
+    ) as process:
+        try:
+            until((folder / ".s.PGSQL.5432").exists)
+            yield f"postgresql://cubeweb@{quote(str(folder), safe='')}/postgres"
+        finally:
+            process.kill()

@@ -1,8 +1,12 @@
 """moto on loopback, as an S3 store that pip can install. It keeps its files in memory."""
 
+import threading
+
 import boto3
 import botocore.config
-from moto.server import ThreadedMotoServer
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug import Request, Response
+from werkzeug.serving import make_server
 
 KEY, SECRET, BUCKET = "test-key", "test-secret", "states"
 
@@ -32,18 +36,28 @@ class Bucket:
 
     def keys(self):
         listing = self.client.list_objects_v2(Bucket=BUCKET, Prefix="cubeweb/")
-        return [it["Key"] for it in listing.get("Contents", [])]
+        return [it["Key"] for it in listing.get("Contents", []) if it["Key"] != "cubeweb/readable"]
 
 
 class Moto(Bucket):
+    """It answers as Amazon does for a key without `s3:ListBucket`: a missing file is 403."""
+
     def __init__(self):
-        self._server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
-        self._server.start()
-        super().__init__(self._server.get_host_and_port()[1])
+        moto, self.refuses_all = DomainDispatcherApplication(create_backend_app), False
+
+        @Request.application
+        def answer(request):
+            response = Response(status=403) if self.refuses_all else Response.from_app(moto, request.environ)
+            is_hidden = response.status_code == 404 and request.method in ("GET", "HEAD")
+            return Response(status=403) if is_hidden else response
+
+        self._server = make_server("127.0.0.1", 0, answer, threaded=True)
+        threading.Thread(target=self._server.serve_forever, daemon=True).start()
+        super().__init__(self._server.server_port)
 
     def __enter__(self):
         self.client.create_bucket(Bucket=BUCKET)
         return self
 
     def __exit__(self, *_):
-        self._server.stop()
+        self._server.shutdown()

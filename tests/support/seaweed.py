@@ -12,6 +12,7 @@ from tests.support.hosts import free_ports
 from tests.support.s3 import BUCKET, KEY, SECRET, Bucket
 from tests.support.waiting import until
 
+LIMITED_KEY = "limited-key"
 PORTS = ("master.port", "volume.port", "filer.port", "s3.port")
 
 
@@ -26,8 +27,14 @@ class Seaweed(Bucket):
             "credentials": [{"accessKey": KEY, "secretKey": SECRET}],
             "actions": ["Admin"],
         }
-        (folder / "s3.json").write_text(json.dumps({"identities": [identity]}))
+        limited = {"accessKey": LIMITED_KEY, "secretKey": SECRET}
+        cannot_list = {"name": "limited", "credentials": [limited], "actions": ["Read", "Write"]}
+        (folder / "s3.json").write_text(json.dumps({"identities": [identity, cannot_list]}))
         super().__init__(self._ports["s3.port"])
+
+    @property
+    def settings(self):
+        return super().settings | {"AWS_ACCESS_KEY_ID": LIMITED_KEY}
 
     def __enter__(self):
         self.start()

@@ -2,6 +2,7 @@
 
 from django.contrib.auth.models import User
 from django.db import transaction
+from django.utils import timezone
 
 from apps.accounts import actions
 from apps.accounts.actors import CLUSTER, Actor
@@ -19,6 +20,9 @@ from apps.sandboxes.actions import changes, hosts, pausing, quotas, snapshots, t
 from apps.sandboxes.models import PriorityClass, Sandbox, Template, Volume
 from apps.scheduling.actions import policies
 from apps.scheduling.models import DisruptionBudget, Profile, Share
+from apps.usage import accounting
+from apps.webhooks import actions as webhooks
+from apps.webhooks.models import Webhook
 from cubespec.deployments import NewDeployment
 from cubespec.kinds import by_collection
 from cubespec.messages import HostReport
@@ -101,7 +105,12 @@ class Tenant:
             self.declared[collection] = writing.create(owner, binding.model, values)
         self.declared["resource-quotas"] = self.project.quota
         self.declared["shares"] = writing.create(CLUSTER, Share, {"project": self.project, "weight": 2})
+        hook = {"name": f"{self.name}-hook", "url": f"https://{self.name}.invalid/", "events": ["job.failed"]}
+        self.declared["webhooks"] = writing.create(owner, Webhook, hook | {"project": self.project})
         self._fail_the_job()
+        self.delivery = self.declared["webhooks"].deliveries.get()
+        attempt = {"at": timezone.now().isoformat(), "seconds": 1, "status": 500, "answer": self.text}
+        webhooks.record_attempt(self.delivery, attempt)
 
     def _fail_the_job(self):
         job = self.declared["jobs"]
@@ -127,6 +136,7 @@ class Tenant:
         report(failed, "exited", exit_code=1, message=self.text)
         vacate(pausing.pause_sandbox(owner, Sandbox.objects.get(pk=self.paused.pk)))
         self.snapshot = snapshots.take_snapshot(owner, self.paused, f"{self.name}-snapshot")
+        accounting.count_ended()
 
     def path(self, route):
         """The route, for this tenant's things, or for the cluster's."""
@@ -161,6 +171,7 @@ class Tenant:
         fixed = {
             "project__name": self.name,
             "registry": self.login.registry,
+            "delivery": self.delivery.pk,
             "number": 1,
             "pid": 7,
             "port": 80,

@@ -27,7 +27,14 @@ def shared_cluster(tmp_path_factory):
     parent.chmod(0o700)
     home = parent / ('a state folder\'s "näme", with $pecial <characters> ' + "and a long tail " * 8)
     capacity = ("--node-cpu=2", "--node-memory=4Gi", "--node-disk=200Gi")
-    with Cluster(home, "--nodes=2", *capacity, CUBEWEB_AUTOSCALE_SECONDS=1, **QUICK_HEARTBEATS) as cluster:
+    with Cluster(
+        home,
+        "--nodes=2",
+        *capacity,
+        CUBEWEB_AUTOSCALE_SECONDS=1,
+        CUBEWEB_WEBHOOK_RANGES="127.0.0.1",
+        **QUICK_HEARTBEATS,
+    ) as cluster:
         yield cluster
 
 

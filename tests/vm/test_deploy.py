@@ -10,10 +10,12 @@ import sys
 from tests.support import nginx
 from tests.support.cluster import CHECKOUT, CUBEWEB, clean_environment
 from tests.support.fleet import Redis
-from tests.support.hosts import Host
+from tests.support.homes import Machine
+from tests.support.hosts import Host, free_ports
 from tests.support.html import parsed
 from tests.support.nginx import SITE
-from tests.support.postgres import Postgres
+from tests.support.oidc import Provider
+from tests.support.postgres import Postgres, pgbouncer
 from tests.support.waiting import until
 
 DEPLOY = CHECKOUT / "deploy"
@@ -56,9 +58,13 @@ def test_the_control_plane_runs_as_deployed(tmp_path):
             "XDG_CACHE_HOME": tmp_path / "cache",
             "CUBEWEB_REDIS_URL": redis.url,
         }
-        env = clean_environment(
-            **given | {"CUBEWEB_DATABASE_URL": postgres.url(), "CUBEWEB_SECRET_KEY": "0123456789" * 6}
-        )
+        provider = held.enter_context(Provider(tmp_path, f"https://{SITE}/login/sso/callback/", host.as_user))
+        given |= provider.settings | {
+            "CUBEWEB_OIDC_GROUPS": '{"ml": "default:member"}',
+            "NO_PROXY": "127.0.0.1",
+        }
+        given |= {"CUBEWEB_DATABASE_URL": held.enter_context(pgbouncer(postgres))}
+        env = clean_environment(**given | {"CUBEWEB_SECRET_KEY": "0123456789" * 6})
 
         def cubeweb(*words):
             result = subprocess.run(
@@ -104,3 +110,50 @@ def test_the_control_plane_runs_as_deployed(tmp_path):
             json.loads(fetch("/api/v1/join-tokens/", "-H", bearer, "-d", "{}"))["url"]
             == f"https://{SITE}:8443"
         )
+        assert "default" in fetch(
+            "/admin/accounts/token/add/"
+        )  # Django reads a form's choices with a cursor.
+        assert "Saved" in cubeweb("backup", tmp_path / "backup.zip")
+
+        def log_in_anew(path, *options):
+            (tmp_path / "cookies").unlink()
+            token = parsed(fetch("/login/")).find(attrs={"name": "csrfmiddlewaretoken"})["value"]
+            page = fetch(path, "-L", *options, *(["-d", f"csrfmiddlewaretoken={token}"] if options else []))
+            return page, json.loads(fetch("/api/v1/whoami/")).get("user")
+
+        provider.expects("s1", preferred_username="dev", groups=["ml"])
+        assert log_in_anew("/login/sso/")[1] == "dev"
+        own = [it.split("\t") for it in (tmp_path / "cookies").read_text().splitlines() if "cubeweb-" in it]
+        assert {(it[3], it[5][:7]) for it in own} == {("TRUE", "__Host-")}
+        for _ in range(5):
+            assert log_in_anew("/login/", "-d", "username=admin&password=wrong")[1] is None
+        page, user = log_in_anew("/login/", "-d", f"username=admin&password={password}")
+        assert ("Too many failed logins" in page, user) == (True, None)
+        assert log_in_anew(cubeweb("auth", "link").removeprefix(f"https://{SITE}"), "-d", "a=b")[1] == "admin"
+
+
+def test_a_redis_in_cluster_mode_is_refused_at_the_start(tmp_path):
+    port, bus = free_ports(2)
+    command = [
+        "redis-server",
+        "--bind",
+        "127.0.0.1",
+        "--port",
+        str(port),
+        "--cluster-enabled",
+        "yes",
+        "--cluster-port",
+        str(bus),
+    ]
+    with subprocess.Popen(command, cwd=tmp_path, stdout=subprocess.PIPE, text=True) as redis:
+        try:
+            assert any("Ready to accept" in it for it in redis.stdout)
+            urls = {
+                "CUBEWEB_REDIS_URL": f"redis://127.0.0.1:{port}/0",
+                "CUBEWEB_DATABASE_URL": "postgresql:///unused",
+            }
+            machine = Machine(tmp_path / "home", **urls)
+            for words in (("up", "--nodes=0", "--port=0"), ("serve", "scheduler")):
+                assert "runs in cluster mode" in machine.refusal(*words)
+        finally:
+            redis.kill()

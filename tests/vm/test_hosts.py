@@ -11,6 +11,7 @@ import psutil
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
+from cubespec import tls
 from tests.support import fleet as fleets
 from tests.support import images
 from tests.support.faults import Run
@@ -61,6 +62,33 @@ def test_a_sandbox_moves_between_hosts_with_its_bytes(fleet):
         return {it.name: it.value for family in text_string_to_metric_families(text) for it in family.samples}
 
     until(lambda: measured()["cubeweb_start_latency_seconds_count"] >= 2)
+
+
+def test_the_clusters_certificate_is_replaced_under_running_nodes(fleet):
+    sandbox, late = fleet.create(**on("a")), fleet.machines["c"]
+    old = fleet.call("GET", "cluster-certificate/")["fingerprint"]
+    late.stop()
+    with fleet.spawn_cli("node", "replace-certificate") as replacing:
+        assert b"Waiting for c to trust the new certificate.\n" in iter(replacing.stderr.readline, b"")
+        assert (fleet.call("GET", "cluster-certificate/")["fingerprint"], answers(fleet, sandbox)) == (
+            old,
+            True,
+        )
+        late.start()
+        new = replacing.communicate()[0].split()[-1].decode().rstrip(".")
+    assert (replacing.returncode, new != old, new in fleet.said("node", "token")) == (0, True, True)
+
+    def trusts_only_the_new_one(machine):
+        stored = json.loads((machine.state / "trust.json").read_text())["certificates"]
+        return stored.count("BEGIN") == 1 and tls.fingerprint(stored) == new
+
+    until(lambda: all(map(trusts_only_the_new_one, fleet.machines.values())))
+    assert answers(fleet, sandbox)
+    fleet.machines["a"].stop()
+    fleet.machines["a"].start()
+    assert answers(fleet, fleet.create(**on("c")))
+    until(lambda: answers(fleet, sandbox))
+    until(lambda: all(it["ready"] for it in fleet.call("GET", "nodes/")["results"]))
 
 
 def test_a_service_leads_from_one_host_to_another(fleet):

@@ -17,7 +17,7 @@ from apps.console.forms.fields import Pairs, Switch, Text
 from apps.console.forms.labels import LabelsForm, clashes, label_changes
 from apps.console.tags import as_json
 from apps.kinds.writing import unchanged_since
-from apps.nodes import actions, health, joining
+from apps.nodes import actions, certificates, health, joining
 from apps.nodes.models import Node
 from apps.nodes.serializers import template_keys_for, visible_snapshots
 from apps.sandboxes.models import Sandbox
@@ -205,6 +205,31 @@ class Add(FormView):
         )
 
 
+class CertificateForm(Form):
+    force = Switch(_("Do not wait for nodes"), _("Those that do not trust the new one yet must join again."))
+
+
+class ReplaceCertificate(FormView):
+    form_class, section, for_operators = CertificateForm, "map", True
+    template, title, button = (
+        "console/certificate.html",
+        _("Replace the cluster's certificate?"),
+        _("Replace"),
+    )
+    intro = _(
+        "Joined nodes take the new one over by themselves. Join tokens that have not been used stop working."
+    )
+
+    def context(self) -> Context:
+        return {"status": certificates.status()}
+
+    def perform(self, form: Form) -> HttpResponse:
+        certificates.replace(self.actor, force=form.cleaned_data["force"])
+        if certificates.status().next_fingerprint:
+            return self.finish(message=gettext("The new certificate takes over once every node trusts it."))
+        return self.finish(message=gettext("The certificate is replaced."))
+
+
 class Revoke(NodeForm):
     title, button, done = _("Revoke the node %(name)s?"), _("Revoke"), _("Revoked %(name)s.")
     intro, is_destructive = (
@@ -223,6 +248,7 @@ class Forget(NodeForm, Deletion):
 
 
 urls = [
+    path("certificate/", ReplaceCertificate.as_view(), name="certificate"),
     path("join/", Add.as_view(), name="node-add"),
     path("nodes/<str:name>/revoke/", Revoke.as_view(), name="node-revoke"),
     path("nodes/<str:name>/", NodePage.as_view(), name="node"),

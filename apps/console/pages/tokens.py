@@ -1,8 +1,9 @@
+import re
 from datetime import timedelta
-from typing import Any
+from typing import Any, ClassVar
 
 from django.http import HttpResponse
-from django.urls import path
+from django.urls import path, reverse
 from django.utils import timezone
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
@@ -15,7 +16,7 @@ from apps.console.display_names import choices
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Text
 from apps.console.listing import ListPage
-from cubespec.environment import client_variables, export_lines
+from cubespec.environment import client_variables, export_lines, login_code
 from cubespec.requests import MAX_SECONDS
 
 
@@ -46,9 +47,10 @@ class TokenForm(Form):
 
 
 class Issue(FormView):
-    form_class, section, title, button = TokenForm, "tokens", _("New token"), _("Create")
+    form_class: ClassVar[type[Form]] = TokenForm
+    section, title, button = "tokens", _("New token"), _("Create")
 
-    def perform(self, form: Form) -> HttpResponse:
+    def asked_for(self, form: Form) -> Token:
         asked = form.cleaned_data
         if (seconds := asked["lifetime"]) is not None and not 0 < seconds <= MAX_SECONDS:
             raise Invalid({"lifetime": gettext("Give more than 0 seconds, and at most ten years.")})
@@ -59,9 +61,41 @@ class Issue(FormView):
             scope=asked["scope"],
         )
         token.expires_at = seconds and timezone.now() + timedelta(seconds=seconds)
-        secret = actions.issue_token(self.actor, token)
+        return token
+
+    def perform(self, form: Form) -> HttpResponse:
+        secret = actions.issue_token(self.actor, self.asked_for(form))
         variables = client_variables(f"{self.request.scheme}://{self.request.get_host()}", secret)
         return self.show(None, "console/token_issued.html", secret=secret, exports=export_lines(variables))
+
+
+class AuthorizeForm(TokenForm):
+    code = Text(_("Code"), _("As your terminal shows it."), example="ABCD-1234", required=True)
+    field_order = ["code"]
+
+
+class Authorize(Issue):
+    """`cubeweb auth login` has made a secret, and sends only its hash. The code is a part of that hash."""
+
+    form_class, title, button = AuthorizeForm, _("Log the command line in?"), _("Allow")
+    intro = _("Go on only if you have just run cubeweb auth login yourself. Whoever ran it gets your access.")
+
+    def initial(self) -> Context:
+        return {"lifetime": "30d"} | {
+            it: self.request.GET[it] for it in ("name", "project") if it in self.request.GET
+        }
+
+    def perform(self, form: Form) -> HttpResponse:
+        digest, prefix = (self.request.GET.get(it, "") for it in ("digest", "prefix"))
+        if not re.fullmatch("[0-9a-f]{64} cw_[0-9a-f]{6}", f"{digest} {prefix}"):
+            raise Invalid({"": gettext("The link is not whole. Copy all of it from the terminal.")})
+        if re.sub("[- ]", "", form.cleaned_data["code"]).upper() != login_code(digest).replace("-", ""):
+            raise Invalid({"code": gettext("That is not the code of this link.")})
+        if not Token.objects.filter(digest=digest, user=self.actor.user).exists():
+            actions.accept_token(self.actor, self.asked_for(form), digest, prefix)
+        return self.finish(
+            reverse("tokens"), gettext("The command line is logged in. Go back to your terminal.")
+        )
 
 
 class Revoke(Deletion):
@@ -76,5 +110,6 @@ class Revoke(Deletion):
 urls = [
     path("tokens/", Tokens.as_view(), name="tokens"),
     path("tokens/new/", Issue.as_view(), name="token-new"),
+    path("authorize/", Authorize.as_view(), name="authorize"),
     path("tokens/<int:pk>/delete/", Revoke.as_view(), name="token-delete"),
 ]

@@ -1,14 +1,17 @@
 from typing import Any
 
+from django.conf import settings
 from django.contrib.auth import authenticate, update_session_auth_hash
 from django.contrib.auth.models import User
 from django.core.exceptions import ValidationError
+from django.db import transaction
 from django.http import HttpResponse
 from django.urls import path, reverse
 from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
-from apps.accounts import actions
+from apps.accounts import actions, sign_on
+from apps.accounts.models import Identity
 from apps.common.errors import Invalid
 from apps.console.base import Context, Deletion, FormView
 from apps.console.forms.base import Form
@@ -27,6 +30,7 @@ class Users(ListPage):
 class UserForm(Form):
     username = Text(_("Username"), required=True)
     password = Password(_("Password"), _("Blank keeps the present one."))
+    subject = Text(_("Subject"), _("Who they are at the sign-on provider."), max_length=255)
     is_superuser = Switch(_("Operator"), _("Sees every project, and runs the cluster."))
     is_active = Switch(_("May log in and use tokens"), initial=True)
 
@@ -36,23 +40,29 @@ class EditUser(FormView):
     title = _("User %(name)s")
 
     def initial(self) -> Context:
-        return (
-            {name: getattr(self.row, name) for name in ("username", "is_superuser", "is_active")}
-            if self.kwargs
-            else {}
-        )
+        if not self.kwargs:
+            return {}
+        subject = Identity.objects.filter(user=self.row).values_list("subject", flat=True).first()
+        own = {name: getattr(self.row, name) for name in ("username", "is_superuser", "is_active")}
+        return own | {"subject": subject}
 
     def make_form(self, data: Any = None) -> Form:
         form = super().make_form(data)
         if not self.kwargs:
-            form.fields["password"].required, form.fields["password"].help_text = True, ""
+            form.fields["password"].required, form.fields["password"].help_text = not settings.SIGN_ON, ""
+        if not settings.SIGN_ON:
+            del form.fields["subject"]
         return form
 
+    @transaction.atomic
     def perform(self, form: Form) -> None:
         user, password = self.row if self.kwargs else User(), form.cleaned_data.pop("password")
+        subject = form.cleaned_data.pop("subject", None)
         for name, value in form.cleaned_data.items():
             setattr(user, name, value)
         actions.save_user(self.actor, user, password)
+        if "subject" in form.changed_data:
+            sign_on.link(self.actor, user, subject)
         if password and user == self.actor.user:
             update_session_auth_hash(self.request, user)
 

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Sequence
 from datetime import datetime, timedelta
+from typing import Any
 
 from django.db import transaction
 from django.db.models import Count, Q, Sum
@@ -172,9 +173,8 @@ def _add(deployment: Deployment, revision: Revision, count: int) -> list[Sandbox
         for _ in range(count):
             name = f"{deployment.name[:45].rstrip('.-')}-{revision.hash}-{random_word(6)}"
             request = parse(NewSandbox, fields | {"name": name})
-            added.append(
-                create_sandbox(CLUSTER, request, owner=deployment.owner, is_pod=is_pod_template(request))[0]
-            )
+            origin: dict[str, Any] = {"owner": deployment.owner, "made_for": revision.created_by}
+            added.append(create_sandbox(CLUSTER, request, is_pod=is_pod_template(request), **origin)[0])
     except Refusal as refusal:
         _back_off(deployment, f"A replica was refused: {refusal.message}")
         changes.note(deployment, "FailedCreate", refusal.message, warning=True)

@@ -143,7 +143,9 @@ def _add(row: StatefulSet, number: int) -> None:
         ],
     }
     request = parse(NewSandbox, fields)
-    create_sandbox(CLUSTER, request, owner=row.owner, is_pod=is_pod_template(request))
+    create_sandbox(
+        CLUSTER, request, owner=row.owner, is_pod=is_pod_template(request), made_for=row.created_by
+    )
 
 
 def record(row: StatefulSet, failure: str = "", *, is_settled: bool = False) -> None:

@@ -100,6 +100,7 @@ def _add(job: Job, task: Task, variables: dict[str, str], queued_as_of: datetime
         CLUSTER,
         request,
         owner=job.owner,
+        made_for=job.created_by,
         version=_pinned_version(job),
         is_pod=is_pod_template(request),
         host_name=request.name.rpartition("-")[0],

@@ -11,6 +11,7 @@ from django.utils import timezone
 from apps.common import hints, live
 from apps.common.subscriptions import Subscriptions
 from apps.jobs.models import Job
+from apps.jobs.signals import job_finished
 
 SWEEP_TASK = "jobs.sweep"
 UNSEEN = {"due_at", "seen", "needs", "next_index", "timed_tasks", "timed_seconds", "template_version_id"}
@@ -45,6 +46,8 @@ def writing(job: Job) -> Iterator[None]:
         changed.add("version")
         announce(job)
     job.save(update_fields=changed)
+    if job.finished_at and not before.finished_at:
+        job_finished.send(Job, job=job)
 
 
 def set_condition(job: Job, kind: str, holds: bool, reason: str, message: str) -> None:

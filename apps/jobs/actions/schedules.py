@@ -87,7 +87,8 @@ def _run(row: CronJob, time: datetime, now: datetime) -> str:
 def _make_job(actor: Actor, row: CronJob, suffix: str, annotations: dict[str, str]) -> Job:
     fields = {"name": f"{row.name}-{suffix}", "project": row.project.name}
     request = parse(NewJob, row.job | fields | {"annotations": row.job.get("annotations", {}) | annotations})
-    return writing.create(actor, Job, binding_of(Job).requested(actor, request) | {"cron_job": row})
+    origin = {"cron_job": row, "created_by": actor.name if actor.user else row.created_by}
+    return writing.create(actor, Job, binding_of(Job).requested(actor, request) | origin)
 
 
 def _trim_history(row: CronJob) -> None:

@@ -13,13 +13,14 @@ from django.core.files import File
 from django.core.files.storage import storages
 from django.core.files.uploadedfile import TemporaryUploadedFile
 from django.db import DatabaseError, transaction
-from django.db.models import Exists, OuterRef, QuerySet
+from django.db.models import Count, Exists, OuterRef, Q, QuerySet
 from django.utils import timezone
 
 from apps.common.database import release
 from apps.common.encryption import keys
 from apps.common.errors import Missing, Refusal
-from apps.sandboxes.models import Blob, TemplateVersion, Upload
+from apps.sandboxes.models import Blob, Sandbox, TemplateVersion, Upload
+from apps.sandboxes.states import State
 from cubespec.encryption import CHUNK, MAGIC, UnknownKey
 from cubespec.quantity import format_bytes
 
@@ -109,12 +110,35 @@ def keep_if_stored(digest: str) -> bool:
         return False
     if blob.verified_at and now - blob.verified_at < TRUSTED_FOR:
         return True
+    return _verify(blob)
+
+
+def _verify(blob: Blob) -> bool:
     release()
-    seen = hashlib.sha256()
+    seen, now = hashlib.sha256(), timezone.now()
     with contextlib.suppress(UnknownKey), open_stored(blob) as file:
         seen = _hash_of(File(file))
-    row.update(verified_at=now if seen.hexdigest() == digest else None)
-    return seen.hexdigest() == digest
+    Blob.objects.filter(pk=blob.pk).update(verified_at=now if seen.hexdigest() == blob.pk else None)
+    return seen.hexdigest() == blob.pk
+
+
+def check_ahead() -> None:
+    """Check the files that a pause is likely to share, so that no stopped VM has to wait for that."""
+    ageing = Blob.objects.filter(verified_at__lt=timezone.now() - TRUSTED_IN_USE_FOR / 2).order_by(
+        "verified_at"
+    )
+    running = Sandbox.objects.filter(state=State.RUNNING).order_by()
+    of_running = Sandbox.blobs.through.objects.filter(sandbox__in=running).values("blob")
+    images = TemplateVersion.blobs.through.objects.filter(
+        templateversion__in=running.values("template_version")
+    )
+    shared = Blob.objects.annotate(users=Count("sandboxes")).filter(users__gt=1)
+    likely = Q(pk__in=of_running) | Q(pk__in=images.values("blob")) | Q(pk__in=shared.values("pk"))
+    for blob in list(ageing.filter(likely)[:BATCH]):
+        try:
+            _verify(blob)
+        except Missing:
+            Blob.objects.filter(pk=blob.pk).update(verified_at=None)
 
 
 def missing_among(digests: Collection[str], own: Collection[str]) -> list[str]:

@@ -14,10 +14,10 @@ from apps.common.errors import Missing
 from apps.nodes import nudges
 from apps.nodes.actions import note_occupancy_changed
 from apps.nodes.models import Node
-from apps.sandboxes import telemetry
+from apps.sandboxes import runs, telemetry
 from apps.sandboxes.models import Event, HeldState, Result, Sandbox, Snapshot
-from apps.sandboxes.signals import replicas_changed, schedule_changed
-from apps.sandboxes.states import FINISHED, HOLDING_ROOM, NEXT_STATES, State
+from apps.sandboxes.signals import moved, replicas_changed, runs_ended, schedule_changed
+from apps.sandboxes.states import FINISHED, HAS_VM, HOLDING_ROOM, NEXT_STATES, State
 from apps.sandboxes.status import status_of, statuses
 
 KEPT_EVENTS = 100
@@ -153,8 +153,10 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     ):
         Result.objects.filter(sandbox__in=sandboxes).delete()
         common["result_bytes"] = None
+    if previous in HOLDING_ROOM and state not in HAS_VM:
+        each = [fields | run for fields, run in zip(each, _end_runs(sandboxes), strict=True)]
     waited = [(now - it.queued_at).total_seconds() for it in sandboxes]
-    placements = defaultdict(list)
+    placements, saved = defaultdict(list), {it.pk for it in sandboxes if it.saved_state}
     for sandbox, fields in zip(sandboxes, each, strict=True):
         if node := fields.get("node") or sandbox.node:
             placements[node.pk].append(sandbox.pk)
@@ -163,10 +165,28 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         nudges.send(placements)  # On commit, and ahead of the announcement.
     write(sandboxes, [common | fields for fields in each])
     telemetry.record_moves(sandboxes, previous, waited)
+    moved.send(Sandbox, sandboxes=sandboxes, previous=previous, saved=saved)
     if previous in HOLDING_ROOM or state in HOLDING_ROOM:
         note_occupancy_changed(placements)
     if state != State.STARTING:  # Whoever binds knows best whether another pass is needed.
         schedule_changed.send(Sandbox)
+
+
+def _end_runs(sandboxes: Sequence[Sandbox]) -> list[dict[str, Any]]:
+    """The fields to write for each. One may have started and ended between two of its node's reports."""
+    readings = {
+        it: runs.reading_of(it, it.node) for it in sandboxes if it.node and (it.running_since or it.reported)
+    }
+    if readings:
+        runs_ended.send(Sandbox, readings=readings)
+    fields = []
+    for sandbox in sandboxes:
+        seconds, reading = sandbox.earlier_run_seconds, readings.get(sandbox)
+        first = sandbox.first_started_at or (reading and reading.at - timedelta(seconds=reading.seconds))
+        seconds += reading.seconds if reading else 0
+        fields.append({"running_since": None, "earlier_run_seconds": seconds, "first_started_at": first})
+        sandbox.reported = None
+    return fields
 
 
 def drop_states(sandboxes: Sequence[Sandbox]) -> dict[str, Any]:

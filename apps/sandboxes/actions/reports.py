@@ -39,6 +39,7 @@ def record_report(node: Node, sandbox_id: str, report: Report) -> None:
         return
     if report.outcome is Outcome.REFUSED and sandbox.state in (State.RUNNING, State.PAUSING):
         return  # It was held up on its way, and the node has taken the sandbox since.
+    sandbox.reported = report.consumed
     if report.results and sandbox.keeps_results and report.outcome in ENDINGS:
         results.record(sandbox, report.results)
     if report.outcome is Outcome.RUNNING:
@@ -170,6 +171,7 @@ def _started(sandbox: Sandbox, report: Report) -> None:
     if sandbox.volume_names:
         sandbox.volumes.filter(used=None).update(used=0)
     fields = {"address": report.address, "started_at": now, "expires_at": _expiry(sandbox, now)}
+    fields |= {"first_started_at": sandbox.first_started_at or now, "running_since": now}
     fields |= {
         "ready_at": now if report.ready else None,
         "exit_code": None,

@@ -7,7 +7,7 @@ from datetime import datetime, timedelta
 from django.db import IntegrityError, transaction
 from django.utils import timezone
 
-from apps.accounts.actors import Actor
+from apps.accounts.actors import Actor, username_in
 from apps.accounts.audit import audit, audit_use
 from apps.accounts.models import Project, Role
 from apps.accounts.revocation import cut_if_revoked
@@ -53,8 +53,12 @@ def create_sandbox(
     host_name: str = "",
     gang: str = "",
     queued_as_of: datetime | None = None,
+    made_for: str = "",
 ) -> tuple[Sandbox, bool]:
-    """Queue a sandbox. The flag is false when an earlier request with this key made it."""
+    """Queue a sandbox. The flag is false when an earlier request with this key made it.
+
+    A controller passes the name of the actor who made the sandbox's owner as `made_for`.
+    """
     project = actor.project(request.project)
     actor.require(project, Role.MEMBER)
     if len(idempotency_key) > MAX_IDEMPOTENCY_KEY:
@@ -72,7 +76,7 @@ def create_sandbox(
     sandbox = admission.admit(project, request, version, is_pod=is_pod)
     sandbox.created_by, sandbox.idempotency_key, sandbox.request_digest = actor.name, idempotency_key, digest
     sandbox.owner, sandbox.host_name, sandbox.gang = owner, host_name, gang
-    sandbox.queued_as_of = queued_as_of
+    sandbox.queued_as_of, sandbox.username = queued_as_of, username_in(made_for or actor.name)
     if sandbox.policy.ends_at_eviction:
         sandbox.on_eviction = Eviction.TERMINATE
     if not sandbox.policy.may_be_paused:

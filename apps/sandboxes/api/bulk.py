@@ -148,7 +148,10 @@ class SandboxBulkViewSet(viewsets.ViewSet):
     @documented(DeleteOptions)
     @action(["POST"], detail=False, url_path="delete")
     def remove(self, request: Request) -> Later:
-        """Those that wait go first, so that none of them takes the room that the others free."""
+        """Delete many sandboxes.
+
+        Those that wait go first, so that none takes the room that the others free.
+        """
         options, states = query(DeleteOptions, request), dict(self._selected().values_list("pk", "state"))
         batches = _batches([pk for pk, state in states.items() if state not in HOLDING_ROOM], TOGETHER)
         batches += _batches([pk for pk, state in states.items() if state in HOLDING_ROOM], ONE_BY_ONE)
@@ -160,12 +163,13 @@ class SandboxBulkViewSet(viewsets.ViewSet):
     @documented(WaitOptions)
     @action(["POST"], detail=False)
     def pause(self, request: Request) -> Later:
-        """One that cannot be paused, as it has not started or has ended, is listed in `refused`."""
+        """Pause many sandboxes. One that has not started, or has ended, is listed in `refused`."""
         return self._each(self._selected(), pausing.pause_sandbox, State.PAUSING)
 
     @documented(ResumeOptions)
     @action(["POST"], detail=False)
     def resume(self, request: Request) -> Later:
+        """Queue many paused sandboxes."""
         passing = State.PAUSING, State.PENDING, State.STARTING
         resume = partial(pausing.resume_sandbox, from_disk=query(ResumeOptions, request).from_disk)
         return self._each(self._selected(), resume, *passing)
@@ -173,7 +177,7 @@ class SandboxBulkViewSet(viewsets.ViewSet):
     @documented(Overwriting, request=LabelChange)
     @action(["POST"], detail=False)
     def label(self, request: Request) -> Later:
-        """Set labels, and remove those whose value is null."""
+        """Set labels on many sandboxes, and remove those whose value is null."""
         change, rows = body(LabelChange, request), self._selected()
         merged_labels({}, change.labels)
         if not query(Overwriting, request).overwrite:

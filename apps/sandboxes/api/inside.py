@@ -230,7 +230,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @documented(responses=RunningCommands)
     @action(["GET"], detail=True)
     def processes(self, request: Request, id: str) -> HttpResponse:
-        """The commands that were started through the API and still run."""
+        """List the commands that were started through the API and still run."""
         return after(
             partial(
                 when_awake, self._enter("list_processes"), guest.collect, "list_processes", RunningCommand
@@ -271,7 +271,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @documented(PathQuery, request={BYTES: OpenApiTypes.BINARY}, responses=FolderResult)
     @folder.mapping.put
     def upload_folder(self, request: Request, id: str) -> HttpResponse:
-        """Upload a folder as such records. An entry that cannot be written is named, and the others are."""
+        """Upload a folder as records. An entry that cannot be written is named, and the others are."""
         where = query(PathQuery, request)
         sandbox = self._enter("upload", path=where.path)
         return _upload(sandbox, "write_folder", request, FolderResult, **where.arguments())
@@ -305,7 +305,7 @@ class SandboxInsideViewSet(SandboxRoutes):
     @documented(LogQuery, responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True)
     def logs(self, request: Request, id: str) -> HttpResponse:
-        """The newest 4 to 8 MiB of a log. Logs stay until the sandbox is deleted."""
+        """Read the newest 4 to 8 MiB of a sandbox's log. Logs stay until the sandbox is deleted."""
         options, sandbox = query(LogQuery, request), self.sandbox()
         if stored.has_log(sandbox, options.source):
             if sandbox.is_uploading:
@@ -322,7 +322,10 @@ class SandboxInsideViewSet(SandboxRoutes):
     @documented(Period, responses=Samples)
     @action(["GET"], detail=True)
     def metrics(self, request: Request, id: str) -> HttpResponse:
-        """A sample for every 5 s of its last hour. One that does not run has none."""
+        """List a sandbox's CPU, memory and disk use, for every 5 s of its last hour.
+
+        One that does not run has none.
+        """
         period, sandbox = query(Period, request), self.sandbox()
         if sandbox.state != State.RUNNING:
             return Response({"results": []})

@@ -37,6 +37,7 @@ class QuotaView(APIView):
 
     @extend_schema(responses=QuotaStanding)
     def get(self, request: Request, name: str) -> Response:
+        """Get a project's quota, and how much of it is used."""
         project = self._project(name)
         used = quotas.usage_of([project.pk])[project.pk]
         quota = quotas.quota_of(project)
@@ -46,7 +47,7 @@ class QuotaView(APIView):
 
     @extend_schema(request=NewQuota, responses=QuotaStanding)
     def put(self, request: Request, name: str) -> Response:
-        """Replace it. What the project has beyond a lowered bound stays."""
+        """Replace a project's quota. What the project has beyond a lowered bound stays."""
         actor, project = Actor.of(request), self._project(name)
         with unchanged_since(actor, quotas.quota_of(project), expected_version(request)):
             quotas.set_quota(actor, project, body(NewQuota, request))
@@ -69,8 +70,8 @@ class ResourceQuotaSerializer(serializers.ModelSerializer[Quota]):
 
 @routed()
 class ResourceQuotaViewSet(Creates[Quota], Replaces[Quota], Deletes[Quota]):
-    """A project's one quota, as a named object."""
-
+    nouns = "resource quota", "resource quotas"
+    notes = {"create": "A project has one, which `projects/{name}/quota/` shows too."}
     queryset = Quota.objects.select_related("project")
     serializer_class = ResourceQuotaSerializer
     filterset_class = ProjectFilter

@@ -5,15 +5,15 @@ from django.db.models import QuerySet
 from django.http import HttpResponse
 from drf_spectacular.utils import OpenApiParameter, extend_schema
 from pydantic import Field
-from rest_framework import mixins
 from rest_framework.decorators import action
 from rest_framework.request import Request
 from rest_framework.response import Response
 
-from apps.common.filters import SelectorFilter
+from apps.common.filters import SelectorFilter, period_of
 from apps.common.rest import after, body, query
 from apps.common.schema import parameters
 from apps.kinds.api import routed
+from apps.kinds.watching import Watchable
 from apps.sandboxes.actions import hosts, pausing, requests
 from apps.sandboxes.api.base import (
     Patience,
@@ -66,6 +66,7 @@ class SandboxFilter(django_filters.FilterSet):  # type: ignore[misc]
     template = django_filters.CharFilter("template__name")
     node = django_filters.CharFilter("node__name")
     selector = SelectorFilter()
+    since, until = period_of("created_at", "Made")
 
     class Meta:
         model = Sandbox
@@ -77,7 +78,7 @@ def _unless_gone(data: SandboxData) -> Response:
 
 
 @routed()
-class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
+class SandboxViewSet(Watchable, SandboxRoutes):
     queryset = Sandbox.objects.select_related("project", "template", "template_version", "node")
     serializer_class = SandboxSerializer
     filterset_class = SandboxFilter
@@ -88,7 +89,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
 
     @extend_schema(request=NewSandbox, parameters=[IDEMPOTENCY_KEY, *parameters(WaitOptions)])
     def create(self, request: Request) -> HttpResponse:
-        """Queue a sandbox. Also with `wait`, its `state` says whether it runs."""
+        """It joins the queue. Also with `wait`, its `state` says whether it runs."""
         options, key = query(WaitOptions, request), request.headers.get("Idempotency-Key", "")
         sandbox, new = requests.create_sandbox(self.actor, body(NewSandbox, request), key)
         headers = {"Location": f"/api/v1/sandboxes/{sandbox.pk}/"} | (
@@ -99,6 +100,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
 
     @documented(ReadOptions)
     def retrieve(self, request: Request, id: str) -> HttpResponse:
+        """With `after_version`, it waits for the sandbox's next change."""
         options, sandbox = query(ReadOptions, request), self.sandbox()
         if (seen := options.after_version) is None:
             return described_as(SandboxSerializer(sandbox).data)
@@ -106,12 +108,13 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
 
     @documented(request=LabelChange)
     def partial_update(self, request: Request, id: str) -> HttpResponse:
+        """Set some labels, and remove those whose value is null."""
         sandbox = self.change(requests.label_sandbox, body(LabelChange, request))
         return described_as(SandboxSerializer(sandbox).data)
 
     @documented(DeleteOptions, responses={202: SandboxSerializer, 204: None})
     def destroy(self, request: Request, id: str) -> HttpResponse:
-        """204 when it is gone, 202 while its node is still removing it."""
+        """The answer is 204 when it is gone, and 202 while its node is still removing it."""
         options = query(DeleteOptions, request)
         sandbox = self.change(requests.delete_sandbox, force=options.force, grace_period=options.grace_period)
         if options.wait and sandbox.state != State.DELETED:
@@ -121,14 +124,14 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @documented(request=Extension)
     @action(["POST"], detail=True)
     def extend(self, request: Request, id: str) -> HttpResponse:
-        """Set what is left of its lifetime."""
+        """Set what is left of a sandbox's lifetime."""
         sandbox = self.change(requests.extend_sandbox, body(Extension, request).lifetime)
         return described_as(SandboxSerializer(sandbox).data)
 
     @documented(request=NetworkPolicy)
     @action(["PUT"], detail=True)
     def network(self, request: Request, id: str) -> HttpResponse:
-        """Replace its network policy, and answer once that is in force."""
+        """Replace a sandbox's network policy, and answer once that is in force."""
         sandbox = self.change(requests.change_network, body(NetworkPolicy, request))
         data = SandboxSerializer(sandbox).data
         return after(lambda: guest.until_network_changed(sandbox), lambda _: described_as(data))
@@ -136,7 +139,7 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @documented(WaitOptions, request=None)
     @action(["POST"], detail=True)
     def pause(self, request: Request, id: str) -> HttpResponse:
-        """Save its memory and disk, and free its room. If that fails, it is Running again."""
+        """Save a sandbox's memory and disk, and free its room. If that fails, it is Running again."""
         options = query(WaitOptions, request)
         return settled(self.change(pausing.pause_sandbox), options, State.PAUSING)
 
@@ -151,13 +154,13 @@ class SandboxViewSet(mixins.ListModelMixin, SandboxRoutes):
     @documented(responses=EventSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def events(self, request: Request, id: str) -> HttpResponse:
-        """Its history, which stays for a while after it is deleted."""
+        """List a sandbox's events, which stay for a while after it is deleted."""
         page = self.paginate_queryset(self.sandbox(deleted_too=True).events.all())
         return self.get_paginated_response(EventSerializer(page, many=True).data)
 
     @documented(responses=HostSerializer(many=True))
     @action(["GET"], detail=True, filterset_class=None)
     def hosts(self, request: Request, id: str) -> HttpResponse:
-        """The last 100 outside hosts that it reached or was refused, the newest first."""
+        """List the last 100 outside hosts that a sandbox reached or was refused, the newest first."""
         entries = hosts.hosts_of(self.sandbox(deleted_too=True))
         return Response({"next": None, "previous": None, "results": entries})

@@ -39,7 +39,7 @@ class SandboxSnapshotViewSet(SandboxRoutes):
     @documented(request=NewSnapshot, responses={201: NamedSnapshotSerializer})
     @action(["POST"], detail=True)
     def snapshots(self, request: Request, id: str) -> HttpResponse:
-        """Save its memory and disk under a name, and answer when that is done."""
+        """Save a sandbox's memory and disk under a name, and answer when that is done."""
         name = body(NewSnapshot, request).name
         return after(
             partial(forking.saved_snapshot, self.actor, self.sandbox(), name),
@@ -49,7 +49,7 @@ class SandboxSnapshotViewSet(SandboxRoutes):
     @documented(WaitOptions, request=Rollback, responses=SandboxSerializer)
     @action(["POST"], detail=True)
     def rollback(self, request: Request, id: str) -> HttpResponse:
-        """Replace its memory and disk with a snapshot's."""
+        """Replace a sandbox's memory and disk with a snapshot's."""
         options, asked = query(WaitOptions, request), body(Rollback, request)
         sandbox = self.change(snapshots.roll_back, asked.snapshot, from_disk=asked.from_disk)
         return settled(sandbox, options, State.TERMINATING, State.PENDING, State.STARTING)
@@ -57,7 +57,7 @@ class SandboxSnapshotViewSet(SandboxRoutes):
     @documented(WaitOptions, request=Fork, responses={201: FORKS})
     @action(["POST"], detail=True)
     def fork(self, request: Request, id: str) -> HttpResponse:
-        """Make copies that each carry on from this moment, with an identity of their own."""
+        """Make copies of a sandbox that each carry on from this moment, with an identity of their own."""
         options = query(WaitOptions, request)
 
         def answer(forks: list[Sandbox]) -> HttpResponse:

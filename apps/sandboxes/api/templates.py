@@ -29,6 +29,7 @@ from apps.common.rest import after, body, query
 from apps.common.schema import parameters
 from apps.kinds.api import Creates, Deletes, InProject, Replaces, routed
 from apps.kinds.versions import with_version
+from apps.kinds.watching import Watchable
 from apps.nodes.models import Node
 from apps.sandboxes import sources
 from apps.sandboxes.actions import pools, templates, uploads
@@ -105,7 +106,7 @@ class TemplateViewSet(Creates[Template], Replaces[Template], Deletes[Template]):
     notes = {
         "create": "Its first version is built in the background.",
         "update": "A changed recipe is built as a new version. It stays in its project, or shared.",
-        "destroy": "409 names the sandboxes, snapshots and deployments that still use it.",
+        "destroy": "A 409 names the sandboxes, snapshots and deployments that still use it.",
     }
 
     def write_options(self) -> dict[str, Any]:
@@ -132,13 +133,13 @@ class TemplateViewSet(Creates[Template], Replaces[Template], Deletes[Template]):
     @extend_schema(request=PoolBounds)
     @action(["PUT"], detail=True)
     def pool(self, request: Request, name: str) -> Response:
-        """Have each node keep spare clones of it ready. For operators."""
+        """Have each node keep spare clones of a template ready. For operators."""
         return self.answer(pools.set_pool(self.actor, self.get_object(), body(PoolBounds, request)))
 
     @extend_schema(request=None, parameters=CACHING, responses={202: TemplateVersionSerializer})
     @action(["POST"], detail=True)
     def build(self, request: Request, name: str) -> Response:
-        """Build its recipe anew, from what its image or its parent is now."""
+        """Build a template's recipe anew, from what its image or its parent is now."""
         version = templates.rebuild_template(
             self.actor, self.get_object(), uses_cache=self._uses_cache(False)
         )
@@ -147,18 +148,20 @@ class TemplateViewSet(Creates[Template], Replaces[Template], Deletes[Template]):
     @extend_schema(responses=TemplateVersionSerializer)
     @action(["GET"], detail=True, url_path=VERSION)
     def get_version(self, request: Request, name: str, number: str) -> Response:
+        """Get a version of a template."""
         return Response(TemplateVersionSerializer(self._version()).data)
 
     @extend_schema(responses={204: None})
     @get_version.mapping.delete
     def delete_version(self, request: Request, name: str, number: str) -> Response:
-        """One that is being built is called off, and stays as Failed. 409 names those who use it."""
+        """Delete a template's version. One that is being built stays as Failed. A 409 names its users."""
         templates.delete_version(self.actor, self._version())
         return Response(status=204)
 
     @extend_schema(parameters=parameters(Following), responses={(200, "text/plain"): OpenApiTypes.STR})
     @action(["GET"], detail=True, url_path=f"{VERSION}/log")
     def log(self, request: Request, name: str, number: str) -> StreamingHttpResponse:
+        """Read the log of a version's build."""
         log = _log(version := self._version(), query(Following, request).follow)
         cut_if_revoked(self.actor, version.template.project)
         return streamed(log, TEXT)
@@ -178,9 +181,7 @@ class UploadView(APIView):
 
 
 @routed()
-class RegistryLoginViewSet(
-    mixins.ListModelMixin, mixins.RetrieveModelMixin, viewsets.GenericViewSet[RegistryLogin]
-):
+class RegistryLoginViewSet(Watchable, mixins.RetrieveModelMixin, viewsets.GenericViewSet[RegistryLogin]):
     queryset = RegistryLogin.objects.select_related("project")
     serializer_class = RegistryLoginSerializer
     lookup_field = "registry"

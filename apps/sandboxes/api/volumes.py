@@ -20,5 +20,5 @@ class VolumeViewSet(Creates[Volume], Relabels[Volume], Deletes[Volume]):
     filterset_class = VolumeFilter
     notes = {
         "create": "It is bound to a node when a sandbox first mounts it.",
-        "destroy": "Erase it. 409 names the sandboxes and deployments that still use it.",
+        "destroy": "Its files are erased. A 409 names the sandboxes and deployments that still use it.",
     }

@@ -1,13 +1,13 @@
-"""The websocket of an interactive command. docs/api.md describes its messages."""
+"""The websockets that carry a stream into a guest. docs/api.md describes their messages."""
 
 import asyncio
 import contextlib
 import json
+from abc import ABC, abstractmethod
 from collections.abc import Awaitable
 from typing import Any
 from urllib.parse import parse_qs
 
-from apps.accounts.actors import Actor
 from apps.accounts.models import Role
 from apps.accounts.revocation import permission_of
 from apps.accounts.sockets import FIRST_MESSAGE_SECONDS, REVOKED, CallersSocket, identify
@@ -16,7 +16,7 @@ from apps.common.errors import Invalid, Refusal, parse
 from apps.common.rest import read_json
 from apps.kinds.api import InProject
 from apps.sandboxes.actions.requests import enter_sandbox
-from apps.sandboxes.for_guests import execution, guest
+from apps.sandboxes.for_guests import execution, guest, ssh
 from apps.sandboxes.lookup import find_sandbox
 from apps.sandboxes.models import Sandbox
 from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
@@ -28,10 +28,30 @@ SILENCE = {"code": "timeout", "message": f"No command came within {FIRST_MESSAGE
 CALLER_EVENTS: dict[str, type[Input]] = {"end_input": Input, "signal": Signal, "resize": TerminalSize}
 
 
-class ExecConsumer(CallersSocket):
+class StreamConsumer(CallersSocket, ABC):
+    """The caller's first message says what to open. Then bytes and events pass both ways."""
+
+    caller_events = CALLER_EVENTS
     _stream: Stream | None = None
     _relay: asyncio.Task[None] | None = None
     _ended = False
+
+    @abstractmethod
+    async def open(self, request: object) -> tuple[Stream, Event]:
+        """Returns the stream, and the event that tells the caller of it."""
+
+    @abstractmethod
+    def checked(self, payload: bytes) -> tuple[Event, bool]:
+        """A guest's event as the caller gets it, and whether it is the last."""
+
+    @property
+    def reference(self) -> str:
+        return str(self.scope["url_route"]["kwargs"]["reference"])
+
+    @property
+    def project_name(self) -> str | None:
+        options = parse_qs(self.scope["query_string"].decode("latin-1"))
+        return parse(InProject, {name: values[-1] for name, values in options.items()}).project
 
     async def cut_off(self, code: int) -> None:
         await self._end({"event": "error", **(REVOCATION if code == REVOKED else SILENCE)}, code)
@@ -41,34 +61,23 @@ class ExecConsumer(CallersSocket):
             return
         try:
             if self._stream is None:
-                await self._start(parse(InteractiveExecution, read_json(text_data or "null")))
+                await self._start(read_json(text_data or "null"))
             else:
                 with contextlib.suppress(StreamError):  # The relay tells of the stream's end.
                     await self._forward(self._stream, text_data, bytes_data)
         except (Refusal, StreamError) as error:
             await self._end({"event": "error", "code": error.code, "message": error.message})
 
-    async def _start(self, request: InteractiveExecution) -> None:
+    async def _start(self, request: object) -> None:
         if not (actor := await identify(self.scope)):
             raise Refusal(REVOCATION["message"], code=REVOCATION["code"])
-        sandbox = await in_database(self._enter, actor, request)
-        self.guard(permission_of(actor, sandbox.project, Role.MEMBER))
-        self._stream = stream = await execution.start(sandbox, **request.model_dump())
+        self.actor = actor
+        stream, first = await self.open(request)
+        self._stream = stream
         if self._ended:  # Its credentials were revoked while it waited.
             return stream.close()
-        self._relay = asyncio.create_task(self._relay_output(stream, stream.started.model_dump()))
+        self._relay = asyncio.create_task(self._relay_output(stream, first))
         return None
-
-    def _enter(self, actor: Actor, request: InteractiveExecution) -> Sandbox:
-        options = {
-            name: values[-1]
-            for name, values in parse_qs(self.scope["query_string"].decode("latin-1")).items()
-        }
-        sandbox = find_sandbox(
-            actor, self.scope["url_route"]["kwargs"]["reference"], parse(InProject, options).project
-        )
-        enter_sandbox(actor, sandbox, "exec", program=request.command[0][:200])
-        return sandbox
 
     async def _forward(self, stream: Stream, text: str | None, data: bytes | None) -> None:
         if text is None:
@@ -76,9 +85,9 @@ class ExecConsumer(CallersSocket):
             return
         event = read_json(text)
         name = str(event.pop("event", None)) if isinstance(event, dict) else ""
-        if name not in CALLER_EVENTS:
-            raise Invalid({"event": f"expected one of {', '.join(CALLER_EVENTS)}"})
-        await self._patiently(stream.send_event(name, **parse(CALLER_EVENTS[name], event).model_dump()))
+        if name not in self.caller_events:
+            raise Invalid({"event": f"expected one of {', '.join(self.caller_events)}"})
+        await self._patiently(stream.send_event(name, **parse(self.caller_events[name], event).model_dump()))
 
     async def _patiently(self, sending: Awaitable[None]) -> None:
         """While the command takes no input, nothing is read from the caller. Only writing shows a hang-up."""
@@ -100,10 +109,11 @@ class ExecConsumer(CallersSocket):
                     kind, payload = await stream.receive()
                     if kind in guest.OUTPUT_NAMES:
                         await self.send(bytes_data=bytes([kind]) + payload)
-                    elif (event := guest.checked_exec_event(payload))["event"] == "exit":
+                        continue
+                    event, is_last = self.checked(payload)
+                    if is_last:
                         return await self._end(event)
-                    else:
-                        await self.send(json.dumps(event))
+                    await self.send(json.dumps(event))
             except StreamError as error:
                 await self._end(error.as_event())
 
@@ -119,3 +129,42 @@ class ExecConsumer(CallersSocket):
         if self._stream and self._relay:
             self._relay.cancel()
             self._stream.close()
+
+
+class ExecConsumer(StreamConsumer):
+    async def open(self, request: object) -> tuple[Stream, Event]:
+        asked = parse(InteractiveExecution, request)
+        return await self.execute(asked.model_dump(), "exec", program=asked.command[0][:200])
+
+    async def execute(self, command: Event, verb: str, **audited: object) -> tuple[Stream, Event]:
+        def enter() -> Sandbox:
+            sandbox = find_sandbox(self.actor, self.reference, self.project_name)
+            enter_sandbox(self.actor, sandbox, verb, **audited)
+            return sandbox
+
+        sandbox = await in_database(enter)
+        self.guard(permission_of(self.actor, sandbox.project, Role.MEMBER))
+        stream = await execution.start(sandbox, **command)
+        return stream, stream.started.model_dump()
+
+    def checked(self, payload: bytes) -> tuple[Event, bool]:
+        return (event := guest.checked_exec_event(payload)), event["event"] == "exit"
+
+
+class SshConsumer(ExecConsumer):
+    caller_events = {"end_input": Input}
+
+    async def open(self, request: object) -> tuple[Stream, Event]:
+        login = parse(ssh.SshLogin, request)
+        try:
+            return await self.execute(ssh.command_for(login), "ssh", user=login.user)
+        except StreamError as error:
+            if error.code != "command_not_found":
+                raise
+            raise StreamError("no_ssh_server", f"{ssh.ADVICE} It also needs /bin/sh.") from None
+
+    def checked(self, payload: bytes) -> tuple[Event, bool]:
+        event, is_last = super().checked(payload)
+        if event.get("exit_code") == ssh.NO_SERVER:
+            raise StreamError("no_ssh_server", ssh.ADVICE)
+        return event, is_last

@@ -14,10 +14,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from apps.accounts import secrets
 from apps.common.database import in_pool
 from apps.common.threads import FairPool
-from apps.nodes import heartbeats
+from apps.nodes import certificates, heartbeats
 from apps.nodes.models import Node
 from apps.sandboxes.actions import held_states, pools, pressure, volumes
 from apps.sandboxes.for_nodes import orders
+from cubespec import tls
 from cubespec.messages import OLDEST_PROTOCOL, PROTOCOL_HEADER, PROTOCOL_VERSION, Heartbeat, HeartbeatReply
 
 PATH = "/node/v1/heartbeat/"
@@ -38,6 +39,7 @@ def replies(beats: Sequence[tuple[Node, Heartbeat]]) -> list[HeartbeatReply]:
     deleted = volumes.record_all_volumes([(node, it.volumes) for node, it in beats])
     assignments, desired = orders.assignments([node.pk for node, _ in beats]), pools.DesiredPools()
     held = held_states.names_by_node([node.pk for node, _ in beats])
+    trust = list(map(tls.fingerprint, certificates.trusted()))
     return [
         HeartbeatReply.model_validate(
             {
@@ -46,6 +48,7 @@ def replies(beats: Sequence[tuple[Node, Heartbeat]]) -> list[HeartbeatReply]:
                 "held": held[node.pk],
                 "pools": desired.of(node),
                 "allocatable": node.allocatable,
+                "trust": trust,
             }
         )
         for node, _ in beats

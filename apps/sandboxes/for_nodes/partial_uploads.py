@@ -9,8 +9,11 @@ from pathlib import Path
 
 from django.conf import settings
 from django.core.files import File
+from django.db.models import Q
 
 from apps.common.errors import Conflict
+from apps.sandboxes.models import HeldState, Sandbox
+from apps.sandboxes.states import HOLDING_ROOM
 
 KEPT_SECONDS = 15 * 60
 
@@ -25,6 +28,20 @@ def prune() -> None:
         with contextlib.suppress(FileNotFoundError):
             if time.time() - path.stat().st_mtime > KEPT_SECONDS:
                 path.unlink()
+
+
+def prune_unwanted() -> None:
+    """Also those that no node will carry on with, as it has neither their sandbox nor its state."""
+    prune()
+    if not (paths := list(_folder().iterdir())):
+        return
+    named = Sandbox.objects.filter(pk__in=[it.name.partition("-")[0] for it in paths])
+    held = HeldState.objects.values("sandbox")
+    wanted = set(named.filter(Q(state__in=HOLDING_ROOM) | Q(pk__in=held)).values_list("pk", flat=True))
+    for path in paths:
+        if path.name.partition("-")[0] not in wanted:
+            with contextlib.suppress(BlockingIOError, FileNotFoundError), PartialUpload(path) as file:
+                file.discard()
 
 
 class PartialUpload(File):  # type: ignore[type-arg]

@@ -16,6 +16,7 @@ from apps.sandboxes.models.volume import Volume
 from apps.sandboxes.owners import OwnerPolicy, policy_of
 from apps.sandboxes.saved import Saved
 from apps.sandboxes.states import DEADLINE_IN, FINISHED, HOLDING_ROOM, Deadline, PauseFor, State
+from cubespec.messages import Consumption
 from cubespec.profiles import DEFAULT_PROFILE
 from cubespec.qos import QoS
 
@@ -68,6 +69,7 @@ class Sandbox(models.Model):
     owner = models.CharField(max_length=300, blank=True, help_text="Of a replica, such as `Deployment/web`.")
     request = models.JSONField(default=dict, help_text="What was asked for, without any default.")
     created_by = models.CharField(max_length=300)
+    username = models.CharField(max_length=150, blank=True, help_text="Who made it, or made its owner.")
     idempotency_key = models.CharField(max_length=255, blank=True)
     request_digest = models.CharField(max_length=64, blank=True)
 
@@ -178,10 +180,16 @@ class Sandbox(models.Model):
     )
     start_by = models.DateTimeField(null=True, help_text="Or else it is deleted.")
     placed_at = models.DateTimeField(null=True)
+    first_started_at = models.DateTimeField(null=True)
     started_at = models.DateTimeField(null=True)
+    running_since = models.DateTimeField(null=True, help_text="Set while it has a VM that has started.")
+    earlier_run_seconds = models.FloatField(default=0, help_text="In all its placements that have ended.")
     ended_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField(null=True)
     deadline = models.DateTimeField(null=True, db_index=True)  # `deadline_kind` says what for.
+
+    # Not stored: what its node has just said of the present placement.
+    reported: Consumption | None = None
 
     class Meta:
         ordering = ["created_at", "id"]
@@ -249,6 +257,12 @@ class Sandbox(models.Model):
     @property
     def ready(self) -> bool:
         return self.ready_at is not None
+
+    @property
+    def run_seconds(self) -> float:
+        """How long it has run in all."""
+        since = self.running_since
+        return self.earlier_run_seconds + ((timezone.now() - since).total_seconds() if since else 0)
 
     @property
     def policy(self) -> OwnerPolicy:

@@ -35,7 +35,10 @@ class SandboxSchedulingViewSet(SandboxRoutes):
     @documented(responses=DecisionSerializer(many=True))
     @action(["GET"], detail=True)
     def decisions(self, request: Request, id: str) -> Response:
-        """Why it is where it is, or why it waits. The newest decision comes last."""
+        """List the decisions that say why a sandbox is where it is, or why it waits.
+
+        The newest decision comes last.
+        """
         page = self.paginate_queryset(self.sandbox(deleted_too=True).decisions.all())
         context = {"projects": privacy.visible_projects(self.actor)}
         return self.get_paginated_response(DecisionSerializer(page, many=True, context=context).data)

@@ -36,8 +36,7 @@ class ShareSerializer(serializers.ModelSerializer[Share]):
 
 @routed()
 class ShareViewSet(Creates[Share], Replaces[Share], Deletes[Share]):
-    """The room that a project is guaranteed, and its weight among those that borrow."""
-
+    notes = {"create": "It is the room that a project is guaranteed, and its weight among those that borrow."}
     queryset = Share.objects.select_related("project")
     serializer_class = ShareSerializer
     filterset_class = ProjectFilter
