@@ -38,6 +38,13 @@ class _Dumper(yaml.SafeDumper):
         return True
 
 
+def _text(dumper: yaml.SafeDumper, text: str) -> yaml.ScalarNode:
+    """Between double quotes, the line breaks that only YAML 1.1 knows are escaped."""
+    style = '"' if re.search("[\x85\u2028\u2029]", text) else None
+    return dumper.represent_scalar("tag:yaml.org,2002:str", text, style)
+
+
+_Dumper.add_representer(str, _text)
 _Dumper.add_implicit_resolver("tag:yaml.org,2002:bool", re.compile(r"^[yYnN]$"), None)
 _Dumper.add_implicit_resolver(
     "tag:yaml.org,2002:float", re.compile(r"^([-+]?[.0-9]+([eE][-+]?[0-9]+)?|0o[0-7]+)$"), None
@@ -45,4 +52,4 @@ _Dumper.add_implicit_resolver(
 
 
 def as_yaml(document: Object) -> str:
-    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120)
+    return yaml.dump(document, Dumper=_Dumper, sort_keys=False, width=120, allow_unicode=True)

@@ -52,6 +52,10 @@ MOVED = {
 # By module, each old name and its new one. A name that is in another module now has that module's path.
 RENAMED = {
     "apps.accounts.actions": {"MOST_OF_A_KIND": "apps.kinds.rows:MOST_OF_A_KIND"},
+    "apps.scheduling.actions.evictions": {"advance_drains": "apps.scheduling.actions.drains:advance_drains"},
+    "apps.scheduling.engine.whatif": {
+        it: f"apps.scheduling.engine.relocation:{it}" for it in ("Move", "what_if_drained", "what_if_lost")
+    },
     "apps.builds.steps": {"INSTALL": "apps.builds.from_recipe:INSTALL"},
     "apps.builds.workspace": {
         "Workshop": "Workspace",

@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import Field, model_validator
 
+from cubespec.patterns import matching
 from cubespec.placement.base import Items, Spec
 from cubespec.placement.ports import Port
 
@@ -20,13 +21,15 @@ class TcpSocketAction(Spec):
 
 
 class HttpHeader(Spec):
-    name: Annotated[str, Field(pattern=r"^[A-Za-z0-9_-]{1,100}$")]
-    value: Annotated[str, Field(pattern=r"^[ -~]{0,1000}$")]
+    name: Annotated[
+        str, matching(r"^[A-Za-z0-9_-]{1,100}$", "use up to 100 letters, digits, dashes and underscores")
+    ]
+    value: Annotated[str, matching(r"^[ -~]{0,1000}$", "use up to 1,000 ASCII characters")]
 
 
 class HttpGetAction(Spec):
     port: Port
-    path: Annotated[str, Field(pattern=r"^[!-~]{0,2000}$")] = "/"
+    path: Annotated[str, matching(r"^[!-~]{0,2000}$", "use up to 2,000 ASCII characters, and no space")] = "/"
     scheme: Literal["HTTP"] = "HTTP"
     http_headers: Items[HttpHeader] = ()
 

@@ -4,13 +4,20 @@ from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
+from cubespec.patterns import matching
 from cubespec.placement.base import MAX_ITEMS, FrozenMap, Items, Spec
 from cubespec.quantity import format_bytes, parse_bytes
 from cubespec.resources import CPU, MEMORY, resource_name
 
 DEFAULT_PROFILE = "default-scheduler"
 
-PluginName = Annotated[str, Field(pattern=r"^[A-Za-z][A-Za-z0-9_.-]{0,62}$")]
+PluginName = Annotated[
+    str,
+    matching(
+        r"^[A-Za-z][A-Za-z0-9_.-]{0,62}$",
+        "use up to 63 letters, digits, dots, dashes and underscores, and begin with a letter",
+    ),
+]
 ResourceName = Annotated[str, AfterValidator(resource_name)]
 ScoreWeight = Annotated[int, Field(strict=True, ge=0, le=100)]
 ResourceWeight = Annotated[int, Field(strict=True, ge=1, le=100)]

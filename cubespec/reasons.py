@@ -94,6 +94,7 @@ class Reason(StrEnum):
     OUTPUTS_SAVED = "OutputsSaved"
     OUTPUT_INCOMPLETE = "OutputIncomplete"
     EXTENDED = "Extended"
+    DRAIN_BLOCKED = "DrainBlocked"
     RELEASED = "Released"
     STOPPED = "Stopped"
     TEARDOWN_OVERDUE = "TeardownOverdue"
@@ -110,3 +111,15 @@ MADE_ROOM = (
     Reason.MOVED,
     Reason.WITH_ITS_GANG,
 )
+
+
+class Fate(StrEnum):
+    """What becomes of a sandbox that must leave its node, or whose node is lost."""
+
+    RESUMES = "Resumes"  # It is queued with all that it has.
+    FROM_CHECKPOINT = "FromCheckpoint"
+    RESTARTS = "Restarts"  # It is queued, and starts anew.
+    REPLACED = "Replaced"  # It ends, and its owner makes another.
+    TERMINATED = "Terminated"
+    LOST = "Lost"
+    STAYS = "Stays"

@@ -25,6 +25,7 @@ from cubespec.images import is_latest
 from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
 from cubespec.limits import OverLimit
 from cubespec.network import NetworkPolicy
+from cubespec.patterns import matching
 from cubespec.placement import Affinity, FrozenMap, HostPorts, Taints, Tolerations, TopologySpreadConstraints
 from cubespec.placement.base import MAX_ITEMS, Labels, Name, advise, has_duplicates
 from cubespec.placement.ports import Port
@@ -123,9 +124,15 @@ def _inner_path(path: str) -> str:
 
 Text = Annotated[str, AfterValidator(_without_nul)]
 Line = Annotated[str, Field(min_length=1, max_length=4096), AfterValidator(_without_nul)]
-SnapshotName = Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$")]
+SnapshotName = Annotated[
+    str,
+    matching(
+        r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,252}$",
+        "use up to 253 letters, digits, dots, dashes and underscores, and begin with a letter or a digit",
+    ),
+]
 AbsolutePath = Annotated[Line, AfterValidator(_absolute_path)]
-PortName = Annotated[str, Field(pattern=r"^[^\x00]{1,63}$")]
+PortName = Annotated[str, matching(r"^[^\x00]{1,63}$", "use 1 to 63 characters")]
 TemplateName = Annotated[str, AfterValidator(_template_name)]
 TemplateReference = Annotated[str, AfterValidator(_template_reference)]
 Env = Annotated[dict[str, Text], AfterValidator(_valid_env)]

@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cubespec.patterns import matching
 from cubespec.placement.base import Spec, advise
 from cubespec.quantity import parse_bytes, parse_cpu
 
@@ -46,7 +47,9 @@ def _folder(path: str) -> str:
 
 ObjectName = Annotated[str, AfterValidator(_object_name)]
 Key = Annotated[str, AfterValidator(_key)]
-VariableName = Annotated[str, Field(pattern=r"^[^=\x00]{1,1000}$")]
+VariableName = Annotated[
+    str, matching(r"^[^=\x00]{1,1000}$", "use 1 to 1,000 characters, and no equals sign")
+]
 FileName = Annotated[str, Field(max_length=253), AfterValidator(_file_name)]
 
 
@@ -71,9 +74,16 @@ class Source(Spec):
     field: Annotated[str, Field(max_length=400)] | None = Field(
         default=None, description="Of the sandbox, such as `metadata.name`."
     )
-    resource: Annotated[str, Field(pattern=r"^(limits|requests)\.(cpu|memory|ephemeral-storage)$")] | None = (
-        Field(default=None, description="Such as `limits.memory`.")
-    )
+    resource: (
+        Annotated[
+            str,
+            matching(
+                r"^(limits|requests)\.(cpu|memory|ephemeral-storage)$",
+                "give a request or a limit, such as limits.memory",
+            ),
+        ]
+        | None
+    ) = Field(default=None, description="Such as `limits.memory`.")
     divisor: Annotated[str, Field(max_length=40)] = Field(default="1", description="The resource's unit.")
 
     @property
@@ -111,8 +121,8 @@ class EnvSource(Source):
     KNOWN_FIELDS = (*FIELDS, *HOST_ADDRESSES, *OWN_ADDRESSES)
 
     name: VariableName | None = Field(default=None, description="By default, the key.")
-    prefix: Annotated[str, Field(pattern=r"^[^=\x00]{0,253}$")] = Field(
-        default="", description="Comes before each key, if all are taken."
+    prefix: Annotated[str, matching(r"^[^=\x00]{0,253}$", "use up to 253 characters, and no equals sign")] = (
+        Field(default="", description="Comes before each key, if all are taken.")
     )
     value: str | None = Field(default=None, description="`$(NAME)` in it stands for an earlier variable.")
 
@@ -136,7 +146,9 @@ class FileSource(Source):
     name: FileName | None = Field(
         default=None, description="Of the file in that folder. By default, the key."
     )
-    mode: Annotated[str, Field(pattern=r"^0?[0-7]{3}$", description="In octal.")] = "644"
+    mode: Annotated[
+        str, matching(r"^0?[0-7]{3}$", "give a mode in octal, such as 644", description="In octal.")
+    ] = "644"
     sub_path: FileName | None = Field(
         default=None, description="Put only this file at `path`. It does not follow later changes."
     )

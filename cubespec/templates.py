@@ -11,6 +11,7 @@ from cubespec.images import HOST, validate_image
 from cubespec.images import registry_of as registry_of
 from cubespec.limits import OverLimit
 from cubespec.messages import Digest
+from cubespec.patterns import matching
 from cubespec.probes import Probe
 from cubespec.requests import (
     MAX_PROGRAM_BYTES,
@@ -47,7 +48,7 @@ def _signal(text: str) -> str:
     return text
 
 
-SecretValue = Annotated[str, Field(pattern=f"^{OBJECT_NAME}(/{KEY})?$")]
+SecretValue = Annotated[str, matching(f"^{OBJECT_NAME}(/{KEY})?$", "name a secret as NAME or NAME/KEY")]
 Packages = Annotated[list[Annotated[str, AfterValidator(_package)]], Field(max_length=200)]
 
 
@@ -57,7 +58,9 @@ class RecipeFile(Input):
     upload: Digest | None = Field(
         default=None, description="In place of `content`: what `uploads/` answered."
     )
-    mode: Annotated[str, Field(pattern=r"^[0-7]{3,4}$", description="In octal.")] = "644"
+    mode: Annotated[
+        str, matching(r"^[0-7]{3,4}$", "give a mode in octal, such as 644", description="In octal.")
+    ] = "644"
 
     @model_validator(mode="after")
     def _one_source(self) -> Self:
@@ -204,7 +207,13 @@ class PoolBounds(Input):
 
 
 class NewRegistryLogin(Input):
-    registry: Annotated[str, Field(pattern=f"^{HOST}$", max_length=253), AfterValidator(str.lower)]
+    registry: Annotated[
+        str,
+        matching(
+            f"^{HOST}$", "give a host and perhaps a port, such as registry.example.org:5000", max_length=253
+        ),
+        AfterValidator(str.lower),
+    ]
     project: Line | None = Field(default=None, description="By default, the token's.")
     username: Annotated[Line, Field(max_length=253)]
     password: Annotated[Text, Field(min_length=1, max_length=16384)]

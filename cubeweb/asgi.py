@@ -19,7 +19,7 @@ from apps.e2b.hosts import SdkHosts  # noqa: E402
 from apps.e2b.routing import E2BRoutes  # noqa: E402
 from apps.ports.proxy import PortProxy  # noqa: E402
 from apps.ports.tunnels import TunnelConsumer  # noqa: E402
-from apps.sandboxes.for_guests.consumers import ExecConsumer, SshConsumer  # noqa: E402
+from apps.sandboxes.for_guests.consumers import ExecConsumer, ShellConsumer, SshConsumer  # noqa: E402
 from apps.sandboxes.for_nodes.heartbeats import RoutineHeartbeats  # noqa: E402
 from cubespec import jobs, manifests  # noqa: E402
 
@@ -38,6 +38,7 @@ BODY_LIMITS = {
 websocket_routes = [
     path("ws/live/", LiveConsumer.as_asgi()),
     path("api/v1/sandboxes/<str:reference>/exec/", ExecConsumer.as_asgi()),
+    path("ws/shell/<str:reference>/", ShellConsumer.as_asgi()),
     path("api/v1/sandboxes/<str:reference>/ssh/", SshConsumer.as_asgi()),
     re_path(
         r"^api/v1/(?P<collection>sandboxes|services|deployments)/(?P<reference>[^/]+)/tunnel/$",

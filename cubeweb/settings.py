@@ -67,6 +67,7 @@ ALLOWED_HOSTS += [_public.hostname] if _public and _public.hostname else []
 ROOT_URLCONF = "cubeweb.urls"
 ASGI_APPLICATION = "cubeweb.asgi.application"
 LANGUAGE_CODE = "en"
+LANGUAGE_COOKIE_AGE = 365 * 86400
 LANGUAGES = [("en", "English"), ("zh-hans", "简体中文")]
 LOCALE_PATHS = [_package.parent / "apps" / "console" / "locale"]
 TIME_ZONE = "UTC"

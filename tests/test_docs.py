@@ -23,4 +23,5 @@ def test_links_lead_somewhere(page):
 def test_every_setting_is_described():
     source = "".join(it.read_text() for it in (CHECKOUT / "cubeweb").glob("*.py"))
     read = set(re.findall(r'"(CUBEWEB_[A-Z0-9_]+)"', source)) - {"CUBEWEB_URL", "CUBEWEB_TOKEN"}
-    assert read <= set(re.findall(r"CUBEWEB_\w+", (CHECKOUT / "docs/settings.md").read_text()))
+    described = "".join((CHECKOUT / "docs" / it).read_text() for it in ("settings.md", "sign-on.md"))
+    assert read <= set(re.findall(r"CUBEWEB_\w+", described))

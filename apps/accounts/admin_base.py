@@ -5,16 +5,20 @@ from typing import Any, ClassVar
 
 from django import forms
 from django.contrib import admin, messages
+from django.contrib.admin import helpers
 from django.contrib.admin.utils import unquote
 from django.db import transaction
 from django.db.models import Model
 from django.http import HttpRequest, HttpResponse, HttpResponseRedirect
+from django.shortcuts import render
 
 from apps.accounts.actors import Actor
 from apps.common.errors import Refusal
 from apps.kinds import writing
 from apps.kinds.binding import is_bound
 from apps.kinds.versions import VERSION_FIELD, Stale, read_version, version_of, with_version
+
+SHOWN_ROWS = 100
 
 Action = Callable[[Actor, Any], object]
 
@@ -112,6 +116,22 @@ class ActionAdmin(admin.ModelAdmin[Any]):
         except Refusal as refusal:
             self.message_user(request, f"Nothing was changed. {refusal.message}", messages.ERROR)
             return HttpResponseRedirect(request.get_full_path())
+
+    def response_action(self, request: HttpRequest, queryset: Any, *args: Any, **options: Any) -> Any:
+        """Django's deletion asks first and reports afterwards. Our own actions do the same."""
+        name = request.POST.get("action", "")
+        chosen = request.POST.getlist(helpers.ACTION_CHECKBOX_NAME)
+        if name == "delete_selected" or name not in (self.actions or ()) or not chosen:
+            return super().response_action(request, queryset, *args, **options)
+        label = dict(self.get_action_choices(request))[name]
+        if "confirmed" in request.POST:
+            response = super().response_action(request, queryset, *args, **options)
+            self.message_user(request, f"Done: {label}.", messages.SUCCESS)
+            return response
+        rows = queryset if request.POST.get("select_across") == "1" else queryset.filter(pk__in=chosen)
+        sent = [(key, it) for key, values in request.POST.lists() for it in values]
+        context = {"title": f"{label}?", "rows": rows[:SHOWN_ROWS], "count": rows.count(), "sent": sent}
+        return render(request, "admin/confirm_action.html", self.admin_site.each_context(request) | context)
 
     def changelist_view(self, request: HttpRequest, *args: Any, **options: Any) -> HttpResponse:
         return self._all_or_nothing(super().changelist_view, request, *args, **options)

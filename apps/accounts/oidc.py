@@ -44,7 +44,9 @@ def _calling() -> Iterator[Any]:
     try:
         try:
             client.load_server_metadata()
-        except AuthlibBaseError as error:  # Such as another issuer than ours, which is no fault of the user's.
+        except (
+            AuthlibBaseError
+        ) as error:  # Such as another issuer than ours, which is no fault of the user's.
             raise ValueError(error) from error
         yield client
     except AuthlibBaseError as error:

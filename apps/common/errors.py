@@ -8,6 +8,7 @@ from django.db import InterfaceError, OperationalError
 from pydantic import BaseModel, ValidationError
 
 from cubespec.limits import OverLimit, over_limit
+from cubespec.patterns import advice_for
 from cubespec.streams import StreamError
 
 Model = TypeVar("Model", bound=BaseModel)
@@ -99,9 +100,8 @@ def parse(model: type[Model], data: object) -> Model:
         problems = error.errors(include_url=False)[:10]
     fields: dict[str, str] = {}
     for problem in problems:
-        text = (
-            "unknown field" if problem["type"] == "extra_forbidden" else over_limit(problem) or problem["msg"]
-        )
+        text = over_limit(problem) or advice_for(problem) or problem["msg"]
+        text = "unknown field" if problem["type"] == "extra_forbidden" else text
         path = ".".join(str(part)[:80] for part in problem["loc"])
         fields.setdefault(path, text.removeprefix("Value error, "))
     raise (TooLarge if any(map(over_limit, problems)) else Invalid)(fields)

@@ -25,9 +25,9 @@ from django_stubs_ext import StrOrPromise
 from apps.accounts.actors import Actor, Row
 from apps.accounts.models import Project, Role
 from apps.common import callers
-from apps.common.errors import Missing, Refusal, refusal_for
+from apps.common.errors import Forbidden, Missing, Refusal, refusal_for
 from apps.common.later import Later, Outcome
-from apps.console.forms.base import Form
+from apps.console.forms.base import Form, ProjectChoice
 from apps.console.visible import visible
 from apps.kinds import writing
 from apps.kinds.binding import binding_of
@@ -170,6 +170,15 @@ class FormView(ConsoleView, ABC):
 
     def initial(self) -> Context:
         return {}
+
+    def admit(self) -> None:
+        super().admit()
+        if self.creates_in_a_project and not self.actor.writable:
+            raise Forbidden(gettext("This needs the role member in a project."))
+
+    @property
+    def creates_in_a_project(self) -> bool:
+        return not self.kwargs and isinstance(self.form_class.base_fields.get("project"), ProjectChoice)
 
     @abstractmethod
     def perform(self, form: Any) -> HttpResponse | None: ...

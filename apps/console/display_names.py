@@ -1,9 +1,11 @@
 """The words of the API, as the console shows them."""
 
 from django.utils.translation import gettext_lazy as _
+from django.utils.translation import pgettext_lazy
 from django_stubs_ext import StrOrPromise
 
 from apps.sandboxes.states import State
+from cubespec.reasons import Reason
 
 # With the tone of each one's badge.
 STATES: dict[str, tuple[StrOrPromise, str]] = {
@@ -38,6 +40,13 @@ STATES: dict[str, tuple[StrOrPromise, str]] = {
     "Stalled": (_("Stalled"), "bad"),
     "Expired": (_("Expired"), "quiet"),
     "Delivered": (_("Delivered"), "good"),
+    "Resumes": (_("Is paused, and resumes when there is room"), "good"),
+    "FromCheckpoint": (_("Goes back to its last checkpoint"), "leaving"),
+    "Restarts": (_("Starts anew"), "leaving"),
+    "Replaced": (_("Is replaced"), "leaving"),
+    "Terminated": (_("Is terminated"), "bad"),
+    "Lost": (_("Is lost"), "bad"),
+    "Stays": (_("Stays on the node"), "bad"),
     "created": (_("New"), "good"),
     "configured": (_("Changed"), "busy"),
     "unchanged": (_("Unchanged"), "quiet"),
@@ -64,6 +73,8 @@ WORDS: dict[str, StrOrPromise] = {
     "Pause": _("Pause"),
     "Terminate": _("Terminate"),
     "Delete": _("Delete"),
+    "LeastAllocated": _("Empty nodes"),
+    "MostAllocated": _("Full nodes"),
     "Reclaimed": _("It has borrowed its room"),
     "TimeSliceEnded": _("Its time slice has ended"),
     "WithItsGang": _("With its gang"),
@@ -105,6 +116,9 @@ SCORES: dict[str, StrOrPromise] = {
     "ResourceRatio": _("Room for the most copies"),
     "MeasuredLoad": _("Low measured use"),
 }
+
+# Of sandboxes' states and events. Other languages translate these.
+REASONS: dict[str, StrOrPromise] = {it.value: pgettext_lazy("reason", it.value) for it in Reason if it}
 
 
 def choices(*values: str) -> list[tuple[str, StrOrPromise]]:

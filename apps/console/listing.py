@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from functools import cached_property
 from typing import Any, Generic
 
 from django.db.models import QuerySet
@@ -12,15 +13,28 @@ from apps.common.errors import Invalid
 from apps.common.filters import SelectorFilter
 from apps.console.base import Context, Page
 
+MOST_COUNTED = 10_000
+
 
 class Slice(Generic[Row]):
-    """One page of rows. It never counts them all, which would cost more with every row."""
+    """One page of rows. It counts only so far, since counting costs more with every row."""
 
     def __init__(self, rows: QuerySet[Row] | Sequence[Row], asked: str, size: int) -> None:
         self.number = int(asked) if re.fullmatch(r"[1-9][0-9]{0,6}", asked) else 1
         self.offset = (self.number - 1) * size
         found = list(rows[self.offset : self.offset + size + 1])
         self.rows, self.has_next = found[:size], len(found) > size
+        self._all = rows
+
+    @cached_property
+    def matches(self) -> str:
+        rows = self._all
+        count = (
+            rows.order_by().values("pk")[: MOST_COUNTED + 1].count()
+            if isinstance(rows, QuerySet)
+            else len(rows)
+        )
+        return f"{min(count, MOST_COUNTED):,}{'+' * (count > MOST_COUNTED)}"
 
     def __iter__(self) -> Iterator[Row]:
         return iter(self.rows)
@@ -63,5 +77,7 @@ class ListPage(Page):
     def context(self) -> Context:
         return {
             "projects": self.visible(Project).values_list("name", flat=True),
-            "is_filtered": any(value for name, value in self.request.GET.items() if name != "sort"),
+            "is_filtered": any(
+                value for name, value in self.request.GET.items() if name not in ("sort", "page")
+            ),
         }

@@ -52,3 +52,4 @@ MENU = (
     ),
 )
 FOR_OPERATORS = {"users"}
+FOR_MEMBERS = {"apply", "webhooks"}

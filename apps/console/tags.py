@@ -9,16 +9,18 @@ from pathlib import Path
 from typing import Any
 
 from django import template
+from django.conf import settings
 from django.contrib.staticfiles import finders
 from django.forms.utils import flatatt
 from django.template.loader import render_to_string
 from django.urls import reverse
 from django.utils.html import format_html, format_html_join
 from django.utils.safestring import SafeString, mark_safe
-from django.utils.translation import gettext
+from django.utils.translation import get_language, gettext
 
 from apps.console import display_names
-from apps.console.menu import FOR_OPERATORS, MENU
+from apps.console.menu import FOR_MEMBERS, FOR_OPERATORS, MENU
+from apps.console.server_texts import translated
 from cubespec import export
 from cubespec.durations import format_duration
 from cubespec.placement import LabelSelector
@@ -137,7 +139,19 @@ def cpu_and_memory(resources: Mapping[str, int]) -> str:
 @register.filter
 def brief(message: str) -> str:
     """For lists: the scheduler's summary without its account of preemption."""
-    return message.partition(" preemption: ")[0]
+    return translated(message.partition(" preemption: ")[0])
+
+
+@register.filter
+def said(message: object) -> str:
+    """One of the server's own texts, in the page's language."""
+    return translated(str(message or ""))
+
+
+@register.filter
+def reason(name: str) -> str:
+    """English pages show the API's own word, which people search for."""
+    return name if get_language() == settings.LANGUAGE_CODE else str(display_names.REASONS.get(name, name))
 
 
 @register.filter
@@ -205,8 +219,6 @@ def gauge(part: float | None, whole: float | None, look: str = "", mark: float |
 
 
 @register.simple_tag
-def menu(is_operator: bool) -> list[Any]:
-    return [
-        (heading, [it for it in entries if is_operator or it[0] not in FOR_OPERATORS])
-        for heading, entries in MENU
-    ]
+def menu(is_operator: bool, may_write: object = True) -> list[Any]:
+    hidden = (set() if is_operator else FOR_OPERATORS) | (set() if may_write else FOR_MEMBERS)
+    return [(heading, [it for it in entries if it[0] not in hidden]) for heading, entries in MENU]

@@ -1,11 +1,12 @@
 """Serves `PORT-ID.DOMAIN`. Django never sees those names, so a guest's pages share no origin with ours."""
 
 import random
+from functools import partial
 
 from django.conf import settings
 from starlette.datastructures import Headers
 from starlette.requests import HTTPConnection, Request
-from starlette.responses import JSONResponse, RedirectResponse, Response
+from starlette.responses import RedirectResponse, Response
 from starlette.types import ASGIApp, Receive, Scope, Send
 from starlette.websockets import WebSocket
 
@@ -17,16 +18,13 @@ from apps.common.errors import Refusal, Unavailable
 from apps.common.rates import RateLimited
 from apps.deployments.models import Deployment
 from apps.ports import access, grants, http, websocket
+from apps.ports.refusals import answer_for
 from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from cubespec.streams import Stream, StreamError
 
 REPLICAS_TRIED = 3
-
-
-def _refusal(refusal: Refusal) -> Response:
-    return JSONResponse(refusal.as_json(), refusal.status)
 
 
 class PortProxy:
@@ -41,7 +39,7 @@ class PortProxy:
 
     async def _serve(self, scope: Scope, receive: Receive, send: Send) -> None:
         port, target_id = scope["port_of"]
-        async with answering(scope, receive, send, _refusal) as send:
+        async with answering(scope, receive, send, partial(answer_for, scope)) as send:
             caller = Request(scope, receive) if scope["type"] == "http" else WebSocket(scope, receive, send)
             linked = caller.query_params.get(access.QUERY_KEY) if isinstance(caller, Request) else None
             holder = await in_database(grants.admit, linked, target_id) if linked else None

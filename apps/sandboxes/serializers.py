@@ -183,6 +183,8 @@ class EventSerializer(serializers.ModelSerializer[Event]):
             "sandbox",
             "sandbox_name",
             "project",
+            "node",
+            "preemptor",
         ]
 
 

@@ -15,5 +15,9 @@ class NodeQuestion(Input):
     node: Name
 
 
+class DrainQuestion(NodeQuestion):
+    force: bool = False
+
+
 class TaintQuestion(NodeQuestion):
     taints: Taints

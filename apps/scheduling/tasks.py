@@ -10,7 +10,8 @@ from apps.sandboxes.actions.blobs import check_ahead, prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines, prune_sandboxes
 from apps.sandboxes.actions.snapshots import prune_snapshots
 from apps.scheduling.actions.binding import prune_decisions
-from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_held_states, watch_nodes
+from apps.scheduling.actions.drains import advance_drains
+from apps.scheduling.actions.evictions import enforce_taints, watch_held_states, watch_nodes
 from apps.scheduling.gangs import keep_together
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.shares import sample_shares

@@ -155,7 +155,7 @@ class ClusterView:
         workloads += [
             as_waiting(as_occupant(it), key=f"{it.pk} moved", nominated_node=it.nominated_node)
             for it in sandboxes
-            if it.state == State.PAUSING and it.nominated_node
+            if it.state in (State.PAUSING, State.TERMINATING) and it.nominated_node
         ]
         for key in list(self.cluster.nominees):
             self.cluster.clear_nomination(key)

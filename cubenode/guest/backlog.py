@@ -17,7 +17,9 @@ COMEBACK_SECONDS = 30  # After a pause, for its followers to return before anyth
 class Backlog:
     """The quickest follower sets the pace. With none, the writer goes on and the oldest output is dropped."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, replays: bool = False) -> None:
+        """With `replays`, sent output is kept too, and each follower begins with all that is kept."""
+        self._replays = replays
         self.followers = 0
         self.ending: Event | None = None
         self.collected = False  # A follower has had all of it.
@@ -33,6 +35,11 @@ class Backlog:
     def sent(self) -> int:
         """How many chunks have gone to a follower, or were dropped."""
         return self._sent
+
+    @property
+    def replayed_bytes(self) -> int | None:
+        """How much of what a new follower gets is not new."""
+        return self._size - CHUNK_COST * len(self._chunks) if self._replays else None
 
     def _notify(self) -> None:
         self._changed.set()
@@ -71,7 +78,7 @@ class Backlog:
 
     async def follow(self, stream: MuxStream) -> None:
         """Send what nobody has had yet, all that comes, and at last the ending."""
-        position = self._sent
+        position = self._first if self._replays else self._sent
         self.followers += 1
         try:
             while not self.held:
@@ -98,6 +105,6 @@ class Backlog:
 
     def _had(self, position: int) -> None:
         self._sent = max(self._sent, position)
-        while self.followers == 1 and self._first < position:
+        while self.followers == 1 and self._first < position and not self._replays:
             self._drop_oldest()
         self._notify()

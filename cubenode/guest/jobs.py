@@ -16,7 +16,7 @@ UNCOLLECTED_KEPT = 16
 class Job:
     def __init__(self, process: Process, request: Event) -> None:
         self.process = process
-        self.output = Backlog()
+        self.output = Backlog(replays=process.is_shell)
         self.tag: str | None = request.get("tag")
         self.env, self.workdir = request.get("env", {}), request.get("workdir")
         self.input_turn = asyncio.Lock()
@@ -75,7 +75,8 @@ class Jobs:
 
     async def follow(self, request: Event, stream: MuxStream) -> None:
         job = self._find(request, ended_too=True)
-        await stream.send_event("started", pid=job.process.pid, terminal=job.process.has_terminal)
+        facts = {"terminal": job.process.has_terminal, "replayed_bytes": job.output.replayed_bytes}
+        await stream.send_event("started", pid=job.process.pid, **facts)
         await job.output.follow(stream)
 
     async def feed(self, request: Event, stream: Stream) -> None:

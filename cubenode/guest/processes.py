@@ -122,7 +122,8 @@ class Process:
         self.ran_out_of_memory = False
         self.outlives_caller = False
         self.may_outlive_caller = not request.get("probe")
-        self.keeps_awake = not (request.get("probe") or request.get("is_server"))
+        self.is_shell = bool(request.get("is_shell"))  # The console's, which stays when its user leaves.
+        self._is_work = not (request.get("probe") or request.get("is_server"))
         self.has_terminal = bool(request.get("tty"))
         self.is_login = self.has_terminal or bool(request.get("is_login"))  # A terminal, or an SSH server.
         env = {"PATH": DEFAULT_PATH, "HOME": user.home, "USER": user.name, "LOGNAME": user.name}
@@ -212,6 +213,11 @@ class Process:
         if self._is_released:
             self._note_exit()
             self._workload.give_back(self._cgroup)
+
+    @property
+    def keeps_awake(self) -> bool:
+        """A shell that waits at its prompt does not."""
+        return len(self._cgroup.pids()) > 1 if self.is_shell else self._is_work
 
     @property
     def takes_input(self) -> bool:

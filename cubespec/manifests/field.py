@@ -14,6 +14,7 @@ from cubespec.labels import MAX_LABELS, validate_key, validate_value
 from cubespec.limits import OverLimit, over_limit
 from cubespec.manifests.errors import ManifestError, ManifestTooLarge
 from cubespec.manifests.tree import Item
+from cubespec.patterns import advice_for
 from cubespec.placement.base import advise, resembling
 
 T = TypeVar("T")
@@ -234,7 +235,8 @@ class Field:
                 return field.error("expected a list")
             case "model_type" | "dict_type":
                 return field.error("expected a mapping")
-        return field.error(problem["msg"].removeprefix("Value error, ").replace("Input should", "should"))
+        text = advice_for(problem) or problem["msg"]
+        return field.error(text.removeprefix("Value error, ").replace("Input should", "should"))
 
 
 @cache

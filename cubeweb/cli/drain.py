@@ -1,13 +1,14 @@
 import argparse
 import time
 
-from cubespec.reasons import ONLY_DELAYED, Reason
+from cubespec.reasons import ONLY_DELAYED, Fate, Reason
 from cubeweb.cli.arguments import seconds
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.text import printable
 
 POLL_SECONDS = 0.3
+ABOUT_TO_START = (Reason.DRAINED, Reason.PREEMPTING, *ONLY_DELAYED)
 ON_THE_WAY = ("Starting", "Pausing", "Terminating")
 
 
@@ -24,9 +25,7 @@ def configure(parser: argparse.ArgumentParser) -> None:
 
 
 def _plan(client: Client, node: str, *, force: bool) -> dict[str, Object]:
-    moves = client.call("POST", "what-if/drain/", {"node": node})["moves"]
-    for move in moves:
-        move["held_by_volumes"] = [] if force or move["preempted_by"] else move["volumes"]
+    moves = client.call("POST", "what-if/drain/", {"node": node, "force": force})["moves"]
     return {move["sandbox"]["id"]: move for move in moves}
 
 
@@ -35,23 +34,13 @@ def _title(sandbox: Object) -> str:
 
 
 def _foreseen(move: Object) -> str:
-    if volumes := move["held_by_volumes"]:
-        return f"is held by the volume {', '.join(volumes)}, which cannot leave the node (--force evicts it)"
-    if move["blocked_by"]:
-        return f"is held by the disruption budget {', '.join(move['blocked_by'])}"
-    if not move["destination"]:
-        return f"would wait: {move['message']}"
     victims = f", evicting {', '.join(map(_title, move['victims']))}" if move["victims"] else ""
-    return f"would move to {move['destination']}{victims}"
+    return f"{move['summary']}{victims}"
 
 
 def _progress(sandbox: Object, node: str, move: Object | None) -> str:
     if sandbox["node"] == node and sandbox["state"] == "Running":
-        held = (
-            _foreseen(move)
-            if move and (move["blocked_by"] or move["held_by_volumes"])
-            else "waits for its turn"
-        )
+        held = _foreseen(move) if move and move["fate"] == Fate.STAYS else "waits for its turn"
         return (
             f"could not be paused: {sandbox['message']}" if sandbox["reason"] == Reason.PAUSE_FAILED else held
         )
@@ -61,11 +50,13 @@ def _progress(sandbox: Object, node: str, move: Object | None) -> str:
         )
     if sandbox["owner"] and sandbox["state"] in ("Terminating", "Failed"):
         return f"is being replaced by {sandbox['owner']}"
+    if sandbox["state"] == "Failed" and sandbox["reason"] == Reason.DRAINED:
+        return "is terminated"
     return f"is {sandbox['state'].lower()} on {sandbox['node']}"
 
 
 def _is_moving(sandbox: Object) -> bool:
-    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in (Reason.DRAINED, *ONLY_DELAYED)
+    about_to_start = sandbox["state"] == "Pending" and sandbox["reason"] in ABOUT_TO_START
     return about_to_start or sandbox["state"] in ON_THE_WAY
 
 

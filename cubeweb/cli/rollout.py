@@ -35,8 +35,9 @@ def run(args: argparse.Namespace) -> int:
             case "history":
                 outcome = f"\n{_history(client.list(f'{path}revisions/'))}"
             case "undo":
-                client.call("POST", f"{path}undo/", {"revision": args.to_revision or None})
-                outcome = "rolled back"
+                now = client.call("POST", f"{path}undo/", {"revision": args.to_revision or None})
+                is_same = now["revision"] == item["revision"]
+                outcome = f"is at revision {now['revision']} already" if is_same else "rolled back"
             case "restart":
                 client.call("POST", f"{path}restart/")
                 outcome = "restarted"

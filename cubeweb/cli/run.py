@@ -15,6 +15,7 @@ from cubeweb.cli.attach import attach
 from cubeweb.cli.client import Client, Object, path_of
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.sandbox_options import add_sandbox_options, program_fields, sandbox_fields
+from cubeweb.cli.text import printable
 
 # A passing sandbox lives on a lease, so it also goes if this process is killed.
 LEASE_SECONDS = 300
@@ -62,7 +63,13 @@ def _body(args: argparse.Namespace) -> Object:
 
 def _preview(client: Client, body: Object) -> int:
     answer = client.call("POST", "what-if/placement/", body)
-    if answer["node"]:
+    if answer["refusal"]:
+        raise CommandError(f"It would be refused. {answer['refusal']}")
+    if answer["waitsFor"]:
+        print(printable(f"It would wait first: {answer['waitsFor']}"))
+    if answer["equalNodes"] > 1:
+        print(f"It would go to one of {answer['equalNodes']} equal nodes, such as {answer['node']}.")
+    elif answer["node"]:
         print(f"It would go to {answer['node']}.")
     elif answer["nominated"]:
         victims = ", ".join(victim["name"] for victim in answer["victims"]) or "nobody new"

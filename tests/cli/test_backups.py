@@ -123,7 +123,7 @@ def test_a_backup_is_private_and_accounts_for_everything(source):
 
 def test_a_failed_restore_can_be_tried_again_and_then_brings_all_back(source, any_target, tmp_path):
     def spoil_the_last_step(members, _):
-        members["volumes/node-1/vhere"] = members["volumes/node-1/vhere"].replace(b"first", b"worst")
+        members["volumes/node-1/vhere/0"] = members["volumes/node-1/vhere/0"].replace(b"first", b"worst")
 
     def age(_, manifest):
         manifest["created_at"] = str(datetime.fromisoformat(manifest["created_at"]) - timedelta(days=90))

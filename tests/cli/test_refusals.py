@@ -124,7 +124,9 @@ def test_a_client_says_when_there_is_no_cluster(cubeweb, monkeypatch):
 
 def test_the_clients_do_not_load_django():
     own_the_database = {"up", "migrate", "backup", "restore", "manage", "serve", "reencrypt"}
-    modules = ", ".join(f"cubeweb.cli.{name}" for name in COMMANDS.keys() - own_the_database)
+    modules = ", ".join(
+        f"cubeweb.cli.{name.replace('-', '_')}" for name in COMMANDS.keys() - own_the_database
+    )
     check = f"import sys, {modules}; sys.exit('django' in sys.modules)"
     subprocess.run([sys.executable, "-c", check], check=True)
 

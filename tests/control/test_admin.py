@@ -6,7 +6,7 @@ from django.test import Client
 
 from apps.accounts.actions import use_token
 from apps.accounts.actors import CLUSTER
-from apps.accounts.models import AuditEntry, Project
+from apps.accounts.models import AuditEntry, Identity, Project
 from apps.e2b.models import PendingBuild, SdkOptions
 from apps.jobs.actions import controller
 from apps.nodes.models import Node
@@ -27,6 +27,8 @@ from apps.scheduling.models import DisruptionBudget
 from apps.scheduling.shares import sample_shares
 from apps.secrets import authority
 from apps.services.models import Peer, SandboxAddress
+from apps.usage import accounting
+from apps.usage.models import EndedRun
 from tests.control.conftest import caller
 from tests.support.fakes import (
     change_node,
@@ -66,6 +68,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     schedule()
     take_snapshot(CLUSTER, report(sandbox, "running"))
     save(sandbox)
+    accounting.count_running()
     project, blob = Project.objects.get(), Blob.objects.first()
     CachedStep.objects.create(project=project, key="k")
     HeldState.objects.create(name="held", sandbox=sandbox)
@@ -84,6 +87,10 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     SourceUse.objects.create(sandbox=sandbox, project=project, source="Secret/x")
     SandboxAddress.objects.create(sandbox=sandbox, project=project)
     Peer.objects.create(node=Node.objects.get(), host="h", port=1, secret="gateway secret")
+    Identity.objects.create(user=api.user, issuer="https://login.invalid", subject="s")
+    api.post("/api/v1/webhooks/", SAMPLES["webhooks"].new | {"name": "x"})
+    api.post("/api/v1/webhooks/x/test/")
+    EndedRun.objects.create(run={})
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)
         url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"

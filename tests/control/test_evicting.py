@@ -10,7 +10,8 @@ from apps.accounts.models import Project
 from apps.nodes.models import Node, Taint
 from apps.sandboxes import owners
 from apps.sandboxes.actions.requests import create_sandbox
-from apps.scheduling.actions.evictions import advance_drains, enforce_taints
+from apps.scheduling.actions.drains import advance_drains
+from apps.scheduling.actions.evictions import enforce_taints
 from apps.scheduling.budgets import standings
 from apps.scheduling.models import DisruptionBudget
 from apps.scheduling.view import ClusterView

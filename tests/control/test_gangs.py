@@ -5,7 +5,7 @@ from apps.jobs.actions import controller
 from apps.nodes.actions import drain_node
 from apps.nodes.models import Node
 from apps.sandboxes.models import Sandbox
-from apps.scheduling.actions.evictions import advance_drains
+from apps.scheduling.actions.drains import advance_drains
 from apps.scheduling.view import ClusterView
 from tests.support.fakes import change_node, delete, fake_node, fresh, priority_class, set_quota, submit
 from tests.support.jobs import attempts, come_to_rest, exit_with, new_job, skip_backoff

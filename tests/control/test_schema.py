@@ -56,14 +56,11 @@ def test_every_example_is_accepted(api, operations, schedule):
         (media_type, content), collection = bodies[method, path], path.split("/")[3]
         names = made.get(collection, {}) | {"pid": 1} | ({"id": unbound.pk} if "binding" in path else {})
         data = json.dumps(content["example"]) if "json" in media_type else content["example"]
-        query = "?all=true" if "bulk" in path else "?timeout=0"
+        query = "?all=true" if "bulk" in path else "" if "apply" in path else "?timeout=0"
         answer = api.generic(method.upper(), path.format(**names) + query, data, media_type)
-        # A fake node has no guest to take a command.
-        if (
-            answer.status_code >= 400
-            and "no gateway" not in answer.text
-            and "does not answer" not in answer.text
-        ):
+        # A fake node has no guest to take a command, and no firewall.
+        needs_a_node = answer.status_code == 503 and path.endswith(("/exec/", "/signal/", "/network/"))
+        if answer.status_code >= 400 and not needs_a_node:
             refused[method, path] = answer.text
         return answer
 

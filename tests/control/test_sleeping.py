@@ -18,7 +18,8 @@ from apps.sandboxes.actions.pausing import pause_sandbox, resume_sandbox
 from apps.sandboxes.actions.requests import extend_sandbox
 from apps.sandboxes.models import Blob, HeldState, Sandbox
 from apps.sandboxes.status import has_left, status_of
-from apps.scheduling.actions.evictions import advance_drains, watch_held_states
+from apps.scheduling.actions.drains import advance_drains
+from apps.scheduling.actions.evictions import watch_held_states
 from apps.scheduling.view import ClusterView
 from cubespec.platforms import Support, VmPlatform
 from tests.support.fakes import (

@@ -27,7 +27,8 @@ from apps.sandboxes.actions.deadlines import enforce_deadlines
 from apps.sandboxes.models import Event, Sandbox, Snapshot
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM
 from apps.scheduling import engine, passes
-from apps.scheduling.actions.evictions import advance_drains, enforce_taints, watch_nodes
+from apps.scheduling.actions.drains import advance_drains
+from apps.scheduling.actions.evictions import enforce_taints, watch_nodes
 from apps.scheduling.models import BindingLock
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView

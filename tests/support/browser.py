@@ -53,3 +53,17 @@ def serious_findings(page):
         if it["impact"] in ("serious", "critical")
         for node in it["nodes"][:3]
     ]
+
+
+def press(scope, name):
+    scope.get_by_role("button", name=name, exact=True).click()
+
+
+def follow(scope, name):
+    scope.get_by_role("link", name=name, exact=True).first.click()
+
+
+def type_line(page, line):
+    expect(page.locator("#terminal-status")).to_contain_text("Ctrl+Alt+Q")
+    page.locator("#terminal").click()
+    page.keyboard.type(f"{line}\n")

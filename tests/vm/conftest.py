@@ -4,6 +4,7 @@ import pytest
 
 from cubeweb import env_file
 from cubeweb.home import Home
+from tests.support.browser import chromium, logged_in
 from tests.support.cluster import SMALL_POOL, Cluster
 
 QUICK_HEARTBEATS = {"CUBEWEB_HEARTBEAT_SECONDS": 1, "CUBEWEB_NODE_GRACE_SECONDS": 12}
@@ -65,3 +66,15 @@ def sdk(cluster, monkeypatch):
         if name.startswith("E2B_"):
             monkeypatch.setenv(name, value)
     monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as browser:
+        yield browser
+
+
+@pytest.fixture
+def page(browser, cluster):
+    with logged_in(browser, cluster) as page:
+        yield page

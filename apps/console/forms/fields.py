@@ -1,13 +1,17 @@
 """Fields that turn what people type into what the API takes. `shown` goes the other way."""
 
+import re
 import shlex
 from collections.abc import Mapping
 from typing import Any
 
 from django import forms
 from django.template.loader import render_to_string
+from django.utils.text import format_lazy
 from django.utils.translation import gettext as _
+from django.utils.translation import gettext_lazy
 
+from apps.console.server_texts import translated
 from cubespec.durations import format_duration, parse_duration
 from cubespec.export import as_yaml
 from cubespec.labels import parse_selector
@@ -15,9 +19,10 @@ from cubespec.manifests import ManifestError
 from cubespec.manifests.field import Field as YamlNode
 from cubespec.manifests.tree import parse as parse_yaml
 from cubespec.placement.selectors import NodeSelectorTerm
-from cubespec.resources import parse_resources
+from cubespec.resources import is_bytes, parse_resources
 
 CODE = {"spellcheck": "false", "autocapitalize": "none", "autocomplete": "off"}
+MOST_LIKELY_GIBIBYTES = 128
 
 
 class Text(forms.CharField):
@@ -49,7 +54,7 @@ class Text(forms.CharField):
         try:
             return self.read(text) if text else None
         except (ValueError, ManifestError) as error:
-            raise forms.ValidationError(str(error)) from None
+            raise forms.ValidationError(translated(str(error))) from None
 
     def read(self, text: str) -> Any:
         return text
@@ -68,6 +73,13 @@ class Quantity(Text):
             parse_resources({self._resource: text}, new_sandbox=True)
         except ValueError as error:
             raise ValueError(str(error).removeprefix(f"{self._resource}: ")) from None
+        if is_bytes(self._resource) and re.fullmatch(r"[1-9][0-9]{0,5}(\.[0-9]+)?", text):
+            advice = (
+                _("That is %(number)s bytes; did you mean %(number)sMi?")
+                if float(text) > MOST_LIKELY_GIBIBYTES
+                else _("That is %(number)s bytes; did you mean %(number)sMi or %(number)sGi?")
+            )
+            raise ValueError(advice % {"number": text})
         return text
 
 
@@ -78,6 +90,10 @@ class Duration(Text):
     def shown(self, value: Any) -> str:
         return format_duration(value)
 
+    def in_its_units(self, problem: str) -> str:
+        """The API's bounds are in seconds."""
+        return re.sub(r"(?<= )[0-9]{2,12}$", lambda it: format_duration(int(it[0])), problem)
+
 
 class Share(Text):
     """A count, or a share such as 25%."""
@@ -87,6 +103,10 @@ class Share(Text):
 
 
 class Command(Text):
+    def __init__(self, label: Any = "", help_text: Any = "", **options: Any) -> None:
+        no_shell = gettext_lazy("No shell reads it: for pipes or variables, write sh -c '…'.")
+        super().__init__(label, format_lazy("{} {}", help_text, no_shell), **options)
+
     def read(self, text: str) -> Any:
         return shlex.split(text)
 
@@ -161,7 +181,15 @@ def as_expressions(selector: Mapping[str, Any]) -> list[Any]:
     ]
 
 
-class Structure(Text):
+class Code(Text):
+    """The page numbers its lines, and goes to the one that an error names."""
+
+    def __init__(self, *args: Any, **options: Any) -> None:
+        super().__init__(*args, **options)
+        self.widget.attrs |= {"data-numbered": True, "wrap": "off"}
+
+
+class Structure(Code):
     """One of Kubernetes' structures, in YAML."""
 
     lines = 4

@@ -9,6 +9,7 @@ from apps.common.errors import Refusal
 from apps.console.forms.fields import Choice, Command, Duration, Number, Switch, Text
 from apps.console.forms.replicas import REPLICA_SECTIONS
 from apps.console.forms.sandbox import REQUESTS, Workload, outputs_field
+from apps.console.server_texts import translated
 from cubespec.jobs import MAX_VARIABLE_BYTES, batch_settings
 from cubespec.manifests import ManifestError
 from cubespec.task_files import read_tasks
@@ -31,7 +32,7 @@ class TaskFile(forms.FileField):
         try:
             return read_tasks(file.read(), file.name)
         except ManifestError as error:
-            raise forms.ValidationError(str(error)) from None
+            raise forms.ValidationError(translated(str(error))) from None
 
 
 class JobForm(Workload):

@@ -75,6 +75,13 @@ class Rows(forms.Field):
             where = gettext("Row %(number)d, %(column)s:") % {"number": number, "column": column.label}
             raise forms.ValidationError(f"{where} {' '.join(error.messages)}") from None
 
+    def place_of(self, path: str) -> str:
+        """The row and the column that a path of the API's leads to, as far as it says."""
+        steps = path.split(".")
+        label = next((self.columns[it].label for it in reversed(steps) if it in self.columns), "")
+        row = gettext("Row %(number)d") % {"number": int(steps[0]) + 1} if steps[0].isdecimal() else ""
+        return ", ".join(map(str, filter(None, [row, label])))
+
     def keeps(self, typed: Row) -> bool:
         return False
 

@@ -4,9 +4,11 @@ from typing import Any
 
 from django.http import HttpResponse
 from django.urls import path, reverse
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
+from apps.common.errors import Invalid
 from apps.console import bars
 from apps.console.base import Context, Deletion, Editor, FormView, Page
 from apps.console.forms.base import Form, project_field
@@ -107,6 +109,11 @@ class Scale(DeploymentAction):
         return {"replicas": self.row.replicas}
 
     def perform(self, form: Form) -> None:
+        """An autoscaler rests while the count is 0, so that one change lasts, and so does the one back."""
+        scaler = self.visible(Autoscaler).filter(project=self.row.project, deployment=self.row.name).first()
+        if scaler and self.row.replicas and form.cleaned_data["replicas"]:
+            problem = gettext("The autoscaler %(name)s would undo this. Change its bounds, or delete it.")
+            raise Invalid({"replicas": problem % {"name": scaler.name}})
         requests.change_deployment(self.actor, self.row, form.as_request(DeploymentChange))
 
 
@@ -144,7 +151,9 @@ class RollBack(DeploymentAction):
         return self.request.GET.dict()
 
     def perform(self, form: Form) -> None:
-        requests.undo_rollout(self.actor, self.row, form.as_request(Undo).revision)
+        if (revision := form.as_request(Undo).revision) == self.row.revision:
+            raise Invalid({"revision": gettext("That is the present revision.")})
+        requests.undo_rollout(self.actor, self.row, revision)
 
 
 class Port(OpenPort):

@@ -1,5 +1,6 @@
 """The parts of a sandbox's page that ask its guest. They load by themselves, since a guest may hang."""
 
+import asyncio
 import posixpath
 from collections.abc import Awaitable, Callable
 from datetime import UTC, datetime
@@ -8,11 +9,12 @@ from typing import Any
 
 from django.http import HttpRequest, HttpResponse
 from django.urls import path
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
-from apps.common.database import in_store
-from apps.common.errors import parse
+from apps.common.database import in_database, in_store
+from apps.common.errors import Invalid, parse
 from apps.console.base import ConsoleView, Deletion, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Text
@@ -21,15 +23,17 @@ from apps.sandboxes.actions.requests import enter_sandbox, open_outputs
 from apps.sandboxes.api import stored
 from apps.sandboxes.api.inside import PathQuery
 from apps.sandboxes.for_guests import guest
-from apps.sandboxes.for_guests.availability import when_awake
+from apps.sandboxes.for_guests.availability import is_gone, load, when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, RunningCommand
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import FINISHED
 from apps.sandboxes.stored_results import Outputs
-from cubespec.streams import Event
+from cubespec.streams import Event, StreamError
 
 ENTRIES_ON_A_PAGE = 200
 LAST_MOMENT = 2**35
+LOOKS_AFTER_A_SIGNAL = (0.1, 0.4, 1.5)  # In seconds.
+LARGEST_EDITED = 256 << 10
 
 
 def _legible(text: str) -> str:
@@ -86,6 +90,7 @@ class Folder(Inside):
             "path": entry.path if _legible(entry.path) == entry.path else "",
             "is_folder": kind == "directory",
             "is_file": kind == "file",
+            "is_small": entry.size <= LARGEST_EDITED,
             "link_to": _legible(entry.link_to or ""),
             "size": min(max(entry.size, 0), 2**63),
             "mode": entry.mode,
@@ -103,7 +108,14 @@ class MakeFolder(Inside, FormView):
 
     def perform(self, form: Form) -> HttpResponse:
         folder = posixpath.join(self.path, form.cleaned_data["name"])
-        return self.finish_after(form, self.call("make_directory", "make_directory", path=folder))
+        make = self.call("make_directory", "make_directory", path=folder)
+        taken = Invalid({"name": gettext("That folder already exists.")})
+
+        async def make_new() -> None:
+            if (await make()).get("existed"):
+                raise taken
+
+        return self.finish_after(form, make_new)
 
 
 class RemoveFile(Inside, Deletion):
@@ -136,12 +148,7 @@ class SignalForm(Form):
 
 
 class Signal(Inside, FormView):
-    form_class, title, button, done = (
-        SignalForm,
-        _("Signal process %(name)s?"),
-        _("Send"),
-        _("Process %(name)s is signalled."),
-    )
+    form_class, title, button = SignalForm, _("Signal process %(name)s?"), _("Send")
     intro, is_destructive = _("Its children get the signal too."), True
 
     def setup(self, request: HttpRequest, *args: Any, **kwargs: Any) -> None:
@@ -153,7 +160,29 @@ class Signal(Inside, FormView):
 
     def perform(self, form: Form) -> HttpResponse:
         number = int(form.cleaned_data["signal"])
-        return self.finish_after(form, self.call("signal", "signal", pid=self.pid, signal=number))
+        send = self.call("signal", "signal", pid=self.pid, signal=number)
+
+        async def has_ended() -> bool:
+            await send()
+            for seconds in LOOKS_AFTER_A_SIGNAL:
+                await asyncio.sleep(seconds)
+                try:
+                    running = await guest.collect(self.row, "list_processes", RunningCommand)
+                except StreamError:
+                    break  # It may have been the main command, whose end is the sandbox's.
+                if self.pid not in [it.pid for it in running]:
+                    return True
+            return not (now := await in_database(load, self.row.pk)) or is_gone(now)
+
+        def report(ended: bool) -> HttpResponse:
+            text = (
+                _("Process %(name)s has ended.")
+                if ended
+                else _("Process %(name)s got the signal, and still runs. SIGKILL always ends it.")
+            )
+            return self.finish(message=self.worded(text))
+
+        return self.finish_after(form, has_ended, report)
 
 
 urls = [

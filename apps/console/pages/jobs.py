@@ -15,6 +15,7 @@ from apps.console.forms.jobs import CronJobForm, JobForm
 from apps.console.job_grid import grid_of
 from apps.console.listing import ListPage
 from apps.console.pages.apply import EditManifest
+from apps.console.timeline import timeline_of
 from apps.jobs.actions import requests, schedules
 from apps.jobs.failures import failures_of
 from apps.jobs.models import CronJob, Job
@@ -23,6 +24,8 @@ from apps.kinds import writing
 from apps.kinds.binding import binding_of
 from cubespec import export
 from cubespec.jobs import JobChange, NewCronJob, NewJob
+
+ROWS_OF_THE_TIMELINE = 40
 
 
 class Jobs(ListPage):
@@ -39,9 +42,12 @@ class JobPage(Page):
 
     def context(self) -> Context:
         job: Job = self.row
+        # Those that have not begun would crowd out the others.
+        newest = job.sandboxes.filter(generation__gt=0).order_by("-created_at", "-pk")
         return {
             "job": job,
             "grid": grid_of(job),
+            "timeline": timeline_of(list(newest.select_related("project")[:ROWS_OF_THE_TIMELINE])),
             "failures": failures_of(job),
             "manifest": export.without_status("jobs", dict(JobSerializer(job).data)),
             "may_change": job.project_id in self.actor.writable,

@@ -20,9 +20,10 @@ from apps.kinds.writing import unchanged_since
 from apps.nodes import actions, certificates, health, joining
 from apps.nodes.models import Node
 from apps.nodes.serializers import template_keys_for, visible_snapshots
-from apps.sandboxes.models import Sandbox
+from apps.sandboxes.models import Event, Sandbox
 from apps.sandboxes.states import HOLDING_ROOM
 from apps.scheduling import what_if
+from apps.scheduling.actions.drains import drain_obstacles
 from cubespec.placement import Taint
 from cubespec.requests import NodeChange
 from cubespec.resources import CPU, DISK, MEMORY, PODS, format_resources
@@ -67,6 +68,7 @@ class NodePage(Page):
             "templates": visible_snapshots(node, template_keys_for(self.actor)),
             "sandboxes": own.order_by("-priority", "name")[:SHOWN_SANDBOXES],
             "held": requested[PODS],
+            "obstacles": drain_obstacles(self.visible(Event)).filter(sandbox__node=node)[:SHOWN_SANDBOXES],
         }
 
 
@@ -181,7 +183,8 @@ class Drain(NodeForm):
     intro = _("It is cordoned, and its sandboxes move as their disruption budgets allow.")
 
     def context(self) -> dict[str, Any]:
-        return {"moves": what_if.if_drained(self.actor, self.row.name).moves}
+        force = "force" in (self.request.POST or self.request.GET)
+        return {"moves": what_if.if_drained(self.actor, self.row.name, force=force).moves}
 
     def perform(self, form: Form) -> None:
         actions.drain_node(self.actor, self.row, force=form.cleaned_data["force"])

@@ -22,6 +22,7 @@ from apps.deployments.models import Deployment
 from apps.nodes.models import Node
 from apps.sandboxes.models import Event, Sandbox, TemplateVersion
 from apps.sandboxes.states import HOLDING_ROOM, State
+from apps.scheduling.actions.drains import drain_obstacles
 from cubespec.reasons import Reason
 from cubespec.resources import CPU, DISK, MEMORY, PODS
 
@@ -85,7 +86,7 @@ class Overview(Page):
         }
 
     def _totals(self) -> tuple[Counter[str], Counter[str]]:
-        """The caller's sandboxes by state, and what all sandboxes have requested."""
+        """The caller's sandboxes by state, and what all those on ready nodes have requested."""
         own = set(self.visible(Project).values_list("pk", flat=True))
         counts: Counter[str] = Counter()
         requested = Counter({CPU: 0, MEMORY: 0, PODS: 0})
@@ -96,6 +97,13 @@ class Overview(Page):
             counts[state] += count if project in own else 0
             if state in HOLDING_ROOM:
                 requested.update({CPU: cpu, MEMORY: memory, PODS: count})
+        # Few are on the other nodes, so those are taken away. The query above then needs only an index.
+        cut_off = Sandbox.objects.filter(node__in=Node.objects.filter(ready=False), state__in=HOLDING_ROOM)
+        requested.subtract(
+            cut_off.aggregate(
+                cpu=Sum("cpu_request", default=0), memory=Sum("memory_request", default=0), pods=Count("*")
+            )
+        )
         return counts, requested
 
     def _start_latency(self) -> dict[str, Any] | None:
@@ -134,8 +142,19 @@ class Overview(Page):
                 "" if node.ready else node.reason,
                 reverse("node", args=[node.name]),
             )
+        for event in drain_obstacles(self.visible(Event))[:OF_EACH_CONCERN]:
+            text = _("Sandbox %(name)s holds up a drain.") % {"name": event.sandbox.name}
+            yield Concern("waiting", text, event.message, reverse("node", args=[event.node]))
         sandboxes, since = self.visible(Sandbox), timezone.now() - RECENT
-        if stuck := sandboxes.filter(state=State.PENDING, reason=Reason.UNSCHEDULABLE).count():
+        waiting = sandboxes.filter(state=State.PENDING).order_by().values_list("reason", "scheduler_name")
+        groups = list(waiting.annotate(count=Count("pk")))
+        for _reason, profile, _count in [it for it in groups if it[0] == Reason.OUTSIDE_SCHEDULER][
+            :OF_EACH_CONCERN
+        ]:
+            text = _("Sandboxes wait for the profile %(name)s, which does not exist.") % {"name": profile}
+            advice = _("Check its spelling, unless an outside scheduler has that name.")
+            yield Concern("waiting", text, advice, reverse("queue"))
+        if stuck := sum(count for reason, _profile, count in groups if reason == Reason.UNSCHEDULABLE):
             text = ngettext(
                 "%(count)d sandbox fits on no node.", "%(count)d sandboxes fit on no node.", stuck
             )

@@ -9,13 +9,14 @@ from apps.accounts.models import Role
 from apps.console import bars, display_names
 from apps.console.base import Context, Deletion, Editor
 from apps.console.forms.base import Form, project_field
-from apps.console.forms.fields import Choice, Counts, Number, Selector, Share, Switch, Text, Words
+from apps.console.forms.fields import Choice, Counts, Number, Quantity, Selector, Share, Switch, Text, Words
 from apps.console.listing import ListPage
 from apps.sandboxes.models import PriorityClass
 from apps.scheduling import engine
 from apps.scheduling.budgets import standings
 from apps.scheduling.engine.scores import SCORES
 from apps.scheduling.models import DisruptionBudget, Profile
+from cubespec.resources import MEMORY
 
 DEFAULT_WEIGHTS = {name: weight for name, (_score, weight) in SCORES.items()}
 
@@ -48,13 +49,12 @@ class Profiles(ListPage):
 class ProfileForm(Form):
     name = Text(_("Name"), required=True)
     spec__description = Text(_("Description"))
-    spec__strategy = Choice(
-        _("Prefers"), choices=[("LeastAllocated", _("Empty nodes")), ("MostAllocated", _("Full nodes"))]
-    )
+    spec__strategy = Choice(_("Prefers"), choices=display_names.choices("LeastAllocated", "MostAllocated"))
     spec__resources = Counts(_("Weights of resources"), initial="cpu=1\nmemory=1")
     spec__scores__others = Counts(_("Weights of installed scores"), example="MyScore=2")
     spec__filters = Words(_("Installed filters"))
-    spec__maxMovedBytes = Text(
+    spec__maxMovedBytes = Quantity(
+        MEMORY,
         _("Make room by moving"),
         _("The most memory that it moves for one sandbox. Blank to move none."),
         example="8Gi",
@@ -139,7 +139,14 @@ class Budgets(ListPage):
 class BudgetForm(Form):
     name = Text(_("Name"), required=True)
     project = project_field()
-    selector = Selector(_("Sandboxes with"), _("Blank for all of the project."), example="app=web")
+    selector = Selector(
+        _("Sandboxes with"),
+        _(
+            "Blank for all of the project. Drains keep to such a budget, but preemption ignores it, "
+            "as in Kubernetes."
+        ),
+        example="app=web",
+    )
     min_available = Share(_("At least available"), _("A count, or a share with a percent sign."))
     max_unavailable = Share(_("Or at most unavailable"))
 

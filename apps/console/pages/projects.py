@@ -49,12 +49,10 @@ class QuotaForm(Form):
         self.fields["priority_classes"].choices = choices(*sorted(names))  # type: ignore[attr-defined]
 
     def nested(self, values: Any) -> dict[str, Any]:
+        """If the switch and a class are both ticked, the one that was ticked just now holds."""
         data = super().nested(values)
-        return (
-            data | {"priority_classes": None}
-            if data.pop("every_class") and not data["priority_classes"]
-            else data
-        )
+        is_narrowed = data["priority_classes"] and self.initial.get("every_class")
+        return data | {"priority_classes": None} if data.pop("every_class") and not is_narrowed else data
 
 
 def _standing(quota: Quota | None, used: Counter[str]) -> list[dict[str, Any]]:

@@ -1,14 +1,17 @@
 """What a member does to one sandbox."""
 
+import math
 from functools import partial
 from typing import Any
 
 from django.http import HttpResponse
 from django.urls import path, reverse
+from django.utils import timezone
+from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 
 from apps.accounts.models import Role
-from apps.common.errors import parse
+from apps.common.errors import Invalid, parse
 from apps.console.base import Context, Deletion, FormView
 from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Number, Switch, Text
@@ -20,10 +23,11 @@ from apps.sandboxes import forking
 from apps.sandboxes.actions import pausing, requests, snapshots
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.models import Sandbox, Snapshot
+from apps.sandboxes.states import State
 from apps.scheduling.actions.binding import bind_from_outside
 from apps.scheduling.requests import Binding
 from apps.scheduling.view import shared_view
-from cubespec.requests import Extension, LabelChange, NewSandbox, NewSnapshot
+from cubespec.requests import MAX_SECONDS, Extension, LabelChange, NewSandbox, NewSnapshot
 from cubespec.requests import Fork as ForkRequest
 
 
@@ -54,21 +58,53 @@ class Boot(SandboxAction):
 
 
 class LifetimeForm(Form):
+    retention = Duration(
+        _("Keep it paused for"), _("From now. Then it is deleted."), show_hidden_initial=True
+    )
     lifetime = Duration(
-        _("Time left"), _("From now, or from its next start. Blank for no end."), initial="1h"
+        _("Time left"), _("From now, or from its next start. Blank for no end."), show_hidden_initial=True
     )
 
 
+def _rounded_up(seconds: float | None) -> int | None:
+    return None if seconds is None else math.ceil(seconds / 60) * 60
+
+
 class Extend(SandboxAction):
+    """It shows what is left, and changes only what was edited."""
+
     form_class, title = LifetimeForm, _("Lifetime of %(name)s")
 
-    def perform(self, form: Form) -> None:
-        requests.extend_sandbox(self.actor, self.row, parse(Extension, form.cleaned_data).lifetime)
+    def initial(self) -> Context:
+        end = self.row.expires_at
+        kept = max(0, (end - timezone.now()).total_seconds()) if end else None
+        return LifetimeForm.showing(
+            {"lifetime": _rounded_up(self.row.seconds_left), "retention": _rounded_up(kept)}
+        )
+
+    def make_form(self, data: Any = None) -> Form:
+        form = super().make_form(data)
+        if self.row.state == State.PAUSED and not self.row.is_asleep:
+            form.fields["retention"].required = bool(self.row.expires_at)
+        else:
+            del form.fields["retention"]
+        return form
+
+    def perform(self, form: Form) -> HttpResponse | None:
+        typed = form.cleaned_data
+        if "lifetime" in form.changed_data:
+            lifetime = parse(Extension, {"lifetime": typed["lifetime"]}).lifetime
+            requests.extend_sandbox(self.actor, self.row, lifetime)
+        if "retention" in form.changed_data and typed["retention"] is not None:
+            if not 0 < typed["retention"] <= MAX_SECONDS:
+                raise Invalid({"retention": gettext("Give more than 0 seconds, and at most ten years.")})
+            pausing.set_retention(self.actor, self.row, typed["retention"])
+        return None if form.changed_data else self.finish(message=gettext("Nothing has changed."))
 
 
 class ForkForm(Form):
     count = Number(_("Copies"), initial=1, required=True)
-    lifetime = Duration(_("Lifetime"), _("Blank for the one that it asked for itself."))
+    lifetime = Duration(_("Lifetime"), _("Blank to last as long as this one."))
 
 
 class Fork(SandboxAction):
@@ -113,16 +149,34 @@ class RollbackForm(Form):
     from_disk = Switch(_("Boot from the snapshot's disk, without its memory"))
 
 
+def _described(snapshot: Snapshot) -> str:
+    source = snapshot.source.name if snapshot.source else gettext("a deleted sandbox")
+    return f"{snapshot.name} · {source} · {snapshot.created_at:%Y-%m-%d %H:%M} UTC"
+
+
 class RollBack(SandboxAction):
     title, button, done = _("Roll %(name)s back?"), _("Roll back"), _("Rolling %(name)s back.")
     intro, is_destructive = _("Its present memory and disk are lost, and replaced by the snapshot's."), True
 
     def make_form(self, data: Any = None) -> Form:
         form = RollbackForm(data, actor=self.actor, initial=self.request.GET.dict())
-        fitting = self.visible(Snapshot).filter(
-            project=self.row.project, template_version=self.row.template_version_id
+        alike = self.visible(Snapshot).filter(
+            project=self.row.project,
+            template_version=self.row.template_version_id,
+            state=Snapshot.State.READY,
         )
-        form.fields["snapshot"].choices = fitting.reverse().values_list("name", "name")  # type: ignore[attr-defined]
+        fitting = [
+            it for it in alike.select_related("source").reverse() if not snapshots.difference(self.row, it)
+        ]
+        groups = [
+            (
+                heading,
+                [(it.name, _described(it)) for it in fitting if (it.source_id == self.row.pk) == is_own],
+            )
+            for heading, is_own in ((_("Its own"), True), (_("Of other sandboxes"), False))
+        ]
+        choices = [("", _("Choose one")), *(it for it in groups if it[1])]
+        form.fields["snapshot"].choices = choices  # type: ignore[attr-defined]
         return form
 
     def perform(self, form: Form) -> None:

@@ -9,7 +9,7 @@ from django.utils.translation import gettext_lazy as _
 from apps.accounts.models import Role
 from apps.console.base import Context, Deletion, FormView
 from apps.console.forms.base import Form
-from apps.console.forms.fields import Choice, Duration, Number, Text
+from apps.console.forms.fields import Choice, Duration, Number, Quantity, Text
 from apps.console.forms.replicas import REPLICA_BASICS, REPLICA_SECTIONS, ReplicasForm
 from apps.console.forms.rows import Rows
 from apps.console.listing import ListPage
@@ -21,6 +21,7 @@ from apps.deployments.serializers import StatefulSetSerializer
 from apps.kinds import writing
 from apps.kinds.binding import binding_of
 from cubespec import export
+from cubespec.resources import DISK
 from cubespec.stateful_sets import NewStatefulSet, StatefulSetChange
 
 SECTION = "stateful-sets"
@@ -36,7 +37,7 @@ class StatefulSets(ListPage):
 class Claims(Rows):
     columns = {
         "name": Text(_("Name"), example="data", required=True),
-        "size": Text(_("Size"), example="10Gi", required=True),
+        "size": Quantity(DISK, _("Size"), example="10Gi", required=True),
     }
 
 

@@ -7,10 +7,11 @@ from django.utils.translation import gettext_lazy as _
 from apps.accounts.models import Role
 from apps.console.base import Context, Deletion, Editor
 from apps.console.forms.base import Form, project_field
-from apps.console.forms.fields import Pairs, Text
+from apps.console.forms.fields import Pairs, Quantity, Text
 from apps.console.listing import ListPage
 from apps.sandboxes.models import Sandbox, Snapshot, Volume
 from apps.sandboxes.states import State
+from cubespec.resources import DISK
 
 
 class Volumes(ListPage):
@@ -27,7 +28,9 @@ class Volumes(ListPage):
 class VolumeForm(Form):
     name = Text(_("Name"), required=True)
     project = project_field()
-    size = Text(_("Size"), _("It is fixed at the volume's first use."), initial="10Gi", required=True)
+    size = Quantity(
+        DISK, _("Size"), _("It is fixed at the volume's first use."), initial="10Gi", required=True
+    )
     labels = Pairs(_("Labels"), example="app=web")
 
 

@@ -14,6 +14,7 @@ from apps.console.forms import rows
 from apps.console.forms.base import Form, project_field
 from apps.console.forms.fields import (
     Choice,
+    Code,
     Command,
     Duration,
     Lines,
@@ -83,6 +84,10 @@ class TemplatePage(ListPage):
             "tags": template.tagged(),
             "recipe": {name: it for name, it in template.recipe.items() if name != "dockerfile"},
             "shown": shown,
+            "is_usable": not versions or any(it.state != TemplateVersion.State.FAILED for it in versions),
+            "empty_log": _("This version needed no building.")
+            if shown and shown.is_ready
+            else _("Nothing has been written yet."),
             "log_url": shown
             and f"{reverse('api:template-log', args=[template.name, shown.number])}?follow=true&{where}",
             "on_nodes": [
@@ -102,7 +107,7 @@ class TemplateForm(Sized):
     parent = Text(_("From a template"), example="base")
     image = Text(_("Or an image"), example="python:3.12-slim")
     archive = Upload(_("Or an image's archive"), _("From docker save, or in the OCI format."))
-    dockerfile = Text(_("Or a Dockerfile"), example="FROM python:3.12-slim", lines=8)
+    dockerfile = Code(_("Or a Dockerfile"), example="FROM python:3.12-slim", lines=8)
     context = Upload(_("Its context"), _("A tar archive of the files that it copies."))
     build_args = Pairs(_("Build arguments"), example="VERSION=1.0")
     secrets = Pairs(

@@ -220,7 +220,7 @@ def lifetime_left(sandbox: Sandbox) -> dict[str, Any]:
     """The fields that make its lifetime stand still until it runs again."""
     if sandbox.expires_at is None or (sandbox.state == State.PAUSED and not sandbox.is_asleep):
         return {}
-    return {"lifetime": max(0.0, (sandbox.expires_at - timezone.now()).total_seconds()), "expires_at": None}
+    return {"lifetime": sandbox.seconds_left, "expires_at": None}
 
 
 def note(sandbox: Sandbox, reason: str, message: str, *, warning: bool = False) -> None:
@@ -238,6 +238,8 @@ def note_all(notes: Iterable[tuple[Sandbox, str, str, str]]) -> None:
             "type": kind,
             "reason": reason,
             "message": message,
+            "node": it.node.name if it.node else "",
+            "preemptor": it.gives_way_to,
         }
         for it, kind, reason, message in notes
     ]

@@ -13,8 +13,9 @@ from apps.accounts.audit import audit
 from apps.accounts.models import Role
 from apps.common.errors import Conflict
 from apps.nodes.actions import note_occupancy_changed
+from apps.sandboxes import fates
 from apps.sandboxes.actions import changes, checkpoints, held_states, quotas, stored_states
-from apps.sandboxes.models import Blob, Eviction, Expiry, Sandbox, Snapshot
+from apps.sandboxes.models import Blob, Expiry, Sandbox, Snapshot
 from apps.sandboxes.saved import Saved
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, PauseFor, State
@@ -125,7 +126,7 @@ def displace(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool 
 
 def evict(sandbox: Sandbox, reason: str, message: str, *, or_terminate: bool = False) -> None:
     """Take a locked sandbox off its node, as its own policy asks."""
-    if sandbox.state == State.RUNNING and sandbox.on_eviction == Eviction.TERMINATE:
+    if fates.at_eviction(sandbox) in fates.ENDINGS:
         changes.tear_down(sandbox, State.FAILED, reason, message, warning=True, graceful=True)
     else:
         displace(sandbox, reason, message, or_terminate=or_terminate)

@@ -106,8 +106,13 @@ def _why_evicted(preemptor: Sandbox, victim: Sandbox, whom: str, reason: str) ->
 def move_to(sandbox: Sandbox, node: str, why: str) -> None:
     """Pause it, and hold room for it on the other node meanwhile."""
     pausing.displace(sandbox, Reason.MOVED, f"Moved from {sandbox.node} to {node}, {why}.")
-    changes.write([sandbox], [{"nominated_node": node}])
+    hold_room(sandbox, node)
     metrics.count("moves")
+
+
+def hold_room(sandbox: Sandbox, node: str) -> None:
+    """For one that is leaving its node."""
+    changes.write([sandbox], [{"nominated_node": node}])
 
 
 def preempt(
@@ -125,6 +130,7 @@ def preempt(
     had_their_turn = {it.gang or it.pk for it in victims if grounds.get(it.pk) == Reason.TIME_SLICE_ENDED}
     for victim in victims:
         whom = preemptor.name if victim.project_id == preemptor.project_id else "a sandbox of another project"
+        victim.gives_way_to = preemptor.name if victim.project_id == preemptor.project_id else ""
         reason = grounds.get(victim.pk, Reason.PREEMPTED)
         if victim.idle_since and victim.state == State.RUNNING:
             sleeping.put_to_sleep(victim, f", and gave its room on {victim.node} to {whom}")

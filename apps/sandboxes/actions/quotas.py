@@ -189,7 +189,7 @@ def charge(project: Project, more: Mapping[str, int]) -> Quota | None:
         if used[name] + amount > (bound := getattr(quota, name)):
             has, most, asked = (format_amount(BOUNDS[name], it) for it in (used[name], bound, amount))
             raise OverQuota(
-                f"The quota of project {project} allows {name} of {most}. "
+                f"The quota of project {project} allows {name.replace('_', ' ')} of {most}. "
                 f"It has {has}, and this needs {asked} more.",
                 more,
             )

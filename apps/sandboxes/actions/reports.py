@@ -8,6 +8,7 @@ from django.utils import timezone
 
 from apps.common.errors import Conflict
 from apps.nodes.models import Node
+from apps.sandboxes import fates
 from apps.sandboxes.actions import (
     blobs,
     changes,
@@ -21,7 +22,7 @@ from apps.sandboxes.actions import (
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, PauseFor, State
 from cubespec.messages import Outcome, Report
-from cubespec.reasons import Reason
+from cubespec.reasons import Fate, Reason
 
 START_ATTEMPTS = 3
 LONGEST_BACKOFF_SECONDS = 60
@@ -78,19 +79,18 @@ def give_up_on_node(sandbox: Sandbox) -> None:
     message = f"Node {sandbox.node} has not been ready for too long."
     if sandbox.state not in HOLDING_ROOM:
         return
-    if sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved:
-        if sandbox.checkpoint:
-            _go_back_to_checkpoint(sandbox, message)
-        elif restarts.is_wanted(sandbox, succeeded=False) and sandbox.policy.restarts_after_node_loss:
-            _start_over_elsewhere(sandbox, Reason.NODE_LOST, message)
-        else:
-            _finish(sandbox, False, Reason.NODE_LOST, message)
-        return
-    changes.note(sandbox, Reason.NODE_LOST, message, warning=True)
-    if sandbox.state in (State.STARTING, State.RESTARTING):
-        requeue(sandbox, Reason.NODE_LOST, message)
+    if (fate := fates.at_loss(sandbox)) is Fate.FROM_CHECKPOINT:
+        _go_back_to_checkpoint(sandbox, message)
+    elif fate is Fate.RESTARTS:
+        _start_over_elsewhere(sandbox, Reason.NODE_LOST, message)
+    elif fate in fates.ENDINGS:
+        _finish(sandbox, False, Reason.NODE_LOST, message)
     else:
-        _move_on(sandbox)
+        changes.note(sandbox, Reason.NODE_LOST, message, warning=True)
+        if sandbox.state in (State.STARTING, State.RESTARTING):
+            requeue(sandbox, Reason.NODE_LOST, message)
+        else:
+            _move_on(sandbox)
 
 
 def _checkpoint_taken(sandbox: Sandbox, report: Report) -> None:

@@ -19,6 +19,7 @@ from apps.sandboxes.actions import changes, quotas, stored_states, templates, vo
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, SourceUse, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
+from cubespec.durations import format_duration
 from cubespec.network import NetworkPolicy
 from cubespec.reasons import Reason
 from cubespec.requests import LabelChange, NewSandbox
@@ -171,23 +172,28 @@ def _made_earlier(project: Project, key: str, digest: str) -> Sandbox | None:
 
 @transaction.atomic
 def extend_sandbox(actor: Actor, sandbox: Sandbox, seconds: float | None) -> Sandbox:
-    """Set what is left of its lifetime. One that does not run counts from its next start."""
+    """Set what is left of its lifetime. One that does not run counts from its next start.
+
+    A paused one is also kept for at least that long.
+    """
     actor.require(sandbox.project, Role.MEMBER)
     sandbox, now = changes.locked(sandbox), timezone.now()
     if sandbox.state in (State.TERMINATING, *FINISHED):
         raise Conflict(f"Sandbox {sandbox.name} is {sandbox.state}, so it has no lifetime left to extend.")
     lifetime, expires_at = seconds, sandbox.expires_at if sandbox.state == State.PAUSED else None
+    end = None if seconds is None else now + timedelta(seconds=seconds)
     if sandbox.is_asleep:  # Its lifetime runs on.
-        expires_at = None if seconds is None else now + timedelta(seconds=seconds)
+        expires_at = end
+    elif expires_at:
+        expires_at = end and max(end, expires_at)
     ticking = sandbox.state in (State.RUNNING, State.PAUSING) and not sandbox.is_saved
     if seconds is not None and ticking and sandbox.started_at:
-        expires_at = now + timedelta(seconds=seconds)
-        lifetime = (expires_at - sandbox.started_at).total_seconds()
+        expires_at, lifetime = end, (now - sandbox.started_at).total_seconds() + seconds
     changes.write([sandbox], [{"lifetime": lifetime, "expires_at": expires_at}])
     sandbox.events.filter(
         reason=Reason.EXTENDED
     ).delete()  # Clients that keep one alive would fill its history.
-    left = "no end" if seconds is None else f"{seconds:g} s left"
+    left = "no end" if seconds is None else f"{format_duration(seconds)} left"
     changes.note(sandbox, Reason.EXTENDED, f"{actor.name} set its lifetime to {left}.")
     audit(actor, "extend", sandbox, lifetime=seconds)
     return sandbox

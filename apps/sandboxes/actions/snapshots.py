@@ -1,5 +1,6 @@
 """Named snapshots, and what is done with them: rollback and fork."""
 
+import math
 from datetime import timedelta
 
 from django.db import IntegrityError, transaction
@@ -121,9 +122,9 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = Fa
     snapshot = admission.ready_snapshot(sandbox.project, name)
     if sandbox.is_being_deleted:
         raise Missing(f"Sandbox {sandbox.name} is being deleted.")
-    if difference := _difference(sandbox, snapshot):
+    if differing := difference(sandbox, snapshot):
         raise Conflict(
-            f"Sandbox {sandbox.name} cannot go back to snapshot {name}: its {difference} not the same."
+            f"Sandbox {sandbox.name} cannot go back to snapshot {name}: its {differing} not the same."
         )
     message = f"Rolled back to the snapshot {name} by {actor.name}."
     quotas.hold(sandbox.project)
@@ -155,7 +156,8 @@ def roll_back(actor: Actor, sandbox: Sandbox, name: str, *, from_disk: bool = Fa
     return sandbox
 
 
-def _difference(sandbox: Sandbox, snapshot: Snapshot) -> str:
+def difference(sandbox: Sandbox, snapshot: Snapshot) -> str:
+    """What keeps it from going back to that snapshot."""
     same = {
         "template is": sandbox.template_version_id == snapshot.template_version_id,
         "limits are": sandbox.limits == snapshot.inherited["limits"],
@@ -165,13 +167,19 @@ def _difference(sandbox: Sandbox, snapshot: Snapshot) -> str:
     return next((what for what, equal in same.items() if not equal), "")
 
 
+def _lifetime_like(parent: Sandbox) -> float | None:
+    """What it asked for at first, or more if it has been extended."""
+    left = parent.seconds_left
+    return None if left is None else max(math.ceil(left), parent.request.get("lifetime") or 1)
+
+
 @transaction.atomic
 def make_forks(actor: Actor, parent: Sandbox, snapshot: Snapshot, fork: Fork) -> list[Sandbox]:
     """All of them or none, from a passing snapshot of their parent, which is then deleted."""
     request = {name: value for name, value in parent.request.items() if name not in NOT_COPIED}
     request |= {"snapshot": snapshot.name, "project": parent.project.name, "annotations": parent.annotations}
     request |= {"network": parent.network, "requests": format_resources(parent.requests)}
-    request |= {"lifetime": fork.lifetime} if fork.lifetime else {}
+    request["lifetime"] = fork.lifetime or _lifetime_like(parent)
     request["labels"] = {} if parent.owner else parent.labels  # A replica's would count it into budgets.
     forks = []
     for _ in range(fork.count):

@@ -16,11 +16,12 @@ from apps.common.errors import Invalid, Refusal, parse
 from apps.common.rest import read_json
 from apps.kinds.api import InProject
 from apps.sandboxes.actions.requests import enter_sandbox
-from apps.sandboxes.for_guests import execution, guest, ssh
+from apps.sandboxes.for_guests import execution, guest, shell, ssh
+from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.lookup import find_sandbox
 from apps.sandboxes.models import Sandbox
 from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
-from cubespec.streams import Event, Kind, Stream, StreamError
+from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
 
 STALL_SECONDS = 2
 REVOCATION = {"code": "not_authenticated", "message": "The credentials are no longer good."}
@@ -136,7 +137,7 @@ class ExecConsumer(StreamConsumer):
         asked = parse(InteractiveExecution, request)
         return await self.execute(asked.model_dump(), "exec", program=asked.command[0][:200])
 
-    async def execute(self, command: Event, verb: str, **audited: object) -> tuple[Stream, Event]:
+    async def enter(self, verb: str, **audited: object) -> Sandbox:
         def enter() -> Sandbox:
             sandbox = find_sandbox(self.actor, self.reference, self.project_name)
             enter_sandbox(self.actor, sandbox, verb, **audited)
@@ -144,11 +145,30 @@ class ExecConsumer(StreamConsumer):
 
         sandbox = await in_database(enter)
         self.guard(permission_of(self.actor, sandbox.project, Role.MEMBER))
-        stream = await execution.start(sandbox, **command)
+        return sandbox
+
+    async def execute(self, command: Event, verb: str, **audited: object) -> tuple[Stream, Event]:
+        stream = await execution.start(await self.enter(verb, **audited), **command)
         return stream, stream.started.model_dump()
 
     def checked(self, payload: bytes) -> tuple[Event, bool]:
         return (event := guest.checked_exec_event(payload)), event["event"] == "exit"
+
+
+class ShellConsumer(ExecConsumer):
+    caller_events = {"resize": TerminalSize}
+
+    async def open(self, request: object) -> tuple[Stream, Event]:
+        asked = parse(shell.ShellRequest, request)
+        sandbox = await self.enter("exec", program="shell")
+        assert self.actor.user
+        return await when_awake(sandbox, shell.attach, self.actor.user.pk, asked)
+
+    def checked(self, payload: bytes) -> tuple[Event, bool]:
+        """Before a pause the guest lets go. The page comes back when the sandbox runs."""
+        if decode_event(payload)["event"] == "detached":
+            return {"event": "detached"}, True
+        return super().checked(payload)
 
 
 class SshConsumer(ExecConsumer):

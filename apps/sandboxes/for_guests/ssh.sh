@@ -10,7 +10,8 @@ first_program() {
 
 first_program /usr/sbin/sshd /usr/bin/sshd /usr/local/sbin/sshd /usr/lib/cubeweb/sshd || exit 127
 sshd=$found
-sftp="echo 'scp and sftp need the package openssh-sftp-server in the image.' >&2; exit 1"
+# sshd discards a subsystem's errors, so this one is written to the connection's own.
+sftp="echo 'scp and sftp need the package openssh-sftp-server in the image.' >/proc/$$/fd/2; exit 1"
 if first_program /usr/lib/openssh/sftp-server /usr/libexec/openssh/sftp-server /usr/lib/ssh/sftp-server \
   /usr/libexec/ssh/sftp-server /usr/libexec/sftp-server; then
   sftp="exec $found"

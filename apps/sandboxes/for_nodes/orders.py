@@ -110,7 +110,8 @@ def order_for(node: Node, sandbox_id: str) -> messages.Order | None:
         saved_on=saved.platform if saved else "",
         from_disk=bool(saved and saved.from_disk),
         pause=sandbox.pauses,
-        uploads_behind=sandbox.reason in UPLOADED_BEHIND or sandbox.is_away_for_idleness,
+        uploads_behind=(sandbox.reason in UPLOADED_BEHIND and not sandbox.nominated_node)
+        or sandbox.is_away_for_idleness,
         keeps_running=sandbox.is_being_snapshotted,
         only_if_idle=sandbox.is_away_for_idleness,
         lease_seconds=replaced_after * LEASED_SHARE if replaced_after and sandbox.checkpoint_every else None,

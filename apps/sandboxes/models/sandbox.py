@@ -190,6 +190,8 @@ class Sandbox(models.Model):
 
     # Not stored: what its node has just said of the present placement.
     reported: Consumption | None = None
+    # Not stored: the name of the sandbox that is taking its room, for its next event.
+    gives_way_to = ""
 
     class Meta:
         ordering = ["created_at", "id"]
@@ -263,6 +265,13 @@ class Sandbox(models.Model):
         """How long it has run in all."""
         since = self.running_since
         return self.earlier_run_seconds + ((timezone.now() - since).total_seconds() if since else 0)
+
+    @property
+    def seconds_left(self) -> float | None:
+        """Of its lifetime, which stands still while it neither runs nor sleeps."""
+        if self.expires_at is None or (self.state == State.PAUSED and not self.is_asleep):
+            return self.lifetime
+        return max(0.0, (self.expires_at - timezone.now()).total_seconds())
 
     @property
     def policy(self) -> OwnerPolicy:
@@ -353,6 +362,10 @@ class Event(models.Model):
     type = models.CharField(max_length=8, choices=Type, default=Type.NORMAL)
     reason = models.CharField(max_length=40)
     message = models.TextField()
+    node = models.CharField(max_length=253, blank=True, db_default="", help_text="Where the sandbox was.")
+    preemptor = models.CharField(
+        max_length=253, blank=True, db_default="", help_text="Who took its room, if that is of its project."
+    )
 
     class Meta:
         ordering = ["id"]

@@ -1,4 +1,4 @@
-"""Takes sandboxes off nodes that have a NoExecute taint, are lost, or are being drained."""
+"""Takes sandboxes off nodes that have a NoExecute taint, or are lost."""
 
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
@@ -12,15 +12,14 @@ from django.utils import timezone
 
 from apps.common.isolation import set_aside_on_error
 from apps.nodes import health
-from apps.nodes.actions import end_drain, excuse_silence, mark_silent_nodes
-from apps.nodes.models import Node, Taint
+from apps.nodes.actions import excuse_silence, mark_silent_nodes
+from apps.nodes.models import Taint
 from apps.sandboxes.actions import changes, held_states, pausing, reports, restarts
 from apps.sandboxes.actions.changes import RELATED
 from apps.sandboxes.models import HeldState, Sandbox
 from apps.sandboxes.models.sandbox import IN_EVICTION_BACKOFF
 from apps.sandboxes.states import HOLDING_ROOM, State
 from apps.scheduling.models import BindingLock
-from apps.scheduling.view import ClusterView
 from apps.scheduling.workloads import as_engine_taint, as_workload
 from cubespec.placement import Toleration
 from cubespec.reasons import Reason
@@ -114,35 +113,3 @@ def _is_given_up(held: HeldState) -> bool:
     tolerations = [Toleration.model_validate(it) for it in held.sandbox.placement.get("tolerations", ())]
     is_overdue = any(not _tolerates(tolerations, it, timezone.now()) for it in taints)
     return is_overdue and not health.most_nodes_are_silent()
-
-
-def advance_drains(view: ClusterView) -> None:
-    """Move as many as the budgets allow now. Those that come later, tolerating the cordon, may stay."""
-    for node in Node.objects.exclude(drain_started_at=None):
-        with set_aside_on_error(f"drain node {node}"):
-            _advance_drain(view, node)
-
-
-def _advance_drain(view: ClusterView, node: Node) -> None:
-    earlier = Q(placed_at__lte=node.drain_started_at)
-    if not node.sandboxes.filter(earlier, state__in=HOLDING_ROOM).exists():
-        if not node.held_states.exists():
-            end_drain(node)
-        return
-    with view.fresh(), transaction.atomic():
-        BindingLock.objects.select_for_update().get_or_create(pk=1)
-        changes.lock(node=node, state__in=HOLDING_ROOM)
-        view.load_budgets()
-        for sandbox in _evictable_on([node.pk]).filter(earlier).order_by("-priority", "created_at"):
-            if node.drain_forced or not sandbox.volume_names:
-                with _by_itself(sandbox):
-                    _evict_within_budgets(view, sandbox)
-
-
-def _evict_within_budgets(view: ClusterView, sandbox: Sandbox) -> None:
-    workload = as_workload(sandbox)
-    if sandbox.ready:
-        if any(budget.allowed < 1 for budget in view.cluster.budgets_over(workload)):
-            return
-        view.cluster.charge_budgets(workload)
-    _evict(sandbox, Reason.DRAINED, f"Node {sandbox.node} is being drained.")

@@ -12,7 +12,7 @@ from apps.common.rest import body, query
 from apps.common.schema import parameters
 from apps.kinds.api import routed
 from apps.scheduling import what_if
-from apps.scheduling.requests import NodeQuestion, TaintQuestion
+from apps.scheduling.requests import DrainQuestion, NodeQuestion, TaintQuestion
 from apps.scheduling.what_if import Evictions, Headroom, Moves
 from cubespec.requests import NewSandbox
 
@@ -38,16 +38,17 @@ class WhatIfViewSet(viewsets.ViewSet):
             what_if.how_many_fit(Actor.of(request), body(NewSandbox, request), limit).model_dump()
         )
 
-    @extend_schema(request=NodeQuestion, responses=Moves)
+    @extend_schema(request=DrainQuestion, responses=Moves)
     @action(["POST"], detail=False)
     def drain(self, request: Request) -> Response:
-        """Where would this node's sandboxes go, one at a time and within their budgets?"""
-        return Response(what_if.if_drained(Actor.of(request), body(NodeQuestion, request).node).model_dump())
+        """What would a drain of this node do with each of its sandboxes?"""
+        asked = body(DrainQuestion, request)
+        return Response(what_if.if_drained(Actor.of(request), asked.node, force=asked.force).model_dump())
 
     @extend_schema(request=NodeQuestion, responses=Moves)
     @action(["POST"], detail=False)
     def loss(self, request: Request) -> Response:
-        """Where would this node's sandboxes find room if it were lost?"""
+        """What would become of this node's sandboxes if it were lost?"""
         return Response(what_if.if_lost(Actor.of(request), body(NodeQuestion, request).node).model_dump())
 
     @extend_schema(request=TaintQuestion, responses=Evictions)

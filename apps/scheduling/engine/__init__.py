@@ -18,6 +18,7 @@ from apps.scheduling.engine.profiles import (
     load_profiles,
 )
 from apps.scheduling.engine.rejection import Rejection, Remedy
+from apps.scheduling.engine.relocation import Departure, Move, what_if_drained, what_if_lost
 from apps.scheduling.engine.scene import Scene
 from apps.scheduling.engine.scheduler import check, decide
 from apps.scheduling.engine.scores.scale import Points
@@ -26,10 +27,7 @@ from apps.scheduling.engine.view.cluster import Cluster
 from apps.scheduling.engine.view.tallies import Tally
 from apps.scheduling.engine.whatif import (
     Headroom,
-    Move,
     how_many_fit,
-    what_if_drained,
-    what_if_lost,
     what_if_placed,
 )
 
@@ -38,6 +36,7 @@ __all__ = [
     "Budget",
     "Cluster",
     "Decision",
+    "Departure",
     "Emptying",
     "Headroom",
     "Move",

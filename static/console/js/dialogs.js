@@ -1,17 +1,27 @@
 // Opens forms in the one dialog, and says how they went.
 
 import { element, fade, on, toast } from "./dom.js";
+import { numberLines } from "./lines.js";
 import { chosen } from "./selection.js";
 
 const dialog = document.getElementById("dialog");
 
 function focusProblem(within) {
+  numberLines(within);
   const problem = within.querySelector("[data-invalid], [aria-invalid=true]");
   problem?.focus();
   return problem;
 }
 
+// The second click of a double click would hit whatever has taken the button's place.
+document.addEventListener("click", (event) => {
+  if (event.detail < 2 || !event.target.closest("[data-open], [data-post], form footer button, [data-once]")) return;
+  event.preventDefault();
+  event.stopImmediatePropagation();
+}, { capture: true });
+
 on("click", "[data-open], [data-post]", (button) => {
+  if (button.classList.contains("htmx-request")) return;
   const { open, post } = button.dataset;
   const values = button.closest("#bulk") ? { id: chosen() } : {};
   htmx.ajax(post ? "POST" : "GET", post ?? open, { target: dialog, source: button, values });

@@ -8,26 +8,52 @@ const folder = document.getElementById("folder");
 
 const list = () => htmx.ajax("GET", files.dataset.listing + location.search, { target: folder, source: folder });
 
+const address = (route, path) => `${files.dataset[route]}?${new URLSearchParams({ path })}`;
+
+/** The sandbox is asked, since the page shows only a part of the folder. Unless it says no, the user is asked. */
+const mayExist = (path) => fetch(address("stat", path)).then((answer) => answer.status !== 404, () => true);
+
+/** Yields each path under a dropped entry, with its file. An empty folder has none. */
+async function* walk(entry) {
+  if (entry.isFile) return yield [entry.fullPath, await new Promise((...settle) => entry.file(...settle))];
+  const reader = entry.createReader();
+  let isEmpty = true;
+  for (let batch; (batch = await new Promise((...settle) => reader.readEntries(...settle))).length; isEmpty = false) {
+    for (const child of batch) yield* walk(child);
+  }
+  if (isEmpty) yield [entry.fullPath, null];
+}
+
+/** Each has a name, and the paths and files that it consists of. */
 async function send(chosen) {
   const here = folder.querySelector("[data-here]")?.dataset.here;
   if (!here) return;
-  const present = new Set([...folder.querySelectorAll("[data-name]")].map((row) => row.dataset.name));
-  const replaced = chosen.map((file) => file.name).filter((name) => present.has(name));
+  const replaced = [];
+  for (const { name } of chosen) if (await mayExist(`${here}/${name}`)) replaced.push(name);
   if (replaced.length && !confirm([files.dataset.replace, ...replaced].join("\n"))) return;
-  for (const file of chosen) {
-    const [row, name, progress] = [element("li"), element("div", { textContent: file.name }), element("progress")];
-    progress.ariaLabel = file.name;
-    row.append(name, progress);
+  for (const { name, parts } of chosen) {
+    const [row, label, progress] = [element("li"), element("div"), element("progress", { ariaLabel: name })];
+    row.append(label, progress);
     document.getElementById("uploads").append(row);
     try {
-      await upload(`${files.dataset.files}?${new URLSearchParams({ path: `${here}/${file.name}` })}`, file, progress);
+      for await (const [path, file] of parts) {
+        label.textContent = path.slice(1);
+        await upload(address(file ? "files" : "directory", here + path), file, progress);
+      }
       row.remove();
-      toast(`${files.dataset.uploaded} ${file.name}`);
+      toast(`${files.dataset.uploaded} ${name}`);
     } catch (error) {
       progress.replaceWith(element("p", { className: "error", textContent: error.message }));
     }
   }
   list();
+}
+
+const single = (file) => ({ name: file.name, parts: [[`/${file.name}`, file]] });
+
+function dropped(item) {
+  const entry = item.webkitGetAsEntry();
+  return entry ? { name: entry.name, parts: walk(entry) } : single(item.getAsFile());
 }
 
 on("click", "[data-folder], #folder .pager a", async (link, event) => {
@@ -39,7 +65,7 @@ on("click", "[data-folder], #folder .pager a", async (link, event) => {
   folder.querySelector(".path a:last-child")?.focus();
 });
 on("change", "#chosen", (input) => {
-  send([...input.files]);
+  send([...input.files].map(single));
   input.value = "";
 });
 
@@ -51,7 +77,7 @@ files.addEventListener("dragleave", () => files.classList.remove("dropping"));
 files.addEventListener("drop", (event) => {
   event.preventDefault();
   files.classList.remove("dropping");
-  send([...event.dataTransfer.files]);
+  send([...event.dataTransfer.items].filter((item) => item.kind === "file").map(dropped));
 });
 
 addEventListener("popstate", () => {

@@ -3,6 +3,7 @@
 import { on, toast } from "./dom.js";
 
 const YEAR_SECONDS = 365 * 86400;
+const SCREEN_MARGIN = 8;
 const root = document.documentElement;
 
 on("click", "[data-toggle-theme]", () => {
@@ -32,6 +33,14 @@ document.addEventListener("click", ({ target }) => {
     if (!menu.firstElementChild.contains(target)) menu.open = false;
   }
 });
+
+// A menu hangs from its button's right edge, which on a phone may be near the left of the screen.
+document.addEventListener("toggle", ({ target }) => {
+  const list = target.matches(".menu[open]") && target.lastElementChild;
+  if (!list) return;
+  list.style.translate = "";
+  list.style.translate = `${Math.max(0, SCREEN_MARGIN - list.getBoundingClientRect().left)}px`;
+}, { capture: true });
 
 document.addEventListener("keydown", (event) => {
   if (event.key === "Escape") {

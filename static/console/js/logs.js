@@ -6,8 +6,12 @@ const KEPT_CHARACTERS = 1 << 20;
 const RETRY_MILLISECONDS = 2000;
 const COLOUR_CODES = /\x1b\[[0-9;?]*[A-Za-z]/g;
 
+/** As a terminal shows it: after a carriage return, what follows is written over the line's start. */
+const overwritten = (line) => line.split("\r").reduce((shown, part) => part + shown.slice(part.length));
+
 class LogView extends HTMLElement {
   #reading;
+  #unfinished = ""; // The last line. The last node shows it, and is drawn again as it changes.
   #length = 0;
 
   connectedCallback() {
@@ -33,8 +37,9 @@ class LogView extends HTMLElement {
       const answer = await fetch(this.dataset.url, { signal: reading.signal });
       if (answer.status >= 500) throw new Error();
       if (answer.ok) {
-        text.replaceChildren();
+        text.replaceChildren(new Text());
         this.#length = 0;
+        this.#unfinished = "";
         status.textContent = this.dataset.empty;
         const reader = answer.body.pipeThrough(new TextDecoderStream()).getReader();
         for (let piece; !(piece = await reader.read()).done; ) {
@@ -54,9 +59,14 @@ class LogView extends HTMLElement {
 
   #append(text, piece) {
     const isAtEnd = text.scrollHeight - text.scrollTop - text.clientHeight < 8;
-    text.append(piece);
-    this.#length += piece.length;
-    while (this.#length > KEPT_CHARACTERS * (isAtEnd ? 1 : 8) && text.childNodes.length > 1) {
+    const lines = (this.#unfinished + piece).split("\n");
+    const last = lines.pop().slice(-KEPT_CHARACTERS);
+    const finished = lines.map((line) => `${overwritten(line)}\n`).join("");
+    if (finished) text.lastChild.before(finished);
+    text.lastChild.data = overwritten(last);
+    this.#unfinished = last.includes("\r") ? text.lastChild.data + last.slice(last.lastIndexOf("\r")) : last;
+    this.#length += finished.length;
+    while (this.#length > KEPT_CHARACTERS * (isAtEnd ? 1 : 8) && text.childNodes.length > 2) {
       this.#length -= text.firstChild.length;
       text.firstChild.remove();
     }

@@ -2,7 +2,7 @@
 
 import { Idiomorph } from "../../vendor/idiomorph/idiomorph.esm.js";
 
-const THE_USERS_OWN = new Set(["checked", "open"]);
+const THE_USERS_OWN = new Set(["checked", "open", "style"]);
 
 const callbacks = {
   beforeAttributeUpdated: (name) => !THE_USERS_OWN.has(name),

@@ -1,4 +1,4 @@
-// The ticked rows of a list.
+// The ticked rows of a list. The boxes turn autocomplete off, or Back would restore the ticks by position.
 
 import { on } from "./dom.js";
 
