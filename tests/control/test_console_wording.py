@@ -25,7 +25,7 @@ SHARED = set(Workload.base_fields) - {"name"}  # Several long forms have these, 
 @pytest.mark.parametrize("junk", ["A!", "-7", "999999d", pytest.param("0", marks=pytest.mark.long)])
 def test_no_form_answers_in_code_or_in_english(browser, schedule, junk):
     furnish_cluster()
-    tenant, faults, seen = Tenant("red", schedule), set(), set()
+    tenant, faults, seen, errors = Tenant("red", schedule), set(), set(), 0
     for route in every_route():
         is_form = isinstance(route.view, type) and issubclass(route.view, FormView) and "get" in route.methods
         if not is_form or any(
@@ -45,9 +45,10 @@ def test_no_form_answers_in_code_or_in_english(browser, schedule, junk):
                 answer = browser.post(path, sent | {name: junk}, **CHINESE)
                 transaction.set_rollback(True)
             for alert in parsed(answer.text).select("form [role=alert]"):
+                errors += 1
                 if NOT_PLAIN.search(alert.text) or ENGLISH.search(alert.text):
                     faults.add(f"{route.shape} {name}: {alert.text}")
-    assert len(seen) > 100
+    assert errors > 50
     assert "\n".join(sorted(faults)) == ""
 
 

@@ -160,10 +160,12 @@ def test_a_taint_goes_as_previewed(schedule, seed):
     taint = {"key": health.UNREACHABLE if seed % 2 else "repair", "effect": "NoExecute"}
     previewed = what_if.if_tainted(CLUSTER, "n1", [placement.Taint(**taint)]).evictions
     change_node(Node.objects.get(name="n1"), taints=[taint])
-    enforce_taints()
-    assert {it.sandbox.id: "Pausing" if it.fate == "Resumes" else "Terminating" for it in previewed} == dict(
-        Sandbox.objects.exclude(state="Running").values_list("pk", "state")
-    )
+    for seconds in (0, 400):
+        Taint.objects.update(added_at=timezone.now() - timedelta(seconds=seconds))
+        enforce_taints()
+        due = [it for it in previewed if it.after_seconds <= seconds]
+        leaving = dict(Sandbox.objects.exclude(state="Running").values_list("pk", "state"))
+        assert {it.sandbox.id: "Pausing" if it.fate == "Resumes" else "Terminating" for it in due} == leaving
 
 
 @pytest.mark.parametrize("seed", SEEDS)

@@ -1,7 +1,10 @@
 """Chromium, logged in to a real cluster's console."""
 
 import contextlib
+import shlex
 import shutil
+import tempfile
+from pathlib import Path
 
 from playwright.sync_api import expect, sync_playwright
 
@@ -14,24 +17,31 @@ expect.set_options(timeout=PATIENCE_MILLISECONDS)
 
 
 @contextlib.contextmanager
-def chromium():
+def chromium(host=None):
+    """On a host of the test's own, every name leads to that host's loopback."""
     program = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))))
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=program, args=QUIET) as browser,
-    ):
-        yield browser
+    with tempfile.TemporaryDirectory() as folder, sync_playwright() as playwright:
+        if host:
+            command = [*host.as_user, program, "--host-resolver-rules=MAP * 127.0.0.1", "--no-proxy-server"]
+            (program := Path(folder, "chromium")).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
+            program.chmod(0o700)
+        with playwright.chromium.launch(executable_path=program, args=QUIET) as browser:
+            yield browser
 
 
 @contextlib.contextmanager
-def logged_in(browser, cluster):
-    """Fails on any error of a script, any breach of the policy, and any request to another host."""
-    with browser.new_context(base_url=cluster.url, locale="en") as context:
+def logged_in(browser, cluster, *urls):
+    """Fails on any error of a script, any breach of the policy, and any request to another host.
+
+    `urls` are the hosts that it may ask, with the console's first, if that is not the cluster's own.
+    """
+    urls = urls or [cluster.url]
+    with browser.new_context(base_url=urls[0], locale="en", ignore_https_errors=True) as context:
         faults = []
         context.set_default_timeout(PATIENCE_MILLISECONDS)
         context.on("weberror", lambda it: faults.append(it.error))
         context.on("console", lambda it: "Content Security Policy" in it.text and faults.append(it.text))
-        context.on("request", lambda it: it.url.startswith((cluster.url, "data:")) or faults.append(it.url))
+        context.on("request", lambda it: it.url.startswith((*urls, "data:")) or faults.append(it.url))
         page = context.new_page()
         page.goto("/")
         page.get_by_label("Username").fill("admin")

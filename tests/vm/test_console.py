@@ -5,6 +5,7 @@ import re
 import pytest
 from playwright.sync_api import expect
 
+from tests.support import images
 from tests.support.browser import follow, press, serious_findings, type_line
 from tests.support.tenants import MARKUP
 
@@ -266,3 +267,29 @@ def test_the_api_reference_and_django_admin_load_under_the_policy(page):
 def test_the_accessibility_check_can_fail(page):
     page.evaluate("document.querySelector('main').append(document.createElement('button'))")
     assert [it.partition(":")[0] for it in serious_findings(page)] == ["button-name"]
+
+
+def test_a_deployment_takes_its_image_from_a_registry(cluster, page, tmp_path):
+    archive = images.oci_archive(tmp_path / "app.tar", [images.busybox_layer()], Env=["PATH=/bin"])
+    with images.Registry(tmp_path) as registry:
+        page.goto("/deployments/new/")
+        page.get_by_label("Name", exact=True).fill("pulled")
+        page.get_by_label("Command", exact=True).fill("sleep 600")
+        page.get_by_label("Replicas").fill("1")
+        page.get_by_text("Source and program").click()
+        page.get_by_label("Or an image").fill(registry.push(archive, "team/app:1.0"))
+        press(page, "Create")
+        expect(page.locator("#replicas")).to_contain_text("authentication required")
+        page.goto("/projects/default/")
+        page.locator("[data-open$='/logins/new/']").click()
+        typed = {"Registry": registry.host, "Username": images.USERNAME, "Password": images.PASSWORD}
+        for label, text in typed.items():
+            page.get_by_role("dialog").get_by_label(label, exact=True).fill(text)
+        press(page.get_by_role("dialog"), "Save")
+        expect(page.get_by_role("dialog")).to_be_hidden()
+        page.goto("/deployments/default/pulled/")
+        expect(page.locator("#replicas")).to_contain_text("1 of 1 available")
+    (replica,) = cluster.call("GET", "sandboxes/")["results"]
+    cluster.delete_all()
+    cluster.said("delete", "template", replica["template"])
+    cluster.said("delete", "login", registry.host)

@@ -9,11 +9,13 @@ import sys
 
 import psutil
 import pytest
+from playwright.sync_api import expect
 from prometheus_client.parser import text_string_to_metric_families
 
 from cubespec import tls
 from tests.support import fleet as fleets
 from tests.support import images
+from tests.support.browser import chromium, logged_in, press
 from tests.support.faults import Run
 from tests.support.fleet import CONTROL, NODE_PORT, REDIS_PASSWORD
 from tests.support.peers import answers as answers_of
@@ -233,3 +235,21 @@ def test_a_revoked_node_is_cut_off_until_it_joins_again(fleet):
     assert "unknown, expired or used" in machine.cubeweb(*words, "--name=d").stderr
     machine.start()
     assert answers(fleet, fleet.create(**on("c")))
+
+
+def test_a_joined_node_is_revoked_and_deleted_in_the_console(fleet):
+    sandbox = fleet.create(name="resident", **on("b"))
+    with chromium(fleet.host) as browser, logged_in(browser, fleet) as page:
+        dialog = page.get_by_role("dialog")
+        page.goto("/nodes/b/")
+        press(page, "Delete")
+        press(dialog, "Delete")
+        expect(dialog).to_contain_text("in use by")
+        press(dialog, "Cancel")
+        press(page, "Revoke")
+        press(dialog, "Revoke")
+        expect(page.locator("h1")).to_have_text("b Not ready")
+        fleet.reaches(sandbox, "Failed", reason="NodeLost")
+        press(page, "Delete")
+        press(dialog, "Delete")
+        expect(page.locator(".node h3")).to_have_text(["a", "c"])
