@@ -16,6 +16,7 @@ EXAMPLES: dict[str, object] = {
     "Binding": {"node": "node-1"},
     "CronJobChange": {"suspend": True},
     "DeploymentChange": {"replicas": 3},
+    "DrainQuestion": {"node": "node-1"},
     "Extension": {"lifetime": 3600},
     "Fork": {"count": 2},
     "JobChange": {"parallelism": 4},

@@ -13,6 +13,7 @@ from tests.support.fakes import fake_node, fresh, start_all, submit
 from tests.support.routes import every_route
 
 OPEN = {"/login/", "/logout/", "/language/", "/admin/login/", "/healthz", "/readyz"}
+OPEN |= {"/login/sso/", "/login/sso/callback/", "/login/link/"}
 
 
 def test_only_login_and_health_answer_without_credentials(client):

@@ -113,7 +113,10 @@ def test_a_taint_and_a_cordon_reach_the_scheduler(browser, schedule):
     tainted, cordoned = fake_node("n1"), fake_node("n2")
     schedule()
     browser.post("/admin/nodes/taint/add/", {"node": tainted.pk, "key": "gpu", "effect": "NoSchedule"})
-    browser.post("/admin/nodes/node/", {"action": "cordon", "_selected_action": cordoned.pk})
+    chosen = {"action": "cordon", "_selected_action": cordoned.pk}
+    question = browser.post("/admin/nodes/node/", chosen).text
+    assert not Node.objects.get(pk=cordoned.pk).unschedulable
+    browser.post("/admin/nodes/node/", fields_of(question, "#content form:has([name=confirmed])"))
     sandbox = submit()
     schedule()
     assert "1 node(s) had untolerated taint(s), 1 node(s) were unschedulable" in fresh(sandbox).message

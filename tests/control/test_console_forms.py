@@ -187,11 +187,13 @@ def test_an_error_stands_by_its_field_and_keeps_what_was_typed(browser, blank, t
 def test_the_preview_names_victims_and_the_quota_and_changes_nothing(browser, blank, running):
     fake_node("n1", cpu=1)
     victim = running("batch", cpu=1)
-    set_quota(cpu=1)
     text = parsed(browser.post(f"{NEW}preview/", blank | {"priority_class": "high"}).text).text
     assert "Preempts 1 sandbox on n1" in text
     assert "batch" in text
+    set_quota(cpu=1)
+    text = parsed(browser.post(f"{NEW}preview/", blank | {"priority_class": "high"}).text).text
     assert "allows cpu of 1" in text
+    assert "Preempts" not in text
     assert (fresh(victim).state, Sandbox.objects.count()) == ("Running", 1)
 
 
@@ -203,7 +205,7 @@ def test_a_taint_that_evicts_is_saved_only_once_each_victim_was_shown(browser, r
     typed = rows("taints", "key value effect", ("gone", "", "NoExecute"))
     page = browser.post("/nodes/n1/taints/", typed, **DIALOG).text
     assert [
-        [cell.contents[0].strip() for cell in row.select("th, td")][:2]
+        [cell.contents[0].strip() for cell in row.select("th, td")[:2]]
         for row in parsed(page).select("tbody tr")
     ] == [
         ["first", "At once"],
@@ -247,7 +249,8 @@ def test_an_edit_that_changes_nothing_changes_nothing(browser, api, schedule):
 
     before = everything()
     for route in every_route():
-        if route.shape.endswith(("/edit/", "/quota/")) and not route.shape.startswith(("/api/", "/admin/")):
+        is_form = route.shape.endswith(("/edit/", "/quota/")) and "/folder/" not in route.shape
+        if is_form and not route.shape.startswith(("/api/", "/admin/")):
             answer = browser.post(path := tenant.path(route), fields_of(browser.get(path).text))
             assert answer.status_code == 302, (path, errors_of(answer.text))
     assert everything() == before

@@ -77,6 +77,7 @@ NEEDS = [
             "/terminal/",
             "/files/",
             "/folder/",
+            "/folder/edit/",
             "/processes/",
             "/stat/",
             "/directory/",
@@ -162,10 +163,13 @@ def request_for(route, method, tenant, operator):
         return {"path": path, "data": {} if method == "patch" else body, "content_type": "application/json"}
     if route.shape == "/authorize/":
         path += f"?digest={DIGEST}&prefix=cw_000000"
+    if route.shape.endswith("/folder/edit/"):  # Its form comes from a guest, which no fake node has.
+        return {"path": f"{path}?path=x", "data": {"path": "x", "text": "new"}}
     if "get" not in route.methods:
         return {"path": path, "data": {"project": tenant.name}}
     fields = fields_of(operator.get(path, {"id": tenant.running.pk}).text)
-    typed = TYPED | {"project": tenant.name} | ({"user": "newcomer"} if "members" in path else {})
+    typed = TYPED | {"project": tenant.name, "snapshot": tenant.snapshot.pk}
+    typed |= ({"user": "newcomer"} if "members" in path else {})
     fields |= {
         name: it
         for name, it in typed.items()

@@ -82,6 +82,7 @@ def test_a_node_speaks_only_for_itself(api, schedule):
     assert as_node(other).send(route, {"generation": 1, "outcome": "lost"}).status_code == 409
     reply = as_node(other).send("heartbeat/", {"usage": {}, "snapshots": []}).json()
     assert [it["template"]["name"] for it in reply.pop("pools")] == ["base"]
+    assert reply.pop("trust") == []
     assert reply == {"assignments": [], "deleted_volumes": [], "held": [], "allocatable": other.allocatable}
     assert as_node(owner).get("/api/v1/sandboxes/").status_code == 401
     assert api.get(f"/node/v1/{route}").status_code == 401

@@ -42,7 +42,7 @@ def test_each_bound_lets_in_exactly_what_fits(api, bound):
     refusal = api.post("/api/v1/sandboxes/", {})
     ((name, amount),) = bound.items()
     assert (refusal.status_code, refusal.json()["code"]) == (403, "quota_exceeded")
-    assert f"allows {name} of {amount}. It has {amount}" in refusal.json()["message"]
+    assert f"allows {name.replace('_', ' ')} of {amount}. It has {amount}" in refusal.json()["message"]
     assert api.get(URL).json()["used"][name] == str(amount)
     delete(first)
     submit()

@@ -154,7 +154,10 @@ def test_what_if_answers_and_changes_nothing(api, schedule):
     assert (room["count"], room["by_node"]) == (4, {"n2": 4})
     (stranded,) = ask("loss", {"node": "n2"})["moves"]
     assert (stranded["sandbox"]["name"], stranded["destination"]) == ("movable", None)
-    assert "Insufficient cpu" in stranded["message"]
+    assert stranded["fate"] == "Lost"
+    (waiting,) = ask("drain", {"node": "n2"})["moves"]
+    assert (waiting["sandbox"]["name"], waiting["destination"]) == ("movable", None)
+    assert "Insufficient cpu" in waiting["message"]
     assert ask("drain", {"node": "n3"})["fields"] == {"node": "there is no node 'n3'"}
     assert ask("capacity", {"requests": {"cpu": "500m"}}) == room
     assert (list(Sandbox.objects.values()), Event.objects.count()) == before

@@ -6,6 +6,7 @@ from uuid import uuid4
 import httpx
 import pytest
 from django.conf import settings
+from django.utils import timezone
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 from websockets.sync.client import connect
 
@@ -20,7 +21,8 @@ from tests.support.html import parsed
 from tests.support.tenants import Tenant, furnish_cluster, pages
 
 PATIENCE = 60
-SOCKETS = ["/ws/live/", "/api/v1/sandboxes/any/exec/"]
+SOCKETS = ["/ws/live/", "/api/v1/sandboxes/any/exec/", "/ws/shell/any/", "/api/v1/sandboxes/any/ssh/"]
+SOCKETS += ["/api/v1/sandboxes/any/tunnel/"]
 ABOUT_THE_CALLERS_OWN_FILES = "GET /templates/{name}/files/{hash}"
 REQUIRED_FIELDS = {
     "timeout": {"timeout": 60},
@@ -72,7 +74,11 @@ def test_no_socket_opens_for_a_stranger_or_a_foreign_origin(server, browser):
 
 
 @pytest.mark.parametrize("role", ["viewer", "member", "admin", "operator", "operator's ordinary token"])
-def test_a_socket_shows_what_the_page_shows_and_nothing_of_another_project(server, tenants, role):
+def test_a_socket_shows_what_the_page_shows_and_nothing_of_another_project(
+    server, tenants, role, monkeypatch
+):
+    moment = timezone.now()
+    monkeypatch.setattr(timezone, "now", lambda: moment)  # Pages tell how long things have run.
     token = caller("dev", "red", role=None if role.startswith("operator") else role)
     client = token if "token" in role else browser_of(token.user)
     with opened(server, client) as socket:

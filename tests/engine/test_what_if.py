@@ -9,7 +9,6 @@ from apps.scheduling.engine import (
     what_if_lost,
     what_if_placed,
 )
-from cubespec.placement import Toleration
 from tests.engine.builders import away_from, node, selector, term, workload
 
 
@@ -60,9 +59,7 @@ def test_a_lost_node_asks_no_budget(cluster):
 
 
 def test_a_drain_names_the_volume_that_holds_it_up():
-    pinned = workload(
-        "db", node="a", volumes=(Volume("data", node="a"),), tolerations=(Toleration(operator="Exists"),)
-    )
+    pinned = workload("db", node="a", volumes=(Volume("data", node="a"),))
     (move,) = what_if_drained(Cluster(map(node, "ab"), [pinned]), "a")
     assert move.destination is None
     assert "PersistentVolume's node affinity" in move.decision.message

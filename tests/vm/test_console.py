@@ -33,7 +33,7 @@ def test_a_sandbox_from_the_form_to_its_deletion(cluster, page, tmp_path):
     page.get_by_label("CPU request").fill("3")
     expect(page.locator("#preview")).to_contain_text("Insufficient cpu")
     page.get_by_label("CPU request").fill("100m")
-    expect(page.locator("#preview")).to_contain_text("It would run on node-")
+    expect(page.locator("#preview")).to_contain_text("It would run on one of 2 equal nodes")
     page.keyboard.press("Enter")
     expect(heading).to_have_text("box Running")
     expect(page.locator("usage-chart output").nth(1)).to_contain_text("Mi")
