@@ -369,7 +369,7 @@ class Rollback(Input):
 class Fork(Input):
     count: Annotated[int, Field(strict=True, ge=1, le=MAX_FORKS)] = 1
     lifetime: Seconds | None = Field(
-        default=None, description="By default, the one that its parent asked for."
+        default=None, description="By default its parent's, or what that has left if it is longer."
     )
 
 

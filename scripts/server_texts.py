@@ -86,6 +86,9 @@ def _texts(node: ast.AST) -> Iterator[str]:
             return
         case ast.Call() if NOT_FOR_USERS.fullmatch(ast.unparse(node.func)):
             return
+        case ast.Call(func=ast.Name(id="ProfileSpec"), keywords=keywords):
+            for keyword in keywords:  # A built-in profile's description is on its card.
+                yield from _texts(keyword.value)
         case ast.keyword() if node.arg in DOCUMENTATION:
             return
         case ast.Constant(value=str(text)):

@@ -23,8 +23,12 @@ from apps.console.menu import FOR_MEMBERS, FOR_OPERATORS, MENU
 from apps.console.server_texts import translated
 from cubespec import export
 from cubespec.durations import format_duration
+from cubespec.labels import JOB_INDEX, JOB_NAME, TEMPLATE_HASH
 from cubespec.placement import LabelSelector
 from cubespec.resources import CPU, MEMORY, format_amount, is_bytes
+from cubespec.stateful_sets import REPLICA_INDEX, REPLICA_NAME, REVISION_HASH
+
+ADDED_BY_CONTROLLERS = {JOB_NAME, JOB_INDEX, TEMPLATE_HASH, REPLICA_INDEX, REPLICA_NAME, REVISION_HASH}
 
 register = template.Library()
 
@@ -173,6 +177,12 @@ def hours(seconds: float) -> str:
 def chips(pairs: Mapping[str, str]) -> SafeString:
     items = ((f"{key}={value}" if value else key,) for key, value in pairs.items())
     return format_html_join(" ", '<span class="chip">{}</span>', items) or NOTHING
+
+
+@register.filter
+def own_labels(labels: Mapping[str, str]) -> dict[str, str]:
+    """Without the long ones that controllers add, which say no more than the sandbox's name."""
+    return {key: value for key, value in labels.items() if key not in ADDED_BY_CONTROLLERS}
 
 
 @register.filter

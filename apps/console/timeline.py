@@ -10,7 +10,7 @@ from django.utils.translation import gettext
 from django.utils.translation import gettext_lazy as _
 from django_stubs_ext import StrOrPromise
 
-from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.models import Event, Eviction, Sandbox
 from apps.sandboxes.states import State
 from cubespec.reasons import MADE_ROOM, Reason
 
@@ -29,14 +29,22 @@ RUNNING, DISPLACED = Phase(_("Running"), "good"), Phase(_("Gave way, or moved"),
 ASLEEP, PAUSED = Phase(_("Asleep"), "asleep"), Phase(_("Paused"), "quiet")
 PHASES = (WAITING, STARTING, RUNNING, DISPLACED, ASLEEP, PAUSED)
 
+ENDINGS = (
+    Reason.COMPLETED,
+    Reason.ERROR,
+    Reason.OOM_KILLED,
+    Reason.UNHEALTHY,
+    Reason.VM_STOPPED,
+    Reason.NODE_LOST,
+)
 # The phase that each kind of event begins. Other events change none.
 BEGUN_BY: dict[str, Phase] = {
     reason: phase
     for phase, reasons in (
         (WAITING, (Reason.CREATED, Reason.RESUMING, Reason.ROLLED_BACK, Reason.REFUSED, Reason.START_FAILED)),
-        (WAITING, (Reason.START_OVERDUE, Reason.NODE_LOST, Reason.FROM_CHECKPOINT, Reason.CLUSTER_STOPPED)),
+        (WAITING, (Reason.START_OVERDUE, Reason.FROM_CHECKPOINT, Reason.CLUSTER_STOPPED)),
         # One that has ended waits to restart, unless its row ends here.
-        (WAITING, (Reason.COMPLETED, Reason.ERROR, Reason.OOM_KILLED, Reason.UNHEALTHY, Reason.VM_STOPPED)),
+        (WAITING, ENDINGS),
         (STARTING, (Reason.SCHEDULED,)),
         (
             RUNNING,
@@ -77,7 +85,12 @@ class Timeline(NamedTuple):
     phases: Sequence[Phase] = PHASES
 
 
-def _end_of(sandbox: Sandbox, now: datetime) -> datetime:
+def _end_of(sandbox: Sandbox, events: Sequence[Event], now: datetime) -> datetime:
+    if sandbox.state == State.DELETED and events:  # It may have finished long before it was deleted.
+        last = events[-1]
+        was_terminated = BEGUN_BY[last.reason] is DISPLACED and sandbox.on_eviction == Eviction.TERMINATE
+        if was_terminated or last.reason in ENDINGS:
+            return last.at
     return sandbox.ended_at or now if sandbox.state != State.PENDING else now
 
 
@@ -98,13 +111,14 @@ def timeline_of(sandboxes: Sequence[Sandbox], since: datetime | None = None) -> 
         histories[event.sandbox_id].append(event)
     start = min((it.created_at for it in sandboxes), default=now)
     start = max(start, since or start)
-    end = max([start + LAST_MOMENT, *(_end_of(it, now) for it in sandboxes)])
+    ends = {it.pk: _end_of(it, histories[it.pk], now) for it in sandboxes}
+    end = max([start + LAST_MOMENT, *ends.values()])
     rows = []
     for sandbox in sorted(sandboxes, key=lambda it: (it.created_at, it.pk)):
         events = histories[sandbox.pk]
         if events and sandbox.ended_at and sandbox.ended_at - events[-1].at < LAST_MOMENT and events[1:]:
             events = events if BEGUN_BY[events[-1].reason] is RUNNING else events[:-1]
-        rows.append((sandbox, list(_spans(events, _end_of(sandbox, now), start, end - start))))
+        rows.append((sandbox, list(_spans(events, ends[sandbox.pk], start, end - start))))
     seconds = (end - start).total_seconds()
     step = next((it for it in AXIS_STEPS if seconds / it <= MOST_TICKS), int(seconds // MOST_TICKS))
     first = start + timedelta(seconds=-start.timestamp() % step)

@@ -3,15 +3,26 @@
 from datetime import timedelta
 
 import pytest
+from django.db.models import F
 from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
 from apps.deployments.models import Deployment
 from apps.sandboxes.actions import pausing, requests, snapshots
-from apps.sandboxes.models import Quota, Sandbox
+from apps.sandboxes.models import Event, Quota, Sandbox
 from cubespec.requests import Fork
 from tests.control.conftest import browser_of, caller
-from tests.support.fakes import fake_node, fresh, priority_class, save, set_quota, submit, vacate
+from tests.support.fakes import (
+    delete,
+    fake_node,
+    fresh,
+    priority_class,
+    report,
+    save,
+    set_quota,
+    submit,
+    vacate,
+)
 from tests.support.html import errors_of, fields_of, parsed
 from tests.support.tenants import Tenant, furnish_cluster, pages
 
@@ -151,10 +162,18 @@ def test_the_timeline_shows_who_gave_way_to_whom(browser, running, schedule):
     page = parsed(browser.get("/timeline/").text)
 
     def spans(sandbox):
-        return [
-            (it["class"][0], it.select_one("text").text) for it in page.select(f"#spans-{sandbox.pk} svg")
-        ]
+        return [(it["class"][0], it.select_one("p").text) for it in page.select(f"#spans-{sandbox.pk} svg")]
 
     start = [("waiting", ""), ("busy", ""), ("good", "n1")]
     assert spans(urgent) == start
     assert spans(victim) == [*start, ("leaving", "for urgent"), ("busy", ""), ("good", "n2")]
+
+
+def test_a_row_of_the_timeline_ends_with_its_run_and_not_with_its_deletion(browser, running):
+    fake_node("n1")
+    sandbox = report(running(command=["work"]), "exited", exit_code=0)
+    Event.objects.update(at=F("at") - timedelta(minutes=5))
+    Sandbox.objects.update(created_at=F("created_at") - timedelta(minutes=5))
+    delete(sandbox)
+    page = parsed(browser.get("/timeline/").text)
+    assert [it["class"][0] for it in page.select(f"#spans-{sandbox.pk} svg")] == ["waiting", "busy", "good"]

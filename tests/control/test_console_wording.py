@@ -90,3 +90,9 @@ def test_yaml_shows_text_as_it_is_and_reads_back(text):
     written = as_yaml({"key": text})
     assert (text in written) == text.isprintable()
     assert parse(written, "YAML")[0].value["key"].value == text
+
+
+def test_a_profiles_card_shows_its_strategy_only_where_that_counts(browser):
+    cards = {it.h2.text: it.text for it in parsed(browser.get("/profiles/").text).select(".card:has(h2)")}
+    assert "MostAllocated" in cards["binpack"]
+    assert "LeastAllocated" not in cards["random"]

@@ -169,7 +169,7 @@ def request_for(route, method, tenant, operator):
         return {"path": path, "data": {"project": tenant.name}}
     fields = fields_of(operator.get(path, {"id": tenant.running.pk}).text)
     typed = TYPED | {"project": tenant.name, "snapshot": tenant.snapshot.pk}
-    typed |= ({"user": "newcomer"} if "members" in path else {})
+    typed |= {"user": "newcomer"} if "members" in path else {}
     fields |= {
         name: it
         for name, it in typed.items()

@@ -118,6 +118,13 @@ def test_one_that_ended_before_its_start_was_heard_of_counts(api, schedule):
     assert usage(api)["total"]["run_seconds"] == 7
 
 
+def test_a_clock_that_is_set_back_loses_no_time(api, running):
+    sandbox = running(**SIZE)
+    Sandbox.objects.update(placed_at=timezone.now() + timedelta(minutes=10))
+    report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, 7))
+    assert usage(api)["total"]["run_seconds"] == 7
+
+
 def test_a_node_cannot_claim_more_time_than_it_has_had_a_sandbox(api, running):
     sandbox = running(**SIZE)
     ended = report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, 10**9))
