@@ -1,3 +1,5 @@
+from typing import Any, ClassVar
+
 from django.db import models
 from django.utils import timezone
 
@@ -14,7 +16,47 @@ def new_host_id() -> str:
     return "d" + random_word(19)
 
 
-class Deployment(models.Model):
+class ReplicaKeeper(models.Model):
+    """What deployments and stateful sets have in common."""
+
+    owner_prefix: ClassVar[str]
+    project_id: int
+    name: Any
+
+    labels = models.JSONField(default=dict, blank=True)
+    annotations = models.JSONField(default=dict, blank=True)
+    replicas = models.PositiveIntegerField(default=1)
+    selector = models.JSONField(default=dict, blank=True)
+    sandbox = models.JSONField(blank=True, help_text="What each replica is made from.")
+    min_ready_seconds = models.PositiveIntegerField(default=0)
+    created_at = models.DateTimeField(auto_now_add=True)
+
+    # Kept by the controller.
+    message = models.TextField(blank=True, editable=False)
+    current_replicas = models.PositiveIntegerField(default=0, editable=False)
+    updated_replicas = models.PositiveIntegerField(default=0, editable=False)
+    ready_replicas = models.PositiveIntegerField(default=0, editable=False)
+    available_replicas = models.PositiveIntegerField(default=0, editable=False)
+    # It is looked at again at this time, or when its replicas no longer add up to `seen`.
+    due_at = models.DateTimeField(null=True, editable=False)
+    seen = models.JSONField(default=list, editable=False)
+
+    class Meta:
+        abstract = True
+
+    def __str__(self) -> str:
+        return str(self.name)
+
+    @property
+    def owner(self) -> str:
+        return f"{self.owner_prefix}{self.name}"
+
+    @property
+    def sandboxes(self) -> models.QuerySet[Sandbox]:
+        return Sandbox.objects.filter(project=self.project_id, owner=self.owner).exclude(state=State.DELETED)
+
+
+class Deployment(ReplicaKeeper):
     """Keeps a number of like sandboxes, its replicas."""
 
     class Strategy(models.TextChoices):
@@ -27,38 +69,25 @@ class Deployment(models.Model):
         STALLED = "Stalled"
         PAUSED = "Paused"
 
+    owner_prefix = OWNER_PREFIX
+
     project = models.ForeignKey(Project, models.PROTECT, related_name="deployments")
     name = models.CharField(max_length=253)
     host_id = models.CharField(max_length=20, unique=True, default=new_host_id, editable=False)
-    labels = models.JSONField(default=dict, blank=True)
-    annotations = models.JSONField(default=dict, blank=True)
-    replicas = models.PositiveIntegerField(default=1)
-    selector = models.JSONField(default=dict, blank=True)
-    sandbox = models.JSONField(blank=True, help_text="What each replica is made from.")
     strategy = models.CharField(max_length=16, choices=Strategy, default=Strategy.ROLLING_UPDATE)
     max_surge = models.JSONField(help_text='A count, or a share such as "25%".')
     max_unavailable = models.JSONField(help_text='A count, or a share such as "25%".')
-    min_ready_seconds = models.PositiveIntegerField(default=0)
     progress_deadline_seconds = models.PositiveIntegerField(default=600)
     paused = models.BooleanField(default=False)
-    created_at = models.DateTimeField(auto_now_add=True)
 
     # Kept by the controller.
     version = models.PositiveBigIntegerField(default=0, editable=False)
     revision = models.PositiveIntegerField(default=0, editable=False)
     state = models.CharField(max_length=16, choices=Progress, default=Progress.PROGRESSING, editable=False)
-    message = models.TextField(blank=True, editable=False)
-    current_replicas = models.PositiveIntegerField(default=0, editable=False)
-    updated_replicas = models.PositiveIntegerField(default=0, editable=False)
-    ready_replicas = models.PositiveIntegerField(default=0, editable=False)
-    available_replicas = models.PositiveIntegerField(default=0, editable=False)
     stalls_at = models.DateTimeField(null=True, editable=False)
     failures = models.PositiveSmallIntegerField(default=0, editable=False, help_text="In a row.")
     failure = models.TextField(blank=True, editable=False)
     retry_at = models.DateTimeField(null=True, editable=False)
-    # It is looked at again at this time, or when its replicas no longer add up to `seen`.
-    due_at = models.DateTimeField(null=True, editable=False)
-    seen = models.JSONField(default=list, editable=False)
 
     class Meta:
         ordering = ["name", "id"]
@@ -69,17 +98,6 @@ class Deployment(models.Model):
                 violation_error_message="The project already has a deployment of that name.",
             )
         ]
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def owner(self) -> str:
-        return OWNER_PREFIX + self.name
-
-    @property
-    def sandboxes(self) -> models.QuerySet[Sandbox]:
-        return Sandbox.objects.filter(project=self.project_id, owner=self.owner).exclude(state=State.DELETED)
 
 
 class Revision(models.Model):
@@ -154,39 +172,27 @@ class Autoscaler(models.Model):
         return self.name
 
 
-class StatefulSet(models.Model):
+class StatefulSet(ReplicaKeeper):
     """Keeps numbered replicas, each with a name and volumes of its own."""
+
+    owner_prefix = STATEFUL_PREFIX
 
     project = models.ForeignKey(Project, models.PROTECT, related_name="stateful_sets")
     name = models.CharField(max_length=58)
-    labels = models.JSONField(default=dict, blank=True)
-    annotations = models.JSONField(default=dict, blank=True)
-    replicas = models.PositiveIntegerField(default=1)
-    selector = models.JSONField(default=dict, blank=True)
-    sandbox = models.JSONField(blank=True, help_text="What each replica is made from.")
     service_name = models.CharField(max_length=63, blank=True)
     claims = models.JSONField(default=list, blank=True)
     pod_management_policy = models.CharField(max_length=16, default="OrderedReady")
     strategy = models.CharField(max_length=16, default="RollingUpdate")
     partition = models.PositiveIntegerField(default=0)
-    min_ready_seconds = models.PositiveIntegerField(default=0)
     created_by = models.CharField(max_length=300, blank=True, editable=False)
-    created_at = models.DateTimeField(auto_now_add=True)
 
-    # Kept by the controller, as a deployment's are.
+    # Kept by the controller.
     state = models.CharField(
         max_length=16, choices=Deployment.Progress, default=Deployment.Progress.PROGRESSING, editable=False
     )
-    message = models.TextField(blank=True, editable=False)
-    current_replicas = models.PositiveIntegerField(default=0, editable=False)
-    updated_replicas = models.PositiveIntegerField(default=0, editable=False)
-    ready_replicas = models.PositiveIntegerField(default=0, editable=False)
-    available_replicas = models.PositiveIntegerField(default=0, editable=False)
     partitioned_sandbox = models.JSONField(
         null=True, editable=False, help_text="What the replicas below the partition are made from."
     )
-    due_at = models.DateTimeField(null=True, editable=False)
-    seen = models.JSONField(default=list, editable=False)
 
     class Meta:
         ordering = ["name", "id"]
@@ -197,14 +203,3 @@ class StatefulSet(models.Model):
                 violation_error_message="The project already has a stateful set of that name.",
             )
         ]
-
-    def __str__(self) -> str:
-        return self.name
-
-    @property
-    def owner(self) -> str:
-        return STATEFUL_PREFIX + self.name
-
-    @property
-    def sandboxes(self) -> models.QuerySet[Sandbox]:
-        return Sandbox.objects.filter(project=self.project_id, owner=self.owner).exclude(state=State.DELETED)
