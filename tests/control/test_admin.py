@@ -115,7 +115,7 @@ def test_a_taint_and_a_cordon_reach_the_scheduler(browser, schedule):
     browser.post("/admin/nodes/taint/add/", {"node": tainted.pk, "key": "gpu", "effect": "NoSchedule"})
     chosen = {"action": "cordon", "_selected_action": cordoned.pk}
     question = browser.post("/admin/nodes/node/", chosen).text
-    assert not Node.objects.get(pk=cordoned.pk).unschedulable
+    assert not Node.objects.get(pk=cordoned.pk).cordoned
     browser.post("/admin/nodes/node/", fields_of(question, "#content form:has([name=confirmed])"))
     sandbox = submit()
     schedule()
