@@ -6,21 +6,27 @@ The seed fixes which faults come and what the clients try. How they interleave i
 import contextlib
 import random
 import signal
+import statistics
+import subprocess
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from datetime import UTC, datetime
 
 import httpx
 import psutil
 import psycopg
 
+from tests.support import postgres
+from tests.support.fault_clients import SECRET, SETTLE_SECONDS, Batches, Builds, Services, User
 from tests.support.fleet import GRACE_SECONDS
 from tests.support.waiting import until
 
 PASSING = ("Starting", "Restarting", "Pausing", "Terminating")
-SETTLE_SECONDS = 400
+COUNTED_EVENTS = (
+    "Preempted Reclaimed WithItsGang Idle Resumed FromCheckpoint NodeLost StateLost VMStopped PauseFailed"
+)
+COSTLY = ("destroy a node", "step the clock")  # These come in every fourth round, so that work gets done.
 # Checked by the database itself, at every commit that gives a sandbox room.
 OVERSELLING_TRAP = """
 CREATE TABLE oversold (node text, requested bigint);
@@ -36,146 +42,17 @@ FOR EACH ROW WHEN (NEW.node_id IS NOT NULL) EXECUTE FUNCTION note_overselling();
 """
 
 
-class Owned:
-    """What a client has been promised about one sandbox."""
-
-    def __init__(self, sandbox):
-        self.id, self.files, self.restarts, self.paused_at = sandbox["id"], {}, 0, None
-        self.may_be_deleted = False
-
-
-class User:
-    """Keeps three sandboxes, where the nodes have room for two each."""
-
-    def __init__(self, run, number):
-        self._run, self._rng, self.owned = run, random.Random(f"{run.seed} {number}"), []
-
-    def call(self, method, path, body=None, **options):
-        """None if it got no clear answer."""
-        with contextlib.suppress(httpx.HTTPError):
-            answer = self._run.cluster.api.request(method, path, json=body, timeout=40, **options)
-            if answer.status_code == 500:
-                self._run.violations.append(f"{method} {path} answered 500")
-            if answer.status_code < 500:
-                return answer
-        time.sleep(0.2)
-        return None
-
-    def keep_busy(self):
-        while not self._run.is_over.wait(self._rng.uniform(0, 0.4)):
-            if len(self.owned) < 3:
-                self._create()
-            elif now := self.look_at(owned := self._rng.choice(self.owned)):
-                self._use(owned, now)
-
-    def _create(self):
-        wish = {"requests": {"cpu": "400m"}, "priority_class": self._rng.choice(["low", "low", "high"])}
-        wish["restart_policy"] = self._rng.choice(["Never", "OnFailure"])
-        wish["tolerations"] = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 2}]
-        headers = {"Idempotency-Key": self._rng.randbytes(8).hex()}
-        answer = until(lambda: self.call("POST", "sandboxes/", wish, headers=headers), SETTLE_SECONDS)
-        assert answer.status_code == 201, answer.text
-        self.owned.append(Owned(answer.json()))
-        self._run.done["create"] += 1
-
-    def _use(self, owned, now):
-        roll, path = self._rng.random(), f"sandboxes/{owned.id}/"
-        if now["state"] == "Paused":
-            if roll < 0.5:
-                self.call("POST", f"{path}resume/")
-        elif now["state"] == "Failed" or (
-            roll < 0.06 and now["state"] == "Running" and self.check_files(owned)
-        ):
-            self.delete(owned)
-        elif now["state"] == "Running" and self.check_files(owned):
-            if roll < 0.7:
-                self._write(owned)
-            elif (answer := self.call("POST", f"{path}pause/?wait=true&timeout=10")) and answer.json().get(
-                "state"
-            ) == "Paused":
-                owned.paused_at = f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}"
-                self._run.done["pause"] += 1
-
-    def look_at(self, owned):
-        if not (answer := self.call("GET", f"sandboxes/{owned.id}/")):
-            return None
-        if answer.status_code == 404:
-            if not owned.may_be_deleted:
-                self._run.violations.append(f"{owned.id} vanished: {answer.text}")
-            self.owned.remove(owned)
-            return None
-        now = answer.json()
-        if now["state"] == "Failed" and not (now["reason"] and now["message"]):
-            self._run.violations.append(f"{owned.id} ended with no reason")
-        if now["state"] == "Failed" or now["restarts"] != owned.restarts:
-            # Its VM was killed or lost. That may cost what was running, but never what was paused.
-            if owned.paused_at:
-                if not (events := self.call("GET", f"sandboxes/{owned.id}/events/?limit=1000")):
-                    return None
-                later = [it["reason"] for it in events.json()["results"] if it["at"] > owned.paused_at]
-                if "Resumed" not in later:
-                    self._run.violations.append(f"{owned.id} lost a pause: {later}")
-            owned.files, owned.restarts, owned.paused_at = {}, now["restarts"], None
-        return now
-
-    def _shell(self, owned, script):
-        """Only an answer from the VM that the files were written to counts."""
-        restarts = owned.restarts
-        answer = self.call(
-            "POST", f"sandboxes/{owned.id}/exec/", {"command": ["sh", "-c", script], "timeout": 20}
-        )
-        if answer and answer.is_success and not answer.json()["timed_out"]:
-            now = owned in self.owned and self.look_at(owned)
-            return answer.json() if now and now["restarts"] == restarts and now["state"] != "Failed" else None
-        return None
-
-    def _write(self, owned):
-        name, content = f"f{self._rng.randrange(10**9)}", self._rng.randbytes(16).hex()
-        result = self._shell(
-            owned, f"echo {content} > /dev/shm/{name} && echo {content} > {name} && sync {name}"
-        )
-        if result and result["exit_code"] == 0:
-            owned.files[name] = content
-            self._run.done["write"] += 1
-
-    def check_files(self, owned):
-        """Whether the sandbox answered. Memory and disk must both hold every acknowledged write."""
-        files = dict(owned.files)
-        if files and not (
-            result := self._shell(owned, " ".join(["cat", *(f"/dev/shm/{it} {it}" for it in files)]))
-        ):
-            return False
-        if files and result["stdout"].split() != [
-            it for content in files.values() for it in (content, content)
-        ]:
-            self._run.violations.append(f"{owned.id} lost bytes: {result}")
-        self._run.done["resume with its bytes"] += bool(files and owned.paused_at)
-        owned.paused_at = None
-        return True
-
-    def delete(self, owned):
-        owned.may_be_deleted = True
-        if self.call("DELETE", f"sandboxes/{owned.id}/") and owned in self.owned:
-            self.owned.remove(owned)
-            self._run.done["delete"] += 1
-
-    def wind_up(self):
-        """Read each sandbox once it runs, and delete it, which makes room for the next."""
-        for owned in list(self.owned):
-            if now := self.look_at(owned):
-                if now["state"] == "Paused":
-                    self.call("POST", f"sandboxes/{owned.id}/resume/")
-                elif now["state"] == "Failed" or (now["state"] == "Running" and self.check_files(owned)):
-                    self.delete(owned)
-        return not self.owned
-
-
 class Run:
-    def __init__(self, cluster, seed):
+    def __init__(self, cluster, seed, *, longest_calm=8):
+        """`longest_calm` is the most seconds between two faults."""
         self.cluster, self.seed, self._rng = cluster, seed, random.Random(seed)
         self.violations, self.done, self.injected = [], Counter(), Counter()
         self.is_over, self._is_checked = threading.Event(), threading.Event()
-        self._lasting = {}  # By what is broken and where: when it ends, and what ends it.
+        self.is_released = False  # Whether the cluster still runs the last release.
+        self.held, self._longest_calm = contextlib.ExitStack(), longest_calm
+        self._lasting = {}  # By what is broken: when it ends, and what ends it.
+        self._destroyed, self._skew = None, 0
+        self._was_upgraded = False  # The release's VMs are timed by our clock, so that must then be right.
 
     def sql(self, statement):
         with psycopg.connect(self.cluster.postgres.url()) as database:
@@ -196,49 +73,124 @@ class Run:
         self._lasting[key] = time.monotonic() + self._rng.uniform(least, most), stack
         return True
 
+    def _end(self, *keys):
+        for key in self._lasting.keys() & keys:
+            self._lasting.pop(key)[1].close()
+
     def _restart(self, part, *arguments):
         part.stop(*arguments)
         part.start()
         return True
 
+    @contextlib.contextmanager
+    def _store_down(self):
+        """As when its file system is not mounted: every path in it gives an error."""
+
+        def point_at(name):
+            (link := control / "next-states").symlink_to(name)
+            link.replace(control / "states")
+
+        control = self.cluster.home / "control"
+        point_at("states")
+        yield
+        point_at("stored")
+
+    @contextlib.contextmanager
+    def _node_destroyed(self, machine):
+        """It never returns. Later an empty machine joins under its name."""
+        self._end("cut", "full")
+        machine.destroy()
+        self._destroyed = machine
+        yield
+        # A control plane that is down at that moment makes the join fail.
+        while not (machine.home / "control/membership.json").exists():
+            machine.join(self.cluster)
+            until(lambda: machine.service.poll() is not None or machine.processes("cubenode.worker"))
+        self._destroyed = None
+
+    def _step_the_clock(self):
+        self._skew = 0 if self._skew else self._rng.choice([-60, 60, 600])
+        self.cluster.clock.set_skew(self._skew)
+        return True
+
     def _faults(self, machine):
-        cluster = self.cluster
+        cluster, grace = self.cluster, GRACE_SECONDS
+        qemus = (it for each in cluster.machines.values() for it in each.processes("qemu-system"))
         return {
             "kill a web process": lambda: self._kill(cluster.processes("cubeweb.serve")),
             "kill a scheduler": lambda: self._kill(cluster.processes("worker --pool=solo")),
+            "kill the builder": lambda: self._kill(cluster.processes("--hostname=builder")),
             "kill a worker": lambda: self._kill(machine.processes("cubenode.worker")[:1]),
-            "kill a QEMU": lambda: self._kill(
-                [it for each in cluster.machines.values() for it in each.processes("qemu-system")]
-            ),
+            "kill a QEMU": lambda: self._kill(list(qemus)),
             "kill a node's service": lambda: self._restart(machine, signal.SIGKILL),
             "restart Redis": lambda: self._restart(cluster.redis),
             "empty Redis": lambda: cluster.redis.empty() or True,
             "restart PostgreSQL": lambda: self._restart(cluster.postgres),
-            "cut a node off": lambda: self._begin(
-                "cut", machine.cut_off(), GRACE_SECONDS / 2, 2 * GRACE_SECONDS
-            ),
+            "cut a node off": lambda: self._begin("cut", machine.cut_off(), grace / 2, 2 * grace),
             "fill a disk": lambda: self._begin("full", machine.disk_full(), 2, 10),
+            "take the store down": lambda: self._begin("store", self._store_down(), 2, 15),
+            "destroy a node": lambda: self._begin(
+                "gone", self._node_destroyed(machine), grace / 2, 2 * grace
+            ),
+            "step the clock": self._step_the_clock,
         }
 
     def _pass_time(self, seconds):
         deadline = time.monotonic() + seconds
         while time.monotonic() < deadline:
             time.sleep(0.1)
-            for key in [key for key, (end, _) in self._lasting.items() if end < time.monotonic()]:
-                self._lasting.pop(key)[1].close()
+            self._end(*(key for key, (end, _) in self._lasting.items() if end < time.monotonic()))
 
-    def _inject(self, count, say):
+    def inject(self, count, say=lambda _: None):
         """In shuffled rounds, so that a short run has every kind."""
-        kinds = []
-        while self.injected.total() < count:
-            faults = self._faults(machine := self._rng.choice(list(self.cluster.machines.values())))
-            kinds = kinds or self._rng.sample(list(faults), len(faults))
-            self._pass_time(self._rng.uniform(1, 8))
+        kinds, rounds, total = [], 0, self.injected.total() + count
+        while self.injected.total() < total:
+            self._pass_time(self._rng.uniform(1, self._longest_calm))
+            machine = self._rng.choice(
+                [it for it in self.cluster.machines.values() if it is not self._destroyed]
+            )
+            faults = self._faults(machine)
+            if not kinds:
+                kinds = [it for it in faults if it not in COSTLY or not (rounds % 4 or self.is_released)]
+                kinds = [it for it in kinds if it != "step the clock" or not self._was_upgraded]
+                self._rng.shuffle(kinds)
+                rounds += 1
             if faults[kind := kinds.pop()]():
                 self.injected[kind] += 1
                 say(f"{self.injected.total():3} {kind} ({machine.name}); so far {dict(self.done)}")
         while self._lasting:
             self._pass_time(0.1)
+
+    def soak(self, seconds, say=lambda _: None):
+        """With no fault, no process may still be growing in the last third of the time."""
+        samples, deadline = defaultdict(list), time.monotonic() + seconds
+        while time.monotonic() < deadline:
+            self._pass_time(10)
+            workers = (it for each in self.cluster.machines.values() for it in each.processes("cubenode."))
+            for process in (*self.cluster.processes("python"), *workers):
+                with contextlib.suppress(psutil.Error):
+                    name = f"{process.pid} {' '.join(process.cmdline())[-90:]}"
+                    samples[name].append((process.memory_info().rss >> 20, process.num_fds()))
+        for name, taken in samples.items():
+            if third := len(taken) // 3 * (len(taken) > seconds / 20):
+                middle, last = (
+                    [statistics.median(it) for it in zip(*part, strict=True)]
+                    for part in (taken[third : 2 * third], taken[2 * third :])
+                )
+                say(line := f"{name}: MiB and descriptors went from {middle} to {last}")
+                if last[0] > 1.05 * middle[0] + 2 or last[1] > middle[1] + 10:
+                    self.violations.append(line)
+
+    def upgrade(self, installation):
+        """The control plane first, and then one node after another, while the clients go on."""
+        self.cluster.stop()
+        installation.upgrade()
+        self.cluster.start()
+        for machine in self.cluster.machines.values():
+            self._pass_time(5)
+            self._restart(machine)
+        self.is_released, self._was_upgraded = False, True
+        self._add_clients(Batches, Builds, Services)
 
     def _watch_copies(self):
         def doubled():
@@ -249,30 +201,52 @@ class Run:
             if (seen := doubled()) and (again := seen & doubled()):  # The nodes are not read at one instant.
                 self.violations.append(f"two live copies of {again}")
 
+    def _sandboxes(self):
+        listed = self.cluster.call("GET", "sandboxes/")["results"]
+        return [(it["id"], it["state"], it["node"], it["message"]) for it in listed]
+
     def _is_settled(self):
         with contextlib.suppress(httpx.HTTPError, AssertionError):
-            sandboxes = self.cluster.call("GET", "sandboxes/")["results"]
-            unexplained = [
-                it for it in sandboxes if it["state"] in ("Pending", "Failed") and not it["message"]
-            ]
-            is_healthy = all(
-                it["ready"] and not it["taints"] for it in self.cluster.call("GET", "nodes/")["results"]
+            nodes = self.cluster.call("GET", "nodes/")["results"]
+            return all(it["ready"] and not it["taints"] for it in nodes) and not any(
+                state in PASSING or (state in ("Pending", "Failed") and not message)
+                for _, state, _, message in self._sandboxes()
             )
-            return is_healthy and not unexplained and not any(it["state"] in PASSING for it in sandboxes)
         return False
 
     def _leftovers(self):
-        control = self.cluster.home / "control"
-        known = {digest for (digest,) in self.sql("SELECT digest FROM sandboxes_blob")}
-        files = [it for it in control.glob("states/*/*") if it.name not in known] + list(
-            control.glob("uploads/*/*")
-        )
-        unasked = self.cluster.call("GET", "sandboxes/")["results"]
-        return [
-            *files,
-            *unasked,
-            *(it for machine in self.cluster.machines.values() for it in machine.leftovers()),
+        """Files are aged, since the store keeps an unused one for 15 minutes."""
+        self.sql("UPDATE sandboxes_blob SET used_at = '2000-01-01'")
+        of_templates = """
+            SELECT blob_id FROM sandboxes_templateversion_blobs
+            UNION SELECT blob_id FROM sandboxes_cachedstep_blobs
+        """
+        needed, control = {digest for (digest,) in self.sql(of_templates)}, self.cluster.home / "control"
+        machines = self.cluster.machines.values()
+        stored = [
+            *control.glob("stored/*/*"),
+            *(it for each in machines for it in each.state.glob("parts/*")),
         ]
+        return [
+            *(it for it in stored if it.name not in needed),
+            *control.glob("uploads/*/*"),
+            *self._sandboxes(),
+            *(it for machine in machines for it in machine.leftovers()),
+        ]
+
+    def _unaccounted_seconds(self):
+        ((ran, counted),) = self.sql("""
+            SELECT (SELECT sum(earlier_run_seconds) FROM sandboxes_sandbox), sum(run_seconds)
+            FROM usage_dailyusage
+        """)
+        self.done["seconds run"] = round(ran)
+        return round(ran - (counted or 0))
+
+    def _places_of_the_secret(self):
+        dump = subprocess.check_output([postgres.program("pg_dump"), self.cluster.postgres.url()], text=True)
+        texts = {"the database": dump, "the control plane's log": self.cluster.log}
+        texts |= {f"the log of {name}": it.log for name, it in self.cluster.machines.items()}
+        return [place for place, text in texts.items() if SECRET in text]
 
     def _eventually(self, condition, complaint):
         try:
@@ -280,42 +254,56 @@ class Run:
         except AssertionError:
             self.violations.append(complaint())
 
-    def carry_out(self, count, say=lambda _: None):
+    def _add_clients(self, *kinds):
+        for kind in kinds:
+            self._clients.append(client := kind(self, len(self._clients)))
+            self._busy.append(self._pool.submit(client.keep_busy))
+
+    @contextlib.contextmanager
+    def in_use(self):
+        """Clients work during the block. Afterwards every promise is checked."""
         self.sql(OVERSELLING_TRAP)
+        (states := self.cluster.home / "control/states").mkdir(exist_ok=True)
+        states.symlink_to(states.rename(states.with_name("stored")))
         self.cluster.set_pool(1, 2)
         for name, value in (("low", 0), ("high", 10)):
             self.cluster.call("POST", "priority-classes/", {"name": name, "value": value})
-        users = [User(self, number) for number in range(3)]
-
-        def states():
-            return [
-                (it["id"], it["state"], it["node"], it["message"])
-                for it in self.cluster.call("GET", "sandboxes/")["results"]
-            ]
-
-        with ThreadPoolExecutor(len(users) + 1) as pool:
-            watcher, busy = pool.submit(self._watch_copies), [pool.submit(it.keep_busy) for it in users]
+        self._clients, self._busy = [], []
+        with self.held, ThreadPoolExecutor(8) as self._pool:
+            watcher = self._pool.submit(self._watch_copies)
             try:
-                self._inject(count, say)
-                self.is_over.set()
-                for user in busy:
-                    user.result()
-                self._eventually(self._is_settled, lambda: f"it does not settle: {states()}")
-                self._eventually(
-                    lambda: min([it.wind_up() for it in users]), lambda: f"some never ran: {states()}"
+                self._add_clients(
+                    User, User, User, *(() if self.is_released else (Batches, Builds, Services))
                 )
+                yield self
+                self.is_over.set()
+                for client in self._busy:
+                    client.result()
+                self._eventually(
+                    lambda: min([it.wind_up() for it in self._clients]),
+                    lambda: (
+                        f"{[it for it in self._clients if not it.wind_up()]} never ended: {self._sandboxes()}"
+                    ),
+                )
+                self._eventually(self._is_settled, lambda: f"it does not settle: {self._sandboxes()}")
             finally:
                 self.is_over.set()
                 self._is_checked.set()
             watcher.result()
+        self._check_what_is_left()
+
+    def _check_what_is_left(self):
         self.cluster.set_pool(0, 0)
         self._eventually(lambda: not self._leftovers(), lambda: f"leaked: {self._leftovers()}")
-        self.violations += [f"oversold: {it}" for it in self.sql("SELECT * FROM oversold")]
-        reasons = dict(self.sql("SELECT reason, count(*) FROM sandboxes_event GROUP BY reason"))
-        self.done.update(
-            {
-                it: reasons.get(it, 0)
-                for it in ("Preempted", "Resumed", "NodeLost", "VMStopped", "PauseFailed")
-            }
+        self._eventually(
+            lambda: not self._unaccounted_seconds(), lambda: f"usage lacks {self._unaccounted_seconds()} s"
         )
+        self.violations += [f"oversold: {it}" for it in self.sql("SELECT * FROM oversold")]
+        self.violations += [f"the secret is in {it}" for it in self._places_of_the_secret()]
+        reasons = dict(self.sql("SELECT reason, count(*) FROM sandboxes_event GROUP BY reason"))
+        self.done.update({it: reasons.get(it, 0) for it in COUNTED_EVENTS.split()})
+
+    def carry_out(self, count, say=lambda _: None):
+        with self.in_use():
+            self.inject(count, say)
         return self

@@ -70,6 +70,21 @@ class Redis:
         return False
 
 
+class Clock:
+    """The control plane's wall clock, which can be stepped away from the nodes'."""
+
+    def __init__(self, folder):
+        self._file, library = folder / "skew", folder / "skewed_clock.so"
+        self._file.write_bytes(bytes(8))
+        source = Path(__file__).with_name("skewed_clock.c")
+        subprocess.run(["gcc", "-shared", "-fPIC", "-o", library, source], check=True)
+        self.variables = {"LD_PRELOAD": library, "CLOCK_SKEW_FILE": self._file}
+
+    def set_skew(self, seconds):
+        with self._file.open("r+b") as file:
+            file.write(seconds.to_bytes(8, "little", signed=True))
+
+
 class Machine:
     """A node's, with a small disk of its own."""
 
@@ -108,6 +123,19 @@ class Machine:
             self.stop()
             self.cubeweb("node", "stop")
 
+    def destroy(self):
+        """Its VMs and all that it has stored are gone at once."""
+        self.stop(signal.SIGKILL)
+        for process in self.processes("cubenode.enclosure"):
+            process.kill()
+        until(lambda: not self.processes())
+        self.host.run("rm", "-rf", self._disk / "home")
+
+    def join(self, cluster):
+        size = ("--node-cpu=1", "--node-memory=4Gi", "--node-disk=100Gi", "--accelerator=tcg")
+        invitation = until(lambda: cluster.cli("node", "token", f"--name={self.name}").stdout.decode())
+        self.start(*shlex.split(invitation)[1:], *size)
+
     def processes(self, *words):
         """Those in its enclosure whose command line holds all of these words."""
         config, found = str(self._disk / "home/nodes" / self.name / "config.json"), []
@@ -138,6 +166,7 @@ class Machine:
         places = (
             "state/sandboxes/*",
             "state/scratch/*",
+            "state/held/*",
             "state/spares/*",
             "state/snapshots/own-*",
             "cgroup/*/",
@@ -184,7 +213,7 @@ def _holds(process, words):
 
 @contextlib.contextmanager
 def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
-    """A cluster, with `machines`, `postgres`, `redis` and its own `host`."""
+    """A cluster, with `machines`, `postgres`, `redis`, `clock` and its own `host`."""
     with contextlib.ExitStack() as held:
         host = held.enter_context(Host.new())
         host.ip("link add switch type bridge", f"address add {CONTROL}/24 dev switch", "link set switch up")
@@ -198,6 +227,8 @@ def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
             "CUBEWEB_NODE_GRACE_SECONDS": GRACE_SECONDS,
             "CUBEWEB_PRESSURE_SECONDS": 2,
             "CUBEWEB_LOG_FORMAT": "json",
+            "CUBEWEB_WEBHOOK_RANGES": "127.0.0.1",
+            **(clock := Clock(folder)).variables,
         }
         flags = (
             "--nodes=0",
@@ -210,6 +241,7 @@ def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
             Cluster(folder / "home", *flags, inside=host.as_user, program=program, **variables)
         )
         cluster.host, cluster.postgres, cluster.redis, cluster.machines = host, postgres, redis, {}
+        cluster.clock = clock
         cluster.set_pool(0, 0)
         for number, name in enumerate(names, 2):
             own, address = held.enter_context(Host.new(beside=host)), f"203.0.113.{number}"
@@ -220,8 +252,7 @@ def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
             own.ip(f"address add {address}/24 dev wire", "link set wire up")
             machine = cluster.machines[name] = Machine(name, own, address, folder, program)
             held.callback(machine.shut_down)
-            size = ("--node-cpu=1", "--node-memory=4Gi", "--node-disk=100Gi", "--accelerator=tcg")
-            machine.start(*shlex.split(cluster.said("node", "token"))[1:], f"--name={name}", *size)
+            machine.join(cluster)
 
         def have_their_snapshots():
             for it in cluster.machines.values():

@@ -212,7 +212,7 @@ def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
 
 @pytest.mark.long
 def test_faults_break_no_promise(fleet):
-    run = Run(fleet, seed=7).carry_out(10)
+    run = Run(fleet, seed=7).carry_out(14)
     assert run.violations == []
     assert run.done["write"] > 0
 
