@@ -109,5 +109,5 @@ def _in(language: str, text: str) -> str:
 
 def translated(text: str) -> str:
     """In the page's language. What fits no template, such as a guest's own words, stays as it is."""
-    language = translation.get_language()
+    language = translation.get_language() or settings.LANGUAGE_CODE
     return text if language == settings.LANGUAGE_CODE or len(text) > LONGEST_TEXT else _in(language, text)

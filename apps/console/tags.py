@@ -155,7 +155,11 @@ def said(message: object) -> str:
 @register.filter
 def reason(name: str) -> str:
     """English pages show the API's own word, which people search for."""
-    return name if get_language() == settings.LANGUAGE_CODE else str(display_names.REASONS.get(name, name))
+    return (
+        name
+        if get_language() in (None, settings.LANGUAGE_CODE)
+        else str(display_names.REASONS.get(name, name))
+    )
 
 
 @register.filter

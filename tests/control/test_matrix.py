@@ -168,7 +168,11 @@ def request_for(route, method, tenant, operator):
     if "get" not in route.methods:
         return {"path": path, "data": {"project": tenant.name}}
     fields = fields_of(operator.get(path, {"id": tenant.running.pk}).text)
-    typed = TYPED | {"project": tenant.name, "snapshot": tenant.snapshot.pk}
+    typed = (
+        TYPED
+        | {"project": tenant.name}
+        | ({"snapshot": tenant.snapshot.name} if "/rollback/" in path else {})
+    )
     typed |= {"user": "newcomer"} if "members" in path else {}
     fields |= {
         name: it

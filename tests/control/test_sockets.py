@@ -141,6 +141,13 @@ def test_changes_reach_the_page_and_what_is_unchanged_is_not_sent_again(server, 
         assert json.loads(socket.recv(PATIENCE))["regions"] == {}
 
 
+def test_a_socket_that_names_no_language_gets_english(server, browser, schedule):
+    submit()
+    schedule()
+    with opened(server, browser) as socket:
+        assert "nodes" in watch(socket, "/queue/", None)["regions"]["results"]
+
+
 @pytest.mark.parametrize(
     "said",
     [

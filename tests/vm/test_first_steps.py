@@ -111,7 +111,7 @@ def test_a_sandbox_that_stays_is_managed_as_with_kubectl(cluster):
     assert out("label", "po", "web", "tier=front", "app-") == "sandbox/web labeled\n"
     assert out("extend", "web", "1h") == "sandbox/web extended\n"
     described = out("describe", "sandbox", "web")
-    assert all(text in described for text in ("tier=front", "NodeResourcesFit=", "3600 s left", "Started"))
+    assert all(text in described for text in ("tier=front", "NodeResourcesFit=", "1h left", "Started"))
     assert "web" in out("describe", "nodes")
     for kind in ("no", "templates", "events", "profiles", "ns", "tokens"):
         assert len(out("get", kind, "-o", "wide").splitlines()) > 1
