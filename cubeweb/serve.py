@@ -2,14 +2,9 @@
 
 import asyncio
 import contextlib
-import fcntl
-import os
-import shutil
 import socket
 import sys
-import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import uvicorn
@@ -21,7 +16,7 @@ from starlette.types import Receive, Scope, Send
 from cubeweb.asgi import application
 
 # isort: split
-from apps.common import callers
+from apps.common import callers, scratch
 from apps.common.database import in_pool
 from apps.nodes.joining import cluster_identity
 from apps.sandboxes.for_nodes import partial_uploads
@@ -91,26 +86,8 @@ class Web(uvicorn.Server):
 
 @contextlib.contextmanager
 def own_uploads_folder() -> Iterator[None]:
-    """It is locked while this process lives, so that the next can tell what a killed one has left."""
-    shared = Path(str(settings.FILE_UPLOAD_TEMP_DIR))
-
-    def lock(folder: Path | str, mode: int) -> int:
-        descriptor = os.open(folder, os.O_RDONLY)
-        try:
-            fcntl.flock(descriptor, mode)
-        except OSError:
-            os.close(descriptor)
-            raise
-        return descriptor
-
-    turn = lock(shared, fcntl.LOCK_EX)
-    for folder in shared.glob("web-*"):
-        with contextlib.suppress(OSError):
-            os.close(lock(folder, fcntl.LOCK_EX | fcntl.LOCK_NB))
-            shutil.rmtree(folder)
-    with tempfile.TemporaryDirectory(prefix="web-", dir=shared) as settings.FILE_UPLOAD_TEMP_DIR:
-        lock(settings.FILE_UPLOAD_TEMP_DIR, fcntl.LOCK_EX)
-        os.close(turn)
+    with scratch.folder("web-") as own:
+        settings.FILE_UPLOAD_TEMP_DIR = str(own)
         yield
 
 

@@ -5,7 +5,6 @@ import contextlib
 import functools
 import logging
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Iterator
@@ -21,6 +20,7 @@ from apps.builds.stages import Stages
 from apps.builds.steps import LOST_SANDBOX
 from apps.builds.working_root import WorkingRoot
 from apps.builds.workspace import Workspace
+from apps.common import scratch
 from apps.common.database import in_database
 from apps.common.errors import Refusal
 from apps.sandboxes import sources
@@ -44,8 +44,7 @@ stopping = threading.Event()  # Builds are then handed back, since they may take
 
 async def carry_out(build: Build) -> None:
     with contextlib.suppress(Superseded), contextlib.ExitStack() as held:
-        folder = held.enter_context(tempfile.TemporaryDirectory(dir=settings.FILE_UPLOAD_TEMP_DIR))
-        workspace = Workspace(Path(folder), held, build)
+        workspace = Workspace(held.enter_context(scratch.folder("build-")), held, build)
         work = asyncio.create_task(Builder(build, workspace).run())
         try:
             await _attend(build, workspace, work)

@@ -7,6 +7,7 @@ from django.conf import settings
 
 from apps.builds import actions, cache
 from apps.builds.builder import carry_out, stopping
+from apps.common import scratch
 
 # Builds without steps have places of their own, so that a sandbox's image does not wait for long builds.
 _places = {has_steps: threading.Semaphore(settings.CONCURRENT_BUILDS) for has_steps in (False, True)}
@@ -45,3 +46,4 @@ def sweep() -> None:
 def prune() -> None:
     actions.prune_versions()
     cache.prune()
+    scratch.remove_abandoned()
