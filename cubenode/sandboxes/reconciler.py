@@ -150,9 +150,9 @@ class Reconciler:
             return Report(generation=order.generation, outcome=Outcome.STOPPED)
         if order.goal in (Goal.RUN, Goal.PAUSE):
             text = "Its node no longer has it."
-            return Report(
-                generation=order.generation, outcome=Outcome.LOST, reason=Reason.VM_STOPPED, message=text
-            )
+            # As when the machine was wiped and joined again, which is what checkpoints are for.
+            reason = Reason.NODE_ERROR if order.spec.checkpoint_every else Reason.VM_STOPPED
+            return Report(generation=order.generation, outcome=Outcome.LOST, reason=reason, message=text)
         if lacking := room.lacking(self._config, order.spec, self._occupants()):
             text = f"The node has too little {lacking} left."
             return Report(generation=order.generation, outcome=Outcome.REFUSED, message=text)

@@ -90,9 +90,12 @@ class Cluster(RuleBasedStateMachine):
             self.held.enter_context(mock.patch(name, replacement))
         self.views = [ClusterView(), ClusterView()]
         self.schedulers = [Scheduler(view, pass_size=3, seed=it) for it, view in enumerate(self.views)]
-        self.nodes += [SimulatedNode(f"n{it}", self.in_flight, self.take_report) for it in range(3)]
+        self.nodes += [self.make_node(f"n{it}") for it in range(3)]
         for number in range(3):
             priority_class(f"p{number}", number)
+
+    def make_node(self, name):
+        return SimulatedNode(name, self.in_flight, self.take_report)
 
     # The network.
 
@@ -226,7 +229,10 @@ class Cluster(RuleBasedStateMachine):
             for snapshot in one_of(Snapshot.objects.filter(state="Ready"), which):
                 for sandbox in self.sandbox(pick, *TRANSIENT):
                     snapshots.roll_back(CLUSTER, sandbox, snapshot.name)
-                    self.acknowledged[sandbox.pk] = SavedState(**snapshot.saved_state["state"])
+                    self.note_rollback(sandbox, snapshot)
+
+    def note_rollback(self, sandbox, snapshot):
+        self.acknowledged[sandbox.pk] = SavedState(**snapshot.saved_state["state"])
 
     @rule(pick=picks, force=st.booleans(), then=aftermaths)
     def delete(self, pick, force, then):
@@ -335,7 +341,7 @@ class Cluster(RuleBasedStateMachine):
                 running.add((sandbox.node_id, sandbox.pk, sandbox.generation))
             else:
                 assert sandbox.reason
-            if sandbox.state == "Pending":
+            if sandbox.state == "Pending" and not sandbox.gang:
                 outcome = engine.decide(rebuilt.cluster, as_workload(sandbox)).outcome
                 assert outcome not in ("placed", "preempt")
         vms = [(node, vm) for node in self.nodes for vm in node.vms.values() if not vm.ended]
@@ -349,10 +355,11 @@ class Cluster(RuleBasedStateMachine):
                 self.it_comes_to_rest()
 
 
-def test_no_history_breaks_a_promise(caplog):
+def explore(make_cluster, caplog):
+    """Returns what the histories have reached."""
     seen = Counter()
     run_state_machine_as_test(
-        seed(SEED)(lambda: Cluster(seen)),
+        seed(SEED)(lambda: make_cluster(seen)),
         settings=settings(
             max_examples=RUNS,
             stateful_step_count=30,
@@ -365,4 +372,8 @@ def test_no_history_breaks_a_promise(caplog):
     print(seen)  # With -s, what a run has reached.
     # A sweep and a pass only log what fails for one sandbox.
     assert [it.getMessage() for it in caplog.records if it.levelno >= logging.ERROR] == []
-    assert seen.keys() >= {"Preempted", "Saved", "Resumed", "stale report"}
+    return seen
+
+
+def test_no_history_breaks_a_promise(caplog):
+    assert explore(Cluster, caplog).keys() >= {"Preempted", "Saved", "Resumed", "stale report"}

@@ -1,6 +1,6 @@
 """Nodes that keep their own VMs, behind a network that the test controls.
 
-They follow the rules of `cubenode/reconciler.py`, and learn all that they know from the real node routes.
+They follow the rules of the node's reconciler, and learn all that they know from the real node routes.
 """
 
 from collections.abc import Callable
@@ -50,7 +50,7 @@ class VM:
 
     @property
     def is_live(self):
-        stands_saved = self.wanted_pause is not None and not self.must_save and self.pause_report.saved
+        stands_saved = self.wanted_pause is not None and not self.must_save and not self.pause_report.message
         return self.report is not None and not (self.ended or self.is_fenced or stands_saved)
 
     def report_of(self, outcome, **details):
@@ -68,9 +68,9 @@ def agree(wanted, vm):
 
 
 class SimulatedNode:
-    def __init__(self, name, in_flight, take_report):
+    def __init__(self, name, in_flight, take_report, **facts):
         """`take_report(node, sandbox_id, report)` is called when one arrives, and calls `post_report`."""
-        self.row = fake_node(name, cpu=CPU // 1000, max_starts=2)
+        self.row = fake_node(name, cpu=CPU // 1000, max_starts=2, **facts)
         self.vms, self.is_silent, self.is_ready = {}, False, True
         self._in_flight, self._take_report = in_flight, take_report
         self._headers = {"Authorization": f"Bearer {self.row.token}"}
@@ -158,7 +158,8 @@ class SimulatedNode:
         if order.goal is Goal.STOP:
             return vm.report_of(Outcome.STOPPED)
         if order.goal is not Goal.START:
-            return vm.report_of(Outcome.LOST, reason="VMStopped", message="Its node no longer has it.")
+            reason = "NodeError" if order.spec.checkpoint_every else "VMStopped"
+            return vm.report_of(Outcome.LOST, reason=reason, message="Its node no longer has it.")
         if sum(it.order.spec.requests["cpu"] for it in (vm, *self.vms.values()) if not it.ended) > CPU:
             return vm.report_of(Outcome.REFUSED, message="The node has too little cpu left.")
         self.vms[order.id] = vm
@@ -173,10 +174,13 @@ class SimulatedNode:
                 Outcome.PAUSE_FAILED, pause=vm.wanted_pause, message="No."
             )
         else:
-            saved = SavedState(**fake_state(SimpleNamespace(pk=vm.order.id, pauses=vm.wanted_pause)))
-            Blob.objects.filter(pk__in=saved.own_digests | saved.base.digests).update(used_at=timezone.now())
-            report = vm.pause_report = vm.report_of(Outcome.SAVED, pause=vm.wanted_pause, saved=saved)
+            report = vm.pause_report = self._save(vm)
         self._tell(vm.order.id, report)
+
+    def _save(self, vm):
+        saved = SavedState(**fake_state(SimpleNamespace(pk=vm.order.id, pauses=vm.wanted_pause)))
+        Blob.objects.filter(pk__in=saved.own_digests | saved.base.digests).update(used_at=timezone.now())
+        return vm.report_of(Outcome.SAVED, pause=vm.wanted_pause, saved=saved)
 
     def end(self, vm, exit_code):
         vm.report = vm.report_of(Outcome.EXITED, reason="Exited", exit_code=exit_code)

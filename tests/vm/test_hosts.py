@@ -211,6 +211,20 @@ def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
 
 
 @pytest.mark.long
+def test_a_checkpoint_outlives_a_node_that_is_wiped_and_joins_again(fleet):
+    sandbox = fleet.create(checkpoint_every=2)
+    fleet.shell(sandbox, "echo kept >/dev/shm/mark")
+    seen = {None, fleet.get(sandbox)["checkpointed_at"]}
+    known = len(seen)
+    until(lambda: seen.add(fleet.get(sandbox)["checkpointed_at"]) or len(seen) > known + 1)
+    (machine := fleet.machines[sandbox["node"]]).destroy()
+    machine.join(fleet)
+    until(lambda: "FromCheckpoint" in [it["reason"] for it in fleet.events(sandbox)])
+    fleet.reaches(sandbox, "Running")
+    assert fleet.shell(sandbox, "cat /dev/shm/mark").strip() == "kept"
+
+
+@pytest.mark.long
 def test_faults_break_no_promise(fleet):
     run = Run(fleet, seed=7).carry_out(14)
     assert run.violations == []
