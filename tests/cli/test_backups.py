@@ -129,7 +129,7 @@ def test_a_failed_restore_can_be_tried_again_and_then_brings_all_back(source, an
         manifest["created_at"] = str(datetime.fromisoformat(manifest["created_at"]) - timedelta(days=90))
 
     spoilt = rewritten(source.archive, tmp_path / "spoilt.zip", spoil_the_last_step)
-    assert "volumes/node-1/vhere has another checksum" in any_target.refusal("restore", spoilt)
+    assert "volumes/node-1/vhere/0 has another checksum" in any_target.refusal("restore", spoilt)
     assert any_target.files() == set()
 
     any_target.said("restore", rewritten(source.archive, tmp_path / "old.zip", age))

@@ -238,7 +238,13 @@ CALLERS = {
 }
 
 
-@pytest.mark.parametrize("who", CALLERS)
+# Each takes a minute.
+IN_THE_LONG_RUN = ("stranger", "admin", "member's token", "operator's ordinary token")
+
+
+@pytest.mark.parametrize(
+    "who", [pytest.param(it, marks=pytest.mark.long if it in IN_THE_LONG_RUN else ()) for it in CALLERS]
+)
 def test_each_role_sees_and_does_only_what_it_may(world, who, browser):
     rank, make = CALLERS[who]
     client, faults, tried = make(), [], 0

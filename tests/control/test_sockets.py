@@ -73,7 +73,14 @@ def test_no_socket_opens_for_a_stranger_or_a_foreign_origin(server, browser):
                 pass
 
 
-@pytest.mark.parametrize("role", ["viewer", "member", "admin", "operator", "operator's ordinary token"])
+@pytest.mark.parametrize(
+    "role",
+    [
+        "viewer",
+        "operator's ordinary token",
+        *(pytest.param(it, marks=pytest.mark.long) for it in ("member", "admin", "operator")),
+    ],
+)
 def test_a_socket_shows_what_the_page_shows_and_nothing_of_another_project(
     server, tenants, role, monkeypatch
 ):

@@ -269,6 +269,7 @@ def test_the_accessibility_check_can_fail(page):
     assert [it.partition(":")[0] for it in serious_findings(page)] == ["button-name"]
 
 
+@pytest.mark.long
 def test_a_deployment_takes_its_image_from_a_registry(cluster, page, tmp_path):
     archive = images.oci_archive(tmp_path / "app.tar", [images.busybox_layer()], Env=["PATH=/bin"])
     with images.Registry(tmp_path) as registry:

@@ -2,6 +2,7 @@
 
 import re
 
+import pytest
 from playwright.sync_api import expect
 
 from tests.support.browser import follow, press, type_line
@@ -52,6 +53,7 @@ def test_the_shell_outlives_tabs_reloads_snapshots_and_pauses(cluster, page):
     expect(status).to_have_text("The shell has ended.")
 
 
+@pytest.mark.long
 def test_a_shell_that_was_left_at_its_prompt_lets_the_sandbox_sleep(cluster, page):
     sandbox = cluster.create()
     sleeper = cluster.create(idle_after=3, on_idle="Pause")

@@ -68,6 +68,7 @@ def with_a_registry(cluster, kit, template):
     return sandbox
 
 
+@pytest.mark.long
 def test_a_compose_file_comes_up_and_answers_after_a_move(cluster, kit):
     cluster.said("build", "docker", timeout=1800)
     sandbox = with_a_registry(cluster, kit, "docker")

@@ -7,6 +7,8 @@ import shlex
 import subprocess
 import sys
 
+import pytest
+
 from tests.support import nginx
 from tests.support.cluster import CHECKOUT, CUBEWEB, clean_environment
 from tests.support.fleet import Redis
@@ -132,6 +134,7 @@ def test_the_control_plane_runs_as_deployed(tmp_path):
         assert log_in_anew(cubeweb("auth", "link").removeprefix(f"https://{SITE}"), "-d", "a=b")[1] == "admin"
 
 
+@pytest.mark.long
 def test_a_redis_in_cluster_mode_is_refused_at_the_start(tmp_path):
     port, bus = free_ports(2)
     command = [

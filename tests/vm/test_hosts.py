@@ -251,6 +251,7 @@ def test_a_revoked_node_is_cut_off_until_it_joins_again(fleet):
     assert answers(fleet, fleet.create(**on("c")))
 
 
+@pytest.mark.long
 def test_a_joined_node_is_revoked_and_deleted_in_the_console(fleet):
     sandbox = fleet.create(name="resident", **on("b"))
     with chromium(fleet.host) as browser, logged_in(browser, fleet) as page:

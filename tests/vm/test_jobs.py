@@ -105,6 +105,7 @@ def test_cp_reads_a_finished_sandbox_whose_outputs_count_against_the_quota(clust
     assert disk() == before
 
 
+@pytest.mark.long
 def test_a_task_that_ignores_its_deadline_still_leaves_its_outputs(cluster, tmp_path):
     script = "trap '' TERM; echo so far | tee /tmp/partial; while :; do sleep 1; done"
     options = ["--image=base", "--outputs=/tmp/partial", '--overrides={"grace_period": 1}']

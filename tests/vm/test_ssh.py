@@ -120,6 +120,7 @@ def test_a_session_wakes_its_sandbox_outlasts_a_move_and_ends_with_its_token(clu
     assert cluster.shell(sandbox, "pgrep -c sleep") == "1"
 
 
+@pytest.mark.long
 def test_it_says_what_is_lacking(cluster, laptop):
     sandbox = cluster.create(name="bare")
     assert "put `user@` before its name" in laptop.cubeweb("ssh", "nobody-here@bare").stderr
