@@ -204,7 +204,10 @@ class Builder:
         sandbox = await in_database(actions.start_sandbox, self._build, layers[0], config, request)
         row, said = Sandbox.objects.select_related("node").filter(pk=sandbox.pk), ""
         while (sandbox := await in_database(row.get)).state != State.RUNNING:
-            if sandbox.start_failures or sandbox.reason in (Reason.START_FAILED, Reason.QUEUE_TIMEOUT):
+            has_failed = sandbox.start_failures or sandbox.reason == Reason.START_FAILED
+            # A start command fails the same way each time. A bare VM's failure may be its node's.
+            is_final = sandbox.state not in (State.PENDING, State.STARTING) or config.get("start")
+            if sandbox.reason == Reason.QUEUE_TIMEOUT or (has_failed and is_final):
                 failure = await in_database(sandbox.events.filter(reason=Reason.START_FAILED).last)
                 raise BuildError(failure.message if failure else sandbox.message)
             if sandbox.state not in (State.PENDING, State.STARTING):

@@ -20,7 +20,7 @@ from apps.common import bulk, live
 from apps.nodes.models import Node
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.owners import JOB
-from apps.sandboxes.runs import Reading, reading_of
+from apps.sandboxes.runs import Reading, is_count_awaited, reading_of
 from apps.sandboxes.states import HAS_VM
 from apps.usage.models import AccountingLock, CountedRun, DailyUsage, EndedRun
 from cubespec.labels import JOB_INDEX, TEMPLATE_HASH
@@ -35,7 +35,7 @@ MOST_ROWS_A_DAY = 20_000  # Of one project. Beyond that, the time is counted wit
 UNCOUNTED_LABELS = {JOB_INDEX, TEMPLATE_HASH, REPLICA_INDEX, REPLICA_NAME, REVISION_HASH}
 READ = """
     project__name username owner labels cpu_request memory_request generation created_at placed_at
-    running_since node
+    running_since node agent_version
 """
 
 
@@ -161,7 +161,8 @@ def count_running() -> None:
                 node_ids[start : start + NODES_A_BATCH]
             )
             sandboxes = running.filter(node__in=list(nodes)).select_related("project").only(*READ.split())
-            runs = [Run.of(it, reading_of(it, nodes[it.node_id])) for it in sandboxes]
+            known = (it for it in sandboxes if not is_count_awaited(it, nodes[it.node_id]))
+            runs = [Run.of(it, reading_of(it, nodes[it.node_id])) for it in known]
             bulk.insert(CountedRun, _count(runs), replacing=["id"])
 
 

@@ -16,6 +16,7 @@ from apps.sandboxes.models import Event, Sandbox
 from apps.usage import accounting
 from apps.usage.models import CountedRun, DailyUsage
 from cubespec.requests import NewSandbox
+from cubespec.version import VERSION
 from tests.control.conftest import caller
 from tests.support.fakes import delete, fake_node, fresh, heartbeat, report, save, start_all, submit
 from tests.support.html import parsed
@@ -123,6 +124,17 @@ def test_a_clock_that_is_set_back_loses_no_time(api, running):
     Sandbox.objects.update(placed_at=timezone.now() + timedelta(minutes=10))
     report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, 7))
     assert usage(api)["total"]["run_seconds"] == 7
+
+
+def test_a_worker_that_is_killed_neither_adds_time_nor_takes_any_back(api, running, node):
+    sandbox = running(**SIZE)
+    age()
+    Sandbox.objects.update(agent_version=VERSION, running_since=F("placed_at"))
+    accounting.count_running()  # No heartbeat has its count yet.
+    heartbeat(node, consumed={sandbox.pk: counted(sandbox, 9)})
+    accounting.count_running()
+    ended = report(sandbox, "lost", consumed=counted(sandbox, 4))
+    assert usage(api)["total"]["run_seconds"] == ended.earlier_run_seconds == 9
 
 
 def test_a_node_cannot_claim_more_time_than_it_has_had_a_sandbox(api, running):

@@ -177,3 +177,13 @@ def test_a_node_keeps_images_within_its_limit_and_fetches_them_again(tmp_path):
         cluster.said("resume", sandbox["id"])
         assert cluster.execute(sandbox, "ls", "/kept")["exit_code"] == 0
         cluster.delete(sandbox)
+
+
+@pytest.mark.long
+def test_a_build_outlasts_a_vm_that_dies_while_it_boots(cluster):
+    recipe = {"name": "unlucky", "commands": ["true"], "limits": {"memory": "2Gi"}}
+    cluster.call("POST", "templates/", recipe)
+    until(lambda: cluster.processes("qemu-system", "guest=snapshot-", "2147483648"))[0].kill()
+    until(lambda: cluster.call("GET", "templates/unlucky/versions/1/")["state"] != "Building", 600)
+    version = cluster.call("GET", "templates/unlucky/versions/1/")
+    assert version["state"] == "Ready", version["message"]
