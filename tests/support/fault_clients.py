@@ -290,6 +290,7 @@ class Builds(Client):
     def __init__(self, run, name):
         super().__init__(run, name)
         self._name = None
+        self.surely("POST", "projects/", {"name": "builds"})
 
     def step(self):
         if self._name:
@@ -297,16 +298,18 @@ class Builds(Client):
         else:
             self._name = f"built-{self._rng.randrange(10**9)}"
             self.surely(
-                "POST", "templates/", {"name": self._name, "commands": [f"echo {self._name} >/built"]}
+                "POST",
+                "templates/",
+                {"name": self._name, "project": "builds", "commands": [f"echo {self._name} >/built"]},
             )
 
     def _check(self):
         path = f"templates/{self._name}/"
-        if not (version := self.read(f"{path}versions/1/")) or version["state"] == "Building":
+        if not (version := self.read(f"{path}versions/1/?project=builds")) or version["state"] == "Building":
             return
         if version["state"] == "Failed" and not version["message"]:
             self._run.violations.append(f"the build of {self._name} failed with no reason")
-        if self.surely("DELETE", path).status_code != 409:
+        if self.surely("DELETE", f"{path}?project=builds").status_code != 409:
             self._run.done[f"build {version['state']}"] += 1
             self._name = None
 

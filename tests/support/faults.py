@@ -235,9 +235,10 @@ class Run:
         ]
 
     def _unaccounted_seconds(self):
+        """A build's sandboxes go with their template, so there is nothing to compare their usage with."""
         ((ran, counted),) = self.sql("""
             SELECT (SELECT sum(earlier_run_seconds) FROM sandboxes_sandbox), sum(run_seconds)
-            FROM usage_dailyusage
+            FROM usage_dailyusage WHERE project_name <> 'builds'
         """)
         self.done["seconds run"] = round(ran)
         return round(ran - (counted or 0))
