@@ -160,7 +160,7 @@ def test_a_restore_that_was_killed_does_not_block_the_next(source, target):
 
 
 CHANGES = {
-    "is from a newer CubeWeb. Upgrade": lambda _, manifest: manifest.update(format=2),
+    "is from a newer CubeWeb. Upgrade": lambda _, manifest: manifest.update(format=manifest["format"] + 1),
     "it has nodes.9999_later": lambda _, it: it["control_plane"]["migrations"].append(
         ["nodes", "9999_later"]
     ),
