@@ -5,9 +5,9 @@ from typing import Annotated, Self
 
 from pydantic import Field, StrictInt, model_validator
 
+from cubespec.fields import Input, Line
 from cubespec.placement import LabelSelector
 from cubespec.placement.base import Name
-from cubespec.requests import Input, Line
 
 Share = Annotated[StrictInt, Field(lt=2**31)] | Annotated[str, Field(max_length=8)] | None
 

@@ -6,10 +6,11 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, StrictInt, field_validator, model_validator
 
+from cubespec.fields import Annotations, Input, Line
 from cubespec.labels import MAX_LABELS, TEMPLATE_HASH
 from cubespec.placement import FrozenMap, LabelSelector
 from cubespec.placement.base import Labels, Name
-from cubespec.requests import Annotations, Input, LabelChange, Line, NewSandbox
+from cubespec.requests import LabelChange, NewSandbox
 
 MAX_REPLICAS = 10_000
 DEFAULT_UTILIZATION = 80

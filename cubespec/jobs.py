@@ -4,12 +4,13 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, Field, StrictInt, field_validator, model_validator
 
+from cubespec.fields import Annotations, Env, Input, Line
 from cubespec.indexes import Indexes
 from cubespec.labels import JOB_INDEX, JOB_NAME, MAX_LABELS, OLD_JOB_NAME
 from cubespec.messages import Digest
 from cubespec.placement import FrozenMap
 from cubespec.placement.base import Labels, Name, Spec
-from cubespec.requests import Annotations, Env, Input, LabelChange, Line, NewSandbox
+from cubespec.requests import LabelChange, NewSandbox
 from cubespec.schedules import valid_schedule, valid_zone
 
 MAX_COMPLETIONS, MAX_PARALLELISM, MAX_GANG = 1_000_000, 100_000, 256

@@ -88,7 +88,10 @@ RENAMED = {
         "RESUME_SECONDS": "cubenode.sandboxes.setup:RESUME_SECONDS",
         "SHELL_STATUS": "cubenode.sandboxes.setup:SHELL_STATUS",
         "FLUSH_SECONDS": "cubenode.sandboxes.teardown:FLUSH_SECONDS",
+        "DETACH_SECONDS": "cubenode.sandboxes.watching:DETACH_SECONDS",
+        "PAUSED": "cubenode.sandboxes.running:PAUSED",
     },
+    "cubespec.requests": {it: f"cubespec.fields:{it}" for it in ("MAX_ANNOTATION_BYTES", "MAX_SECONDS")},
 }
 
 # By module, the actions whose arguments were renamed, and the old names of those, in order.

@@ -4,9 +4,9 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, StrictInt, WithJsonSchema
 
+from cubespec.fields import Input, Line
 from cubespec.placement.base import Name
 from cubespec.quantity import format_bytes, format_cpu, parse_bytes, parse_cpu
-from cubespec.requests import Input, Line
 from cubespec.resources import CPU, DISK, MEMORY, PODS
 
 # Each bound, with the resource in whose units it is.

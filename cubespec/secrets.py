@@ -6,10 +6,11 @@ from typing import Annotated, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cubespec.fields import Annotations, Input, Line
 from cubespec.limits import OverLimit
 from cubespec.placement import FrozenMap
 from cubespec.placement.base import Labels
-from cubespec.requests import Annotations, Input, LabelChange, Line
+from cubespec.requests import LabelChange
 from cubespec.sources import Key, ObjectName
 
 MAX_BYTES = 1 << 20

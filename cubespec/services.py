@@ -5,10 +5,10 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
+from cubespec.fields import Annotations, Input, Line, PortName
 from cubespec.placement import FrozenMap
 from cubespec.placement.base import Items, Labels, Spec, has_duplicates
 from cubespec.placement.ports import Port
-from cubespec.requests import Annotations, Input, Line, PortName
 
 Protocol = Literal["TCP", "UDP"]
 

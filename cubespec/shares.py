@@ -4,9 +4,9 @@ from typing import Annotated
 
 from pydantic import Field, StrictInt
 
+from cubespec.fields import Input, Line, Period
 from cubespec.placement.base import Name
 from cubespec.quotas import Bytes, Cores
-from cubespec.requests import Input, Line, Period
 
 
 class NewShare(Input):

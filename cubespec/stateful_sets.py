@@ -5,9 +5,10 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StrictInt, field_validator, model_validator
 
 from cubespec.deployments import Replicas, as_replica
+from cubespec.fields import Annotations, Input, Line, VolumeSize
 from cubespec.placement import FrozenMap, LabelSelector
 from cubespec.placement.base import Labels, Name, has_duplicates
-from cubespec.requests import MAX_MOUNTS, Annotations, Input, LabelChange, Line, NewSandbox, VolumeSize
+from cubespec.requests import MAX_MOUNTS, LabelChange, NewSandbox
 from cubespec.services import ServiceName
 
 REPLICA_NAME = "statefulset.kubernetes.io/pod-name"

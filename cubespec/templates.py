@@ -7,14 +7,7 @@ from typing import Annotated, Any, Literal, Self
 from pydantic import AfterValidator, Field, StrictInt, model_validator
 
 from cubespec.dockerfile import MAX_CHARACTERS, Dockerfile, DockerfileError
-from cubespec.images import HOST, validate_image
-from cubespec.images import registry_of as registry_of
-from cubespec.limits import OverLimit
-from cubespec.messages import Digest
-from cubespec.patterns import matching
-from cubespec.probes import Probe
-from cubespec.requests import (
-    MAX_PROGRAM_BYTES,
+from cubespec.fields import (
     AbsolutePath,
     Command,
     Env,
@@ -25,6 +18,13 @@ from cubespec.requests import (
     TemplateReference,
     Text,
 )
+from cubespec.images import HOST, validate_image
+from cubespec.images import registry_of as registry_of
+from cubespec.limits import OverLimit
+from cubespec.messages import Digest
+from cubespec.patterns import matching
+from cubespec.probes import Probe
+from cubespec.requests import MAX_PROGRAM_BYTES
 from cubespec.signals import parse_signal
 from cubespec.sources import KEY, OBJECT_NAME
 

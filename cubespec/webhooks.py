@@ -5,10 +5,10 @@ from urllib.parse import urlsplit
 
 from pydantic import AfterValidator, Field
 
+from cubespec.fields import Input, Line
 from cubespec.kinds.webhook import EVENTS
 from cubespec.placement import FrozenMap
 from cubespec.placement.base import Labels, Name
-from cubespec.requests import Input, Line
 
 MAX_URL = 2000
 

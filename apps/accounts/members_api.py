@@ -12,7 +12,7 @@ from apps.common.filters import period_of
 from apps.common.rest import body
 from apps.kinds import writing
 from apps.kinds.api import ActorViewSet, Deletes, ProjectFilter, routed
-from cubespec.requests import Input, Line
+from cubespec.fields import Input, Line
 
 
 class RoleChange(Input):

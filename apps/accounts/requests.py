@@ -6,7 +6,7 @@ from typing import Annotated
 from pydantic import AwareDatetime, Field
 
 from apps.accounts.models import Scope
-from cubespec.requests import Input, Line
+from cubespec.fields import Input, Line
 
 
 class NewToken(Input):

@@ -14,7 +14,7 @@ from apps.accounts import actions, sign_on
 from apps.common.rest import Pages, body
 from apps.kinds import writing
 from apps.kinds.api import Deletes, routed
-from cubespec.requests import Input, Line, Text
+from cubespec.fields import Input, Line, Text
 
 COLUMNS = {"username": "username", "email": "email", "operator": "is_superuser", "active": "is_active"}
 

@@ -25,8 +25,8 @@ from apps.builds.root import MAX_BYTES, Member
 from apps.builds.working_root import WorkingRoot
 from apps.builds.workspace import Workspace
 from apps.sandboxes.models import RegistryLogin
+from cubespec.fields import Text
 from cubespec.images import registry_of
-from cubespec.requests import Text
 from cubespec.signals import parse_signal
 
 MAX_JSON = 4 << 20

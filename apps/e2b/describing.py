@@ -16,7 +16,7 @@ from apps.sandboxes.for_guests import availability
 from apps.sandboxes.models import Expiry, Sandbox
 from apps.sandboxes.models.sandbox import AWAY_FOR_IDLENESS, HAS_RUN
 from apps.sandboxes.states import FINISHED, State
-from cubespec.requests import MAX_SECONDS
+from cubespec.fields import MAX_SECONDS
 from cubespec.resources import CPU, DISK, MEMORY
 
 Json = dict[str, Any]

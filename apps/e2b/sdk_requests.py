@@ -12,10 +12,11 @@ from apps.common.errors import Invalid, Missing, parse
 from apps.e2b.templates import names
 from apps.e2b.wire import NotOffered, Timeout, Wire
 from apps.sandboxes import sources
+from cubespec.fields import MAX_SECONDS, Text
 from cubespec.labels import ANNOTATED, ON_EVICTION, PRIVATE_NETWORK
 from cubespec.network import EVERYTHING, NetworkPolicy, is_domain
 from cubespec.placement.base import advise
-from cubespec.requests import MAX_SECONDS, NewSandbox, Text
+from cubespec.requests import NewSandbox
 from cubespec.resources import CPU, MEMORY, format_resources
 
 DEFAULT_TIMEOUT = 300

@@ -12,7 +12,7 @@ from starlette.responses import JSONResponse, Response
 
 from apps.common.errors import Model, Refusal, TooLarge, parse
 from apps.common.rest import read_json
-from cubespec.requests import MAX_SECONDS
+from cubespec.fields import MAX_SECONDS
 
 ENVD_VERSION = "0.6.4"  # The SDK turns features on by this.
 ENVD_PORT = 49983

@@ -30,8 +30,9 @@ from apps.kinds import writing
 from apps.kinds.api import ActorViewSet, Creates, Deletes, LabelledFilter, Replaces, routed
 from apps.sandboxes.api.base import Patience
 from apps.sandboxes.api.stored import BYTES, streamed
+from cubespec.fields import Line
 from cubespec.jobs import CronJobChange, JobChange
-from cubespec.requests import LabelChange, Line
+from cubespec.requests import LabelChange
 
 
 class Detail(BaseModel):

@@ -23,7 +23,8 @@ from apps.kinds import writing
 from apps.kinds.binding import Binding, binding_of
 from apps.kinds.versions import read_version, version_of, with_version
 from apps.kinds.watching import Watchable
-from cubespec.requests import LabelChange, Line
+from cubespec.fields import Line
+from cubespec.requests import LabelChange
 
 Asked = TypeVar("Asked", bound=BaseModel)
 Routes = TypeVar("Routes", bound=Any)

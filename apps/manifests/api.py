@@ -16,7 +16,7 @@ from apps.common.errors import Refusal, TooLarge
 from apps.common.rest import query
 from apps.common.schema import parameters
 from apps.manifests.actions import Applied, apply_manifests
-from cubespec.requests import Input, Line
+from cubespec.fields import Input, Line
 
 
 class ApplyOptions(Input):

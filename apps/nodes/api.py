@@ -17,7 +17,8 @@ from apps.nodes import actions, certificates
 from apps.nodes.joining import Invitation, NewJoinToken, invite
 from apps.nodes.models import Node
 from apps.nodes.serializers import NodeSerializer, UsageSampleSerializer, template_keys_for
-from cubespec.requests import Input, NodeChange
+from cubespec.fields import Input
+from cubespec.requests import NodeChange
 
 
 class Drain(BaseModel):

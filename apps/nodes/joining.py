@@ -19,9 +19,9 @@ from apps.kinds.rows import discard, store
 from apps.nodes import actions, health
 from apps.nodes.models import ClusterIdentity, JoinToken, Node
 from cubespec import tls
+from cubespec.fields import Input
 from cubespec.messages import Application
 from cubespec.placement.base import Name
-from cubespec.requests import Input
 
 
 class NewJoinToken(Input):

@@ -17,8 +17,8 @@ from apps.sandboxes.lookup import find_sandbox
 from apps.sandboxes.models import Sandbox
 from apps.services import endpoints
 from apps.services.models import Service
+from cubespec.fields import Input, Line
 from cubespec.reasons import Reason
-from cubespec.requests import Input, Line
 from cubespec.streams import Event, Stream, decode_event
 
 Target = Sandbox | Service | Deployment

@@ -1,9 +1,9 @@
 """What callers may ask of scheduling."""
 
 from cubespec.budgets import NewBudget as NewBudget
+from cubespec.fields import Input
 from cubespec.placement import Taints
 from cubespec.placement.base import Name
-from cubespec.requests import Input
 from cubespec.requests import NewProfile as NewProfile
 
 

@@ -13,9 +13,9 @@ from apps.accounts.actors import Actor
 from apps.common.errors import Invalid, TooLarge
 from apps.common.filters import LabelValue, SelectorFilter
 from apps.usage.models import DailyUsage
+from cubespec.fields import Line, Text
 from cubespec.labels import validate_key
 from cubespec.moments import EXAMPLES, parse_moment
-from cubespec.requests import Line, Text
 from cubespec.usage import AMOUNTS, GROUPS, LABEL
 
 MOST_GROUPS = 8

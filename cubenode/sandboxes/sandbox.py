@@ -7,33 +7,29 @@ import logging
 import shutil
 from collections.abc import Awaitable, Callable
 
-from cubenode.control_plane.control import Interrupted, Unreachable
+from cubenode.control_plane.control import Unreachable
 from cubenode.control_plane.store import Store
 from cubenode.errors import NodeError, Unable
 from cubenode.host.usage import disk_is_full
 from cubenode.logs import Log
 from cubenode.network import Slot
 from cubenode.network.occupants import Occupant
-from cubenode.sandboxes import probes
 from cubenode.sandboxes.configuring import Configuring
 from cubenode.sandboxes.idleness import Idleness
 from cubenode.sandboxes.meter import Meter
-from cubenode.sandboxes.monitoring import Monitor
 from cubenode.sandboxes.records import Record
 from cubenode.sandboxes.restarts import Carryover
 from cubenode.sandboxes.results import ResultSaver
+from cubenode.sandboxes.running import Runner
 from cubenode.sandboxes.saver import Saver
 from cubenode.sandboxes.services import Services as Services
 from cubenode.sandboxes.setup import SetUp
 from cubenode.sandboxes.stopping import GracePeriod, terminate
 from cubenode.sandboxes.teardown import Teardown
-from cubenode.sandboxes.watching import DETACH_SECONDS as DETACH_SECONDS
-from cubenode.sandboxes.watching import Ending, detach, ended, until_it_ends
 from cubenode.threads import finish, uninterrupted
 from cubenode.vm.channel import Channel
 from cubenode.vm.machine import Machine
 from cubenode.vm.snapshots import Snapshot
-from cubenode.vm.waking import wake
 from cubenode.warm_pools.spare import Spare
 from cubespec.logs import current_sandbox
 from cubespec.messages import Consumption, Order, Outcome, Report
@@ -43,7 +39,6 @@ from cubespec.streams import StreamError
 from cubespec.version import FIRST_RELEASE
 
 TEARDOWN_RETRY_SECONDS = 2
-PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes.")
 
 log = logging.getLogger(__name__)
 
@@ -63,16 +58,12 @@ class Sandbox:
         self.configuring = Configuring(self.order.id, self.order.spec, services.control)
         self.saver, self.idleness = Saver(self, services), Idleness(self.order.spec)
         self.results = ResultSaver(self, services.control)
+        self._runner = Runner(self, services)
         self._life: asyncio.Task[None] | None = None
-        self._monitor = Monitor(self)
         self._winding_down: asyncio.Task[None] | None = None
         self._grace_period = GracePeriod()
         self.agent_version = record.report.agent_version if record.report else FIRST_RELEASE
-        self._reachable = asyncio.Event()
-        self._goal_changed = asyncio.Event()
         self._results_are_wanted = self._has_exited = False
-        self._is_fenced = False
-        self._was_stopped = False  # By the fence, and it has not been let run since.
 
     @property
     def order(self) -> Order:
@@ -109,7 +100,7 @@ class Sandbox:
         return self._vm_pid if self.record.report else None
 
     async def channel(self) -> Channel:
-        await self._reachable.wait()
+        await self._runner.reachable.wait()
         if self.machine is None:
             raise StreamError("not_running", "The sandbox is not running.")
         return self.machine.channel
@@ -127,18 +118,18 @@ class Sandbox:
         self.wanted_pause = number
         if number is None and not self.record.saved and self.pause_report and self.pause_report.held:
             self.saver.let_go(self.pause_report.held.name)  # The answer to a snapshot's report was lost.
-        self._goal_changed.set()
+        self._runner.note_new_goal()
 
     def fence(self, is_fenced: bool) -> None:
-        if is_fenced != self._is_fenced and not self.ended:
+        if is_fenced != self._runner.is_fenced and not self.ended:
             log.warning(
                 "Sandbox %s %s",
                 self.order.id,
                 "stands still, as it may be started elsewhere" if is_fenced else "carries on",
                 extra={"sandbox": self.order.id},
             )
-        self._is_fenced = is_fenced
-        self._goal_changed.set()
+        self._runner.is_fenced = is_fenced
+        self._runner.note_new_goal()
 
     def note_acknowledged(self) -> None:
         if not self.record.is_acknowledged:
@@ -152,7 +143,7 @@ class Sandbox:
             await self._services.host.network.govern(self.machine.domain.slot, self.record.network)
         if self.machine and not self.ended and (order.spec.takes_values or self.order.spec.takes_values):
             await self.configuring.fetch()
-            if self._is_running():
+            if self._runner.is_running():
                 await self.configuring.update(self.machine.channel)
         changed = order.model_dump(include={"network_changes", "replaced_after", "lease_seconds"})
         changed["spec"] = self.order.spec.model_copy(
@@ -160,11 +151,6 @@ class Sandbox:
         )
         self.record.order = self.order.model_copy(update=changed)
         self.record.save_if_possible()
-
-    def _is_running(self) -> bool:
-        is_pausing = self.wanted_pause not in (None, self.pause_report and self.pause_report.pause)
-        is_pausing = is_pausing and not self.saver.asked.keeps_running
-        return bool(self.machine) and self._reachable.is_set() and not (is_pausing or self._is_fenced)
 
     def report_of(self, outcome: Outcome, **details: object) -> Report:
         known = {"generation": self.order.generation, "agent_version": self.agent_version}
@@ -182,7 +168,7 @@ class Sandbox:
         meter.update(self._vm_pid) if self.machine else meter.forget_reading()
         return meter.consumption(self.order.generation)
 
-    def _set_metering(self, runs: bool) -> None:
+    def set_metering(self, runs: bool) -> None:
         if meter := self.record.meter:
             meter.start(self._vm_pid) if runs else meter.stop(self._vm_pid)
 
@@ -206,12 +192,12 @@ class Sandbox:
         ):
             log.warning("Sandbox %s loses its emptyDir. %s", self.order.id, why)
         if self._results_are_wanted and self.has_run:
-            await race(self._save_results(), self._until(lambda: not self._results_are_wanted))
+            await race(self._save_results(), self._runner.until(lambda: not self._results_are_wanted))
 
     def want_results(self, are_wanted: bool) -> None:
         """Whether the stop that is ordered leaves it finished, and not deleted or queued."""
         self._results_are_wanted = are_wanted
-        self._goal_changed.set()
+        self._runner.note_new_goal()
 
     async def _save_results(self) -> None:
         if self._life:
@@ -251,7 +237,7 @@ class Sandbox:
         try:
             ending = await begin()
             while ending is None:
-                ending = await self._run_until_saved()
+                ending = await self._runner.run_until_saved()
         except Exception as error:
             if not isinstance(error, NodeError | OSError | Unreachable):
                 log.exception("Sandbox %s failed", self.order.id)
@@ -304,7 +290,7 @@ class Sandbox:
         self._services.volumes.grant(slot, self.order.spec.mounts)
         self._services.host.network.watch(slot, self.record.save_if_possible)
         self.configuring.occupant = Occupant(
-            self.order, slot, self.record.network, self._is_running, note_use=self.idleness.note_use
+            self.order, slot, self.record.network, self._runner.is_running, note_use=self.idleness.note_use
         )
         self._services.host.network.occupants[slot.address] = self.configuring.occupant
         return machine
@@ -316,11 +302,11 @@ class Sandbox:
             status, message = set_up.cannot_run
             return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
         self.record.meter = Meter()
-        self._set_metering(True)
-        self._monitor.is_fresh = not set_up.resumes
+        self.set_metering(True)
+        self._runner.monitor.is_fresh = not set_up.resumes
         self.carryover.forget_empty_dirs()
         self.idleness.note_use()
-        self._reachable.set()
+        self._runner.reachable.set()
         ready, is_spare = (
             not (order.spec.probes.startup or order.spec.probes.readiness),
             bool(self.record.spare),
@@ -328,174 +314,26 @@ class Sandbox:
         report = self.report_of(
             Outcome.RUNNING, address=machine.domain.slot.address, ready=ready, is_from_pool=is_spare
         )
-        await together(self._confine(machine), self.conclude(report))
+        await together(self._runner.confine(machine), self.conclude(report))
         if is_spare:
             with contextlib.suppress(NodeError):  # It may have ended, which is noticed next.
                 await machine.mark_as(order.id, order.generation)
         return None
-
-    async def _confine(self, machine: Machine) -> None:
-        """Apply its CPU limit. That waits until it runs, since a small share would make a start slow."""
-        await finish(self._services.confinement.confine, self.name, machine.pid, self.order.spec)
-        if self.record.spare:
-            self._services.confinement.release(self.record.spare)
 
     async def _take_over(self) -> None:
         assert self.record.slot
         assert self.record.snapshot
         machine = self.make_machine(Slot(self.record.slot), Snapshot(self.record.snapshot))
         if saved := self.record.saved:  # Running on would repeat work, if that state is the one that resumes.
-            await self._until(lambda: self.wanted_pause != saved.pause)
-        await self._reconnect(machine)
-
-    async def _reconnect(self, machine: Machine) -> None:
-        """Connect to its agent again, with no time limit: a guest that is slow to answer still runs."""
-        self._reachable.clear()
-        self._was_stopped = False
-        if self._is_fenced:
-            self._set_metering(False)
-            await machine.stand_still()
-            await self._until(lambda: not self._is_fenced)
-        self._set_metering(True)
-        if self.record.saved:
-            self.record.saved = None
-            self.record.save_if_possible()
-        self.saver.let_go()
-        await self.saver.map_saved_memory(machine)
-        async with machine.starting(None):
-            await machine.take_over()
-            await wake(machine, self.order.id, self.order.spec, lease_seconds=self.order.lease_seconds)
-        self._reachable.set()
-        await self._confine(machine)
-
-    async def _until(self, condition: Callable[[], bool]) -> None:
-        while not condition():
-            self._goal_changed.clear()
-            await self._goal_changed.wait()
-
-    async def _run_until_saved(self) -> Report | None:
-        """Returns how it ended, or None when it runs on after a save or a standstill."""
-        assert self.machine
-        machine, main_log = self.machine, self.logs["main"] if self.order.spec.command else None
-        watch = asyncio.create_task(until_it_ends(machine, main_log))
-        try:
-            number = await self._run_until_due(machine, watch)
-            leaves = number is not None and not self.saver.asked.keeps_running
-            if leaves or self._was_stopped or watch.done():
-                self._monitor.stop()
-            if not self._was_stopped:
-                self._services.confinement.relax(self.name)
-                self._monitor.note_save(is_over=False)
-                await detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
-            if watch.done() and (ending := watch.result()):
-                return self.report_of(**ending)
-        except probes.Unhealthy as fault:
-            with contextlib.suppress(StreamError, TimeoutError):
-                await asyncio.wait_for(
-                    terminate(machine.channel, self.order.spec), self.order.spec.grace_period
-                )
-            return self.report_of(Outcome.EXITED, reason=Reason.UNHEALTHY, message=str(fault))
-        finally:
-            watch.cancel()
-        if not (leaves or self._was_stopped):
-            save = self.saver.checkpoint(machine) if number is None else self._snapshot(machine, number)
-            await race(save, self._stop_when_fenced(machine))
-        self._monitor.note_save(is_over=True)
-        if leaves or self._was_stopped:
-            self._monitor.stop()
-            await self._pause(machine, None if self._was_stopped else number)
-        else:
-            await self._confine(machine)
-        return None
-
-    async def _stop_when_fenced(self, machine: Machine) -> None:
-        """At once, since what goes on beside this may take long to be cancelled."""
-        await self._until(lambda: self._is_fenced)
-        self._was_stopped = True
-        with contextlib.suppress(NodeError):  # It may have ended.
-            await machine.stand_still()
-
-    def _pause_to_make(self) -> int | None:
-        is_made = self.pause_report and self.pause_report.pause == self.wanted_pause
-        return None if is_made else self.wanted_pause
-
-    async def _run_until_due(self, machine: Machine, watch: "asyncio.Task[Ending | None]") -> int | None:
-        """Until it ends, is fenced or is to be saved. Returns the number of the pause, if any."""
-        number = None
-
-        async def until_save_is_due() -> None:
-            nonlocal number
-            checkpoint = asyncio.create_task(self.saver.until_checkpoint_is_due())
-            checkpoint.add_done_callback(lambda _: self._goal_changed.set())
-            try:
-                while True:
-                    await self._until(lambda: checkpoint.done() or self._pause_to_make() is not None)
-                    await self.saver.compact(machine)
-                    number = self._pause_to_make()
-                    if number is None or not self.saver.asked.only_if_idle:
-                        if number is not None or checkpoint.done():
-                            return
-                    elif await self.idleness.check(machine.channel):
-                        return
-                    else:
-                        await self._tell(
-                            self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=Reason.BUSY)
-                        )
-            finally:
-                checkpoint.cancel()
-
-        await race(
-            self._monitor.until_it_fails(machine),
-            ended(watch),
-            until_save_is_due(),
-            self._stop_when_fenced(machine),
-        )
-        return number
-
-    async def _tell(self, report: Report) -> bool:
-        self.pause_report = report
-        return await self._services.control.report(self.order.id, report)
-
-    async def _snapshot(self, machine: Machine, number: int) -> None:
-        try:
-            held = await self.saver.save_in_passing(machine)
-        except (NodeError, OSError) as error:
-            await self._tell(self.report_of(Outcome.PAUSE_FAILED, pause=number, message=str(error)))
-        else:
-            if await self._tell(self.report_of(Outcome.SAVED, pause=number, held=held)):
-                self.saver.let_go()
-
-    async def _pause(self, machine: Machine, number: int | None) -> None:
-        """Save the VM, and keep it stopped. Once the control plane has the report, it orders the teardown.
-
-        Until then nothing is lost: if the save fails or is called off, this returns with the VM running.
-        """
-
-        async def save(number: int) -> None:
-            self._reachable.clear()
-            machine.channel.refuse(PAUSED)
-            self._set_metering(False)
-            self.record.saved = await self.saver.save_to_leave(machine, number)
-            self.record.save()
-            await self._tell(self.record.saved)
-            await asyncio.Event().wait()
-
-        try:
-            if number is not None and not self._is_fenced:
-                await race(save(number), self._until(lambda: self.wanted_pause != number))
-        except (NodeError, OSError, Unreachable) as error:
-            reason = Reason.CONTROL_PLANE_AWAY if isinstance(error, Interrupted) else Reason.NONE
-            await self._tell(
-                self.report_of(Outcome.PAUSE_FAILED, pause=number, reason=reason, message=str(error))
-            )
-        await self._reconnect(machine)
+            await self._runner.until(lambda: self.wanted_pause != saved.pause)
+        await self._runner.reconnect(machine)
 
     async def _tear_down(self) -> None:
-        self._monitor.stop()
+        self._runner.monitor.stop()
         if self.machine:
-            self._set_metering(False)
+            self.set_metering(False)
         machine, self.machine = self.machine, None
-        self._reachable.set()
+        self._runner.reachable.set()
         try:
             await uninterrupted(Teardown(self, self._services, machine).run())
         except NodeError:

@@ -8,6 +8,7 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from cubespec.durations import format_duration, parse_duration
+from cubespec.fields import MAX_SECONDS
 from cubespec.labels import MAX_SELECTOR_LENGTH, Requirement, parse_selector
 from cubespec.quantity import (
     MAX_QUANTITY,
@@ -18,7 +19,6 @@ from cubespec.quantity import (
     parse_count,
     parse_cpu,
 )
-from cubespec.requests import MAX_SECONDS
 from cubespec.resources import format_resources, parse_resources
 from tests.support.fuzzing import fuzzing
 

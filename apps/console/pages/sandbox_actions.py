@@ -27,7 +27,8 @@ from apps.sandboxes.states import State
 from apps.scheduling.actions.binding import bind_from_outside
 from apps.scheduling.requests import Binding
 from apps.scheduling.view import shared_view
-from cubespec.requests import MAX_SECONDS, Extension, LabelChange, NewSandbox, NewSnapshot
+from cubespec.fields import MAX_SECONDS
+from cubespec.requests import Extension, LabelChange, NewSandbox, NewSnapshot
 from cubespec.requests import Fork as ForkRequest
 
 

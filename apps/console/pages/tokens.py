@@ -17,7 +17,7 @@ from apps.console.forms.base import Form
 from apps.console.forms.fields import Choice, Duration, Text
 from apps.console.listing import ListPage
 from cubespec.environment import client_variables, export_lines, login_code
-from cubespec.requests import MAX_SECONDS
+from cubespec.fields import MAX_SECONDS
 
 
 class Tokens(ListPage):

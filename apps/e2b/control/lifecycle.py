@@ -25,8 +25,8 @@ from apps.sandboxes.lookup import wait_until
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import State
 from apps.sandboxes.status import has_left
+from cubespec.fields import MAX_SECONDS
 from cubespec.reasons import Reason
-from cubespec.requests import MAX_SECONDS
 from cubespec.streams import StreamError
 
 T = TypeVar("T")

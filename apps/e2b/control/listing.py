@@ -25,7 +25,7 @@ from apps.sandboxes.for_guests.guest import Period, Sample
 from apps.sandboxes.models import Sandbox, Snapshot
 from apps.sandboxes.owners import VOLUME_ACCESS
 from apps.sandboxes.states import State
-from cubespec.requests import Text
+from cubespec.fields import Text
 
 STATES = ["running", "paused"]
 

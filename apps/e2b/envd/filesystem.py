@@ -14,7 +14,7 @@ from apps.e2b.envd.call import Call
 from apps.e2b.wire import Wire
 from apps.sandboxes.for_guests import availability, guest
 from apps.sandboxes.for_guests.guest import FileEntry, RawText
-from cubespec.requests import Text
+from cubespec.fields import Text
 
 METADATA = "e2b."  # Under `user.`, as extended attributes.
 TYPES = {"file": "FILE_TYPE_FILE", "directory": "FILE_TYPE_DIRECTORY"}

@@ -13,7 +13,7 @@ from apps.e2b.envd import connect
 from apps.e2b.envd.call import Call
 from apps.e2b.wire import Wire
 from apps.sandboxes.for_guests import availability, guest
-from cubespec.requests import Env, Text
+from cubespec.fields import Env, Text
 from cubespec.streams import Event, Kind, Stream
 
 SHELLS = {"/bin/bash": "/bin/sh"}  # The SDK names bash, which not every image has.

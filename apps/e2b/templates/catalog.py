@@ -15,7 +15,7 @@ from apps.e2b.describing import Json
 from apps.e2b.templates import actions, describing, names
 from apps.e2b.wire import NotOffered, Wire, read_body, read_query
 from apps.sandboxes.models import Template, TemplateVersion
-from cubespec.requests import Text
+from cubespec.fields import Text
 
 
 class TemplateQuery(Page):

@@ -9,7 +9,7 @@ from apps.accounts.models import Project
 from apps.common.errors import Missing
 from apps.sandboxes import sources
 from apps.sandboxes.models import Template, TemplateVersion
-from cubespec.requests import TAG
+from cubespec.fields import TAG
 
 Tag = Annotated[str, Field(pattern=f"^{TAG}$")]
 Tags = Annotated[list[Tag], Field(max_length=100)]

@@ -10,7 +10,7 @@ from apps.common.errors import Invalid
 from apps.e2b.templates import names
 from apps.e2b.wire import NotOffered, Wire
 from apps.sandboxes.actions import uploads
-from cubespec.requests import Text
+from cubespec.fields import Text
 from cubespec.resources import CPU, DISK, MEMORY, Resources
 
 START_SECONDS = 420

@@ -12,9 +12,10 @@ from apps.jobs.policies import FAILURE, SUCCESS, SUSPENDED
 from apps.kinds.writing import changing
 from apps.sandboxes.actions import blobs, uploads
 from apps.sandboxes.models import Blob
+from cubespec.fields import Env
 from cubespec.jobs import MAX_VARIABLE_BYTES, MAX_VARIABLE_NAMES, MAX_VARIABLE_ROWS
 from cubespec.quantity import format_bytes
-from cubespec.requests import MAX_PROGRAM_BYTES, Env
+from cubespec.requests import MAX_PROGRAM_BYTES
 
 _ROW: TypeAdapter[dict[str, str]] = TypeAdapter(Env)
 

@@ -29,7 +29,8 @@ from apps.sandboxes.api.base import WaitOptions, all_settled
 from apps.sandboxes.api.sandboxes import DeleteOptions, ResumeOptions
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import HOLDING_ROOM, State
-from cubespec.requests import LabelChange, Line
+from cubespec.fields import Line
+from cubespec.requests import LabelChange
 
 # A batch holds a thread for some tens of milliseconds. After it, other writers get SQLite's one lock.
 TOGETHER, ONE_BY_ONE = 250, 10

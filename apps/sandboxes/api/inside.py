@@ -29,7 +29,8 @@ from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.for_guests.guest import FileEntry, Period, RunningCommand, Sample
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.states import FINISHED, State
-from cubespec.requests import BatchExecution, Line, Signal, Text
+from cubespec.fields import Line, Text
+from cubespec.requests import BatchExecution, Signal
 from cubespec.streams import Event, StreamError
 from cubespec.version import FIRST_RELEASE
 

@@ -20,7 +20,8 @@ from apps.sandboxes.for_guests import execution, guest, shell, ssh
 from apps.sandboxes.for_guests.availability import when_awake
 from apps.sandboxes.lookup import find_sandbox
 from apps.sandboxes.models import Sandbox
-from cubespec.requests import Input, InteractiveExecution, Signal, TerminalSize
+from cubespec.fields import Input
+from cubespec.requests import InteractiveExecution, Signal, TerminalSize
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
 
 STALL_SECONDS = 2

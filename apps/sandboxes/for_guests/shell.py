@@ -9,7 +9,8 @@ from pydantic import BaseModel
 
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.models import Sandbox
-from cubespec.requests import Input, TerminalSize
+from cubespec.fields import Input
+from cubespec.requests import TerminalSize
 from cubespec.streams import Event, Kind, Stream, StreamError, decode_event
 
 COMMAND = ["sh", "-c", "command -v bash >/dev/null && exec bash -l; exec sh -l"]

@@ -7,7 +7,7 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from cryptography.hazmat.primitives.serialization import Encoding, NoEncryption, PrivateFormat
 from pydantic import Field
 
-from cubespec.requests import Input, Line
+from cubespec.fields import Input, Line
 
 NO_SERVER = 127  # The script's status for that.
 ADVICE = (
