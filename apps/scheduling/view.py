@@ -147,7 +147,7 @@ class ClusterView:
 
     def _refresh_nominations(self) -> bool:
         # With the state among the conditions, SQLite would read the whole queue.
-        nominated = Sandbox.objects.filter(nominated_node__gt="").order_by()
+        nominated = Sandbox.objects.filter(nominated_node__gt="", ended_at=None).order_by()
         sandboxes = load(ids) if (ids := list(nominated.values_list("pk", flat=True))) else []
         waiting = (as_occupant(it) for it in sandboxes if it.state == State.PENDING)
         workloads = [it for it in waiting if it.nominated_node]

@@ -8,7 +8,7 @@ from django.utils import timezone
 
 from apps.accounts.actors import CLUSTER
 from apps.common.errors import Refusal, parse
-from apps.deployments.actions import replicas
+from apps.deployments.actions import replicas, stateful_sets
 from apps.deployments.actions.requests import create_deployment
 from apps.nodes import health
 from apps.nodes.actions import drain_node, mark_silent_nodes
@@ -211,6 +211,34 @@ def test_the_room_is_held_for_the_one_that_was_to_move(running, schedule):
         vacate(sandbox)
         schedule()
     assert (where(slow), where(quick)) == (("Starting", "n2"), ("Pending", None))
+
+
+@pytest.mark.parametrize("ends_first", [False, True])
+@pytest.mark.parametrize("kind", ["deployments", "stateful-sets"])
+def test_a_replacement_goes_to_the_node_that_was_planned(api, running, schedule, kind, ends_first):
+    """It is queued before the paused one, while the larger node still has the better score."""
+
+    def control():
+        for _ in range(2):
+            replicas.sweep(), stateful_sets.sweep()
+        schedule()
+
+    node = fake_node("n1")
+    paused = running("paused", cpu=3)
+    sandbox = {"labels": {"app": "web"}, "requests": {"cpu": 1}, "on_eviction": "Terminate"}
+    assert api.post(f"/api/v1/{kind}/", {"name": "web", "sandbox": sandbox}).status_code == 201
+    control()
+    report(replica := Sandbox.objects.exclude(owner="").get(), "running", ready=True)
+    fake_node("large", cpu=5), fake_node("small", cpu=3)
+    assert [it.destination for it in what_if.if_drained(CLUSTER, "n1").moves] == ["large", "small"]
+    drain_node(CLUSTER, node)
+    advance_drains(ClusterView())
+    if not ends_first:
+        control()
+    vacate(replica)
+    control()
+    assert where(Sandbox.objects.exclude(pk__in=[paused.pk, replica.pk]).get()) == ("Starting", "small")
+    assert list(Sandbox.objects.exclude(nominated_node="")) == [paused]
 
 
 def test_what_holds_a_drain_is_told_once_and_everywhere(browser, running):

@@ -144,6 +144,7 @@ class Run:
     def inject(self, count, say=lambda _: None):
         """In shuffled rounds, so that a short run has every kind."""
         kinds, rounds, total = [], 0, self.injected.total() + count
+        told = len(self.violations)
         while self.injected.total() < total:
             self._pass_time(self._rng.uniform(1, self._longest_calm))
             machine = self._rng.choice(
@@ -158,6 +159,9 @@ class Run:
             if faults[kind := kinds.pop()]():
                 self.injected[kind] += 1
                 say(f"{self.injected.total():3} {kind} ({machine.name}); so far {dict(self.done)}")
+            for violation in self.violations[told:]:
+                say(f"Violation: {violation}")
+                told += 1
         while self._lasting:
             self._pass_time(0.1)
 

@@ -124,6 +124,8 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
     if state not in NEXT_STATES[previous]:
         raise IllegalTransition(f"a sandbox cannot go from {previous} to {state}")
     common: dict[str, Any] = {"state": state, "suggestion": "", "nominated_node": ""}
+    if previous in (State.TERMINATING, State.FAILED) and state in (State.FAILED, State.DELETED):
+        del common["nominated_node"]  # Its replacement is to go there.
     common["deadline"] = now + TIME_IN_STATE[state] if state in TIME_IN_STATE else None
     if state == State.TERMINATING:
         common["deadline"] += timedelta(seconds=max(it.grace_period for it in sandboxes))

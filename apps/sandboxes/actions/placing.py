@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from datetime import timedelta
 
 from django.utils import timezone
 
@@ -14,6 +15,7 @@ from apps.sandboxes.models import Event, PriorityClass, Sandbox, TemplateVersion
 from apps.sandboxes.states import State
 from cubespec.reasons import MADE_ROOM, Reason
 
+REPLACED_WITHIN = timedelta(minutes=10)  # Longer than a job's longest back-off.
 POSITION = re.compile(r"; \w+ (?:is|are) ahead of it")
 WAITING_EVENTS: dict[str, str] = {
     Reason.UNSCHEDULABLE: Event.Type.WARNING,
@@ -111,8 +113,22 @@ def move_to(sandbox: Sandbox, node: str, why: str) -> None:
 
 
 def hold_room(sandbox: Sandbox, node: str) -> None:
-    """For one that is leaving its node."""
+    """For one that is leaving its node, or for its replacement."""
     changes.write([sandbox], [{"nominated_node": node}])
+
+
+def take_over_room(replacement: Sandbox) -> None:
+    """Nominate a new sandbox for the node that a drain chose when it evicted another of the same owner."""
+    evicted = Sandbox.objects.filter(nominated_node__gt="", state_after_teardown=State.FAILED).order_by()
+    # With the owner among the conditions, the database would read all of a job's sandboxes.
+    found = evicted.values_list("pk", "project", "owner")
+    ids = [key for key, *owner in found if owner == [replacement.project_id, replacement.owner]]
+    # The owner may hold nodes' locks already, so waiting for a sandbox's could deadlock.
+    rows = evicted.filter(pk__in=ids).select_for_update(skip_locked=True, no_key=True)
+    recent = [it for it in rows if not it.ended_at or timezone.now() - it.ended_at < REPLACED_WITHIN]
+    if earlier := min(recent, key=lambda it: (it.name != replacement.name, it.created_at), default=None):
+        replacement.nominated_node = earlier.nominated_node
+        end_nominations([earlier])
 
 
 def preempt(

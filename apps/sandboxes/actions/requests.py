@@ -15,7 +15,7 @@ from apps.common.errors import Conflict, Forbidden, Invalid, TooLarge
 from apps.kinds.writing import changing, merged_labels
 from apps.nodes.actions import note_occupancy_changed
 from apps.sandboxes import admission, sources
-from apps.sandboxes.actions import changes, quotas, stored_states, templates, volumes
+from apps.sandboxes.actions import changes, placing, quotas, stored_states, templates, volumes
 from apps.sandboxes.models import Eviction, Sandbox, Snapshot, SourceUse, TemplateVersion
 from apps.sandboxes.signals import schedule_changed
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM, State
@@ -90,6 +90,8 @@ def create_sandbox(
             quotas.charge_sandbox(sandbox)
             if not version and (sandbox.awaits_template or request.looks_image_up):
                 _await_build(actor, sandbox, request)
+            if owner:
+                placing.take_over_room(sandbox)
             sandbox.save(force_insert=True)
             _hold_what_it_needs(sandbox, request)
             changes.note(sandbox, Reason.CREATED, f"Created by {owner or actor.name} from {source}.")

@@ -54,8 +54,9 @@ def _carry_out(node: Node, moves: Sequence[engine.Move]) -> None:
         with set_aside_on_error(f"evict sandbox {key}", sandbox=key), transaction.atomic():
             if not move.preempted_by and (evicted := changes.lock_one(EVICTABLE, pk=key, node=node)):
                 pausing.evict(evicted, Reason.DRAINED, f"Node {node} is being drained.")
-            is_bound_for_the_queue = {"state_after_teardown": State.PENDING, "state__in": HOLDING_ROOM}
-            if not move.is_forecast and (sandbox := changes.lock_one(pk=key, **is_bound_for_the_queue)):
+            then = State.FAILED if move.fate is Fate.REPLACED else State.PENDING
+            is_leaving = {"state_after_teardown": then, "state__in": HOLDING_ROOM}
+            if not move.is_forecast and (sandbox := changes.lock_one(pk=key, **is_leaving)):
                 _make_room(sandbox, move)
 
 

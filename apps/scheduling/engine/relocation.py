@@ -144,7 +144,7 @@ class _Plan:
     def _move_of(self, workload: Workload, cause: Move | None = None) -> Move:
         departure = self._departures(workload)
         workload = workload if departure.priority is None else replace(workload, priority=departure.priority)
-        is_forecast = bool(workload.gang or departure.fate is Fate.REPLACED or (cause and cause.is_forecast))
+        is_forecast = bool(workload.gang or (cause and cause.is_forecast))
         by = cause.workload.key if cause else None
         return Move(workload, preempted_by=by, fate=departure.fate, is_forecast=is_forecast)
 
@@ -211,7 +211,9 @@ class _Plan:
         for move, workload, decision in zip(moves, waiting, decisions, strict=True):
             if decision.outcome is not Outcome.UNSCHEDULABLE:
                 settle(self._cluster, workload, decision)
-            yield replace(move, decision=decision)
+            # Nobody is evicted for a replacement before its owner has made it.
+            is_forecast = move.is_forecast or (move.fate is Fate.REPLACED and bool(decision.victims))
+            yield replace(move, decision=decision, is_forecast=is_forecast)
 
     def _as_queued(self, move: Move) -> Workload:
         workload = move.workload
