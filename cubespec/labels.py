@@ -4,7 +4,7 @@ import re
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from cubespec.limits import OverLimit
+from cubespec.limits import OverLimit, error_for
 
 HOSTNAME = "kubernetes.io/hostname"
 ARCH = "kubernetes.io/arch"
@@ -90,14 +90,10 @@ def as_integer(text: str | None) -> int | None:
     return int(text) if -(2**63) <= int(text) < 2**63 else None
 
 
-def _fault(text: object, longest: int) -> type[ValueError]:
-    return OverLimit if isinstance(text, str) and len(text) > longest else ValueError
-
-
 def validate_name(text: object) -> str:
     """Return `text` if it is a DNS-1123 subdomain, as the name of an object must be."""
     if not isinstance(text, str) or len(text) > 253 or not _SUBDOMAIN.fullmatch(text):
-        raise _fault(text, 253)(
+        raise error_for(text, 253)(
             f"{_quote(text)} is not a valid name: use at most 253 lower-case letters, digits, '-' or '.', "
             "starting and ending with a letter or digit"
         )
@@ -109,11 +105,11 @@ def validate_key(key: object) -> str:
         raise ValueError(f"the key {_quote(key)} must be text")
     prefix, slash, name = key.rpartition("/")
     if slash and (len(prefix) > 253 or not _SUBDOMAIN.fullmatch(prefix)):
-        raise _fault(prefix, 253)(
+        raise error_for(prefix, 253)(
             f"{_quote(key)} is not a valid key: the part before '/' must be a lower-case domain"
         )
     if not _WORD.fullmatch(name):
-        raise _fault(name, 63)(f"{_quote(key)} is not a valid key: use {_WORD_RULE}")
+        raise error_for(name, 63)(f"{_quote(key)} is not a valid key: use {_WORD_RULE}")
     return key
 
 
@@ -121,7 +117,7 @@ def validate_value(value: object) -> str:
     if not isinstance(value, str):
         raise ValueError(f"the value {_quote(value)} must be text: put it in quotes")
     if value and not _WORD.fullmatch(value):
-        raise _fault(value, 63)(f"{_quote(value)} is not a valid value: use {_WORD_RULE}")
+        raise error_for(value, 63)(f"{_quote(value)} is not a valid value: use {_WORD_RULE}")
     return value
 
 

@@ -1,5 +1,6 @@
 """Tells an input that is too large from one that is wrong, and words it."""
 
+from pydantic import BeforeValidator
 from pydantic_core import ErrorDetails
 
 UNITS = {"string_too_long": "characters", "bytes_too_long": "bytes", "too_long": "entries"}
@@ -7,6 +8,22 @@ UNITS = {"string_too_long": "characters", "bytes_too_long": "bytes", "too_long":
 
 class OverLimit(ValueError):
     """The input would do, if there were less of it."""
+
+
+def error_for(text: object, longest: int) -> type[ValueError]:
+    """The kind of error for a text that has been refused."""
+    return OverLimit if isinstance(text, str) and len(text) > longest else ValueError
+
+
+def counted_first(most: int) -> BeforeValidator:
+    """For a tuple, whose length pydantic checks only after it has validated every entry."""
+
+    def check(entries: object) -> object:
+        if isinstance(entries, list | tuple) and len(entries) > most:
+            raise OverLimit(f"may hold at most {most:,} entries")
+        return entries
+
+    return BeforeValidator(check)
 
 
 def over_limit(problem: ErrorDetails) -> str | None:

@@ -6,13 +6,15 @@ from typing import Annotated, Any, Self
 
 from pydantic import AfterValidator, BeforeValidator, Field, PlainSerializer, WithJsonSchema, model_validator
 
-from cubespec.placement.base import FrozenMap, Items, Spec, has_duplicates
+from cubespec.limits import counted_first
+from cubespec.placement.base import FrozenMap, Items, Spec, T, has_duplicates
 from cubespec.placement.ports import Port
 from cubespec.quantity import format_bytes, parse_bytes
 from cubespec.sources import KEY, OBJECT_NAME
 
 EVERYTHING = "0.0.0.0/0"
 MAX_RULES = 256
+Entries = Annotated[tuple[T, ...], Field(max_length=MAX_RULES), counted_first(MAX_RULES)]
 LEAST_BANDWIDTH, MOST_BANDWIDTH = 16 << 10, 1 << 32
 
 SECRET_USE = re.compile(rf"\$\{{secret:({OBJECT_NAME})(?:/({KEY}))?\}}")
@@ -96,13 +98,12 @@ class Rule(Spec):
 
 class NetworkPolicy(Spec):
     offline: bool = Field(default=False, description="No packet passes, in or out.")
-    allow: tuple[Annotated[str, AfterValidator(_destination)], ...] = Field(
+    allow: Entries[Annotated[str, AfterValidator(_destination)]] = Field(
         default=(),
-        max_length=MAX_RULES,
         description="Addresses, ranges and names such as `*.example.org`. They win over `deny`. "
         "With no `deny`, all else is denied.",
     )
-    deny: tuple[Annotated[str, AfterValidator(_range)], ...] = Field(default=(), max_length=MAX_RULES)
+    deny: Entries[Annotated[str, AfterValidator(_range)]] = ()
     bandwidth: Bandwidth | None = Field(default=None, description="Bytes a second, each way.")
     rules: Items[Rule] = Field(default=(), description="They set headers, and allow nothing by themselves.")
 

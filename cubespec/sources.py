@@ -6,6 +6,7 @@ from typing import Annotated, ClassVar, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
+from cubespec.limits import error_for
 from cubespec.patterns import matching
 from cubespec.placement.base import Spec, advise
 from cubespec.quantity import parse_bytes, parse_cpu
@@ -23,13 +24,17 @@ VARIABLE_USE = re.compile(r"\$(?:\$|\(([^)]{0,1000})\))")
 
 def _object_name(name: str) -> str:
     if not re.fullmatch(OBJECT_NAME, name):
-        raise ValueError(f"{name[:80]!r} is not a name: use at most 253 of a-z, 0-9, '-', '_' and '.'")
+        raise error_for(name, 253)(
+            f"{name[:80]!r} is not a name: use at most 253 of a-z, 0-9, '-', '_' and '.'"
+        )
     return name
 
 
 def _key(key: str) -> str:
     if not re.fullmatch(KEY, key) or key == "." or key.startswith(".."):
-        raise ValueError("a key has at most 253 letters, digits, '-', '_' and '.', and no '..' at its start")
+        raise error_for(key, 253)(
+            "a key has at most 253 letters, digits, '-', '_' and '.', and no '..' at its start"
+        )
     return key
 
 

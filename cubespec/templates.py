@@ -145,6 +145,8 @@ class Recipe(Input):
             raise ValueError(f"with a dockerfile, write {steps[0]} as its steps")
         if self.sdk_steps is not None and (steps := self._given("dockerfile", *OWN_STEPS)):
             raise ValueError(f"give only one of sdk_steps, {steps[0]}")
+        if len(json.dumps(self.build_args)) > MAX_PROGRAM_BYTES:
+            raise OverLimit(f"build_args may hold at most {MAX_PROGRAM_BYTES} bytes")
         if self.dockerfile:
             try:
                 self.read_dockerfile()

@@ -9,6 +9,7 @@ from pydantic.alias_generators import to_camel
 from pydantic_core import PydanticCustomError
 
 from cubespec.labels import validate_key, validate_labels, validate_name, validate_value
+from cubespec.limits import counted_first
 
 MAX_ITEMS = 64
 MAX_VALUES = 1024
@@ -84,10 +85,10 @@ def has_duplicates(items: Iterable[Hashable]) -> bool:
     return len(set(listed)) < len(listed)
 
 
-Items = Annotated[tuple[T, ...], Field(max_length=MAX_ITEMS)]
+Items = Annotated[tuple[T, ...], Field(max_length=MAX_ITEMS), counted_first(MAX_ITEMS)]
 Key = Annotated[str, AfterValidator(validate_key)]
 Name = Annotated[str, AfterValidator(validate_name)]
 Value = Annotated[str, AfterValidator(validate_value)]
-Values = Annotated[tuple[Value, ...], Field(max_length=MAX_VALUES)]
+Values = Annotated[tuple[Value, ...], Field(max_length=MAX_VALUES), counted_first(MAX_VALUES)]
 Labels = Annotated[dict[str, str], AfterValidator(lambda labels: FrozenMap(validate_labels(labels)))]
 PositiveInt32 = Annotated[int, Field(strict=True, ge=1, lt=2**31)]

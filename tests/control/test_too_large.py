@@ -5,6 +5,7 @@ import pytest
 from tests.support.manifests import manifest, send
 
 LONG, MANY = "x" * 200_000, {f"k{it}": "v" for it in range(5000)}
+INDEXED = {"completion_mode": "Indexed", "completions": 1}
 
 
 def assert_too_large(answer):
@@ -32,6 +33,27 @@ def assert_too_large(answer):
         ("sandboxes", {"labels": {"a": LONG}}),
         ("templates", {"name": "t", "dockerfile": "FROM base\n" + "RUN true\n" * 2000}),
         ("tokens", {"name": LONG}),
+        ("sandboxes", {"command": ["x"], "outputs": [f"/{it}" for it in MANY]}),
+        ("sandboxes", {"env_from": [{"secret": it} for it in MANY]}),
+        ("sandboxes", {"files_from": [{"secret": it, "path": f"/{it}"} for it in MANY]}),
+        ("sandboxes", {"port_names": dict.fromkeys(MANY, 80)}),
+        ("sandboxes", {"private_network": LONG}),
+        ("sandboxes", {"network": {"rules": [{"host": "example.org"}] * 5000}}),
+        ("sandboxes", {"network": {"rules": [{"host": "example.org", "headers": MANY}]}}),
+        ("templates", {"name": "t", "dockerfile": "FROM base\n#" + LONG * 3}),
+        ("templates", {"name": "t", "dockerfile": "FROM base", "ignore": LONG}),
+        ("templates", {"name": "t", "dockerfile": "FROM base", "secrets": MANY}),
+        ("templates", {"name": "t", "dockerfile": "FROM base", "build_args": {"A": LONG}}),
+        ("secrets", {"name": "s", "values": MANY}),
+        ("config-maps", {"name": "c", "values": {LONG: ""}}),
+        ("services", {"name": "s", "selector": MANY, "ports": [{"port": 80}]}),
+        ("services", {"name": "s", "selector": {"a": "b"}, "ports": [{"port": 80}] * 5000}),
+        ("jobs", {"name": "j", "sandbox": {"command": ["x"]}, "variables": [MANY], **INDEXED}),
+        ("jobs", {"name": "j", "sandbox": {"command": ["x"]}, "variables": [{"A": LONG}], **INDEXED}),
+        ("cron-jobs", {"name": "c", "schedule": LONG, "job": {"sandbox": {"command": ["x"]}}}),
+        ("stateful-sets", {"name": "s", "claims": [{"name": it, "size": "1Gi"} for it in MANY]}),
+        ("webhooks", {"name": "w", "url": f"http://127.0.0.1/{LONG}", "events": ["job.completed"]}),
+        ("users", {"username": "u", "email": LONG}),
     ],
     ids=lambda it: it if isinstance(it, str) else ",".join(it),
 )
