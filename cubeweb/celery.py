@@ -1,6 +1,7 @@
 """The control plane's Celery application. Every message is a hint that may be lost."""
 
 import os
+import sys
 
 from celery import Celery
 from celery.signals import task_postrun
@@ -18,7 +19,9 @@ def _beside_builds(task: str, sweeps: int) -> dict[str, object]:
     return {"task": task, "schedule": sweeps * SWEEP_SECONDS, "options": {"queue": "builds", "expires": 60}}
 
 
+_search_path = list(sys.path)
 app = Celery("cubeweb")
+sys.path[:] = _search_path  # Celery puts the working folder first, where a user's files would hide modules.
 app.conf.update(
     broker_url=settings.REDIS_URL.replace("unix://", "redis+socket://"),
     broker_connection_retry_on_startup=True,

@@ -31,9 +31,8 @@ CELERY = (
     "ignore:You're running the worker with superuser",
     "-P",
     "-m",
-    "celery",
+    "cubeweb.run_celery",
     "--quiet",
-    "--app=cubeweb.celery",
 )
 
 

@@ -14,7 +14,8 @@ from hypothesis import Phase, given
 from hypothesis import strategies as st
 from schemathesis import GenerationMode
 
-from apps.deployments.actions import autoscaling, replicas
+from apps.deployments.actions import autoscaling, replicas, stateful_sets
+from apps.jobs.actions import controller, schedules
 from apps.scheduling.passes import Scheduler
 from apps.scheduling.view import ClusterView, shared_view
 from tests.control.conftest import caller, settle
@@ -32,6 +33,7 @@ AWKWARD = {
 }
 AWKWARD_MOMENTS = ["0001-01-01T00:00:00+23:59", "9999-12-31T23:59:59-23:59"]
 LONGEST_URL = 65_000
+SWEEPS = (replicas.sweep, autoscaling.sweep, stateful_sets.sweep, schedules.sweep, controller.sweep)
 
 
 class Checkpoint:
@@ -58,8 +60,8 @@ class Checkpoint:
 class Target:
     """Every request meets the same cluster, so a fault can be repeated from its request alone."""
 
-    def __init__(self, client, tenant):
-        self.client, self.tenant, self.checkpoint = client, tenant, Checkpoint()
+    def __init__(self, client, tenant, log):
+        self.client, self.tenant, self.checkpoint, self._log = client, tenant, Checkpoint(), log
         self.document = client.get("/api/schema/", params={"format": "json"}).json()
         self.faults, self.reached = {}, set()
 
@@ -93,10 +95,13 @@ class Target:
         elif status not in (400, 404):
             self.reached.add(operation.label)
         if operation.method != "get" and status not in (400, 404):
+            self._log.clear()
             try:
-                replicas.sweep()
-                autoscaling.sweep()
+                for sweep in SWEEPS:
+                    sweep()
                 settle(Scheduler(ClusterView(), seed=0))
+                # A controller logs what goes wrong with one row, and goes on.
+                assert not (errors := [it.exc_info[1] for it in self._log.records if it.exc_info]), errors
             except Exception as error:
                 self.faults.setdefault(operation.label, []).append(f"then {error!r} {url} {content!r:.500}")
             self.checkpoint.restore()
@@ -117,7 +122,7 @@ def is_a_long_wait(timeout):
 
 
 @pytest.fixture
-def target(server, schedule, settings):
+def target(server, schedule, settings, caplog):
     settings.REQUESTS_A_SECOND = 1e6
     furnish_cluster()
     tenant = Tenant("red", schedule)
@@ -126,7 +131,7 @@ def target(server, schedule, settings):
     # On a connection that is kept, each answer would wait for a delayed acknowledgement.
     headers = {"Authorization": token, "Connection": "close"}
     with httpx.Client(base_url=f"http://{server}", headers=headers, trust_env=False, timeout=90) as client:
-        yield (target := Target(client, tenant))
+        yield (target := Target(client, tenant, caplog))
     target.checkpoint.drop()
 
 
@@ -210,6 +215,14 @@ NESTED = {
     "POST /api/v1/what-if/taints/": {
         "taints": [{"key": "a", "effect": "NoExecute", "timeAdded": "2020-01-01T00:00:00Z"}]
     },
+    "POST /api/v1/jobs/": {
+        "completions": 2,
+        "completion_mode": "Indexed",
+        "variables": [{"A": "b"}, {"A": "c"}],
+        "success_policy": {"rules": [{"succeededIndexes": "0", "succeededCount": 1}]},
+    },
+    "POST /api/v1/services/": {"ports": [{"port": 80, "targetPort": 8000, "name": "web"}]},
+    "POST /api/v1/stateful-sets/": {"claims": [{"name": "data", "size": 100_000_000}]},
     "POST /api/v1/profiles/": {"spec": {"description": "x"}},
     "PUT /api/v1/projects/{name}/quota/": {"cpu": 1, "memory": 1, "sandboxes": 1},
     "POST /api/v1/disruption-budgets/": {"min_available": "5%"},

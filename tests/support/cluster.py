@@ -41,13 +41,13 @@ def _build_images(python):
 
 
 class Cluster:
-    def __init__(self, home, *arguments, prefix=(), inside=(), program=CUBEWEB, **variables):
+    def __init__(self, home, *arguments, prefix=(), inside=(), program=CUBEWEB, cwd="/", **variables):
         """`prefix` comes before `up`, and `inside`, which enters a network namespace, before clients too."""
         self.home = Path(home)
         self.env = clean_environment(
             CUBEWEB_HOME=home, **{"CUBEWEB_DEFAULT_REGISTRY": NO_REGISTRY} | variables
         )
-        self._inside, self._program = inside, program
+        self._inside, self._program, self._cwd = inside, program, cwd
         self._command = [*inside, *prefix, *program, "up", "--port=0", *arguments]
         self._log = self.home.parent / "up.log"
         count = next((int(it.removeprefix("--nodes=")) for it in arguments if it.startswith("--nodes=")), 1)
@@ -75,7 +75,7 @@ class Cluster:
             seeds.plant(self.home, node)
         with self._log.open("w") as log:
             self.process = subprocess.Popen(
-                self._command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd="/"
+                self._command, env=self.env, stdin=subprocess.DEVNULL, stdout=log, stderr=log, cwd=self._cwd
             )
         try:
             until(

@@ -8,9 +8,9 @@ from tests.support.waiting import until
 
 CHILDREN = {
     "web": ["cubeweb.serve"],
-    "scheduler": ["celery worker --pool=solo"],
-    "builder": ["celery worker --queues=builds"],
-    "clock": ["celery beat"],
+    "scheduler": ["celery --quiet worker --pool=solo"],
+    "builder": ["celery --quiet worker --queues=builds"],
+    "clock": ["celery --quiet beat"],
     "redis": ["redis-server"],
 }
 

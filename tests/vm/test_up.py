@@ -4,6 +4,8 @@ import os
 import shlex
 import shutil
 import signal
+import sys
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import psutil
@@ -135,3 +137,14 @@ def test_a_sandbox_that_cannot_be_paused_is_named_when_the_cluster_stops(tmp_pat
         cluster.start()
         cluster.reaches(sandbox, "Failed", reason="NodeShutdown")
         assert [it["reason"] for it in cluster.events(sandbox)].count("PauseFailed") == 3
+
+
+def test_files_in_the_working_folder_hide_no_module(shared_cluster, tmp_path):
+    (folder := tmp_path / "work").mkdir()
+    for name in {*sys.stdlib_module_names, *packages_distributions(), "apps", "cubeweb"}:
+        (folder / f"{name.replace('/', '')}.py").write_text("raise SystemExit(f'{__file__} was imported')")
+    program = [Path(sys.executable).with_name("cubeweb")]
+    with Cluster(tmp_path / "home", "--nodes=0", program=program, cwd=folder) as cluster:
+        cluster.set_pool(0, 0)
+        cluster.reaches(cluster.submit(), "Pending", reason="Unschedulable")
+    assert "was imported" not in cluster.log

@@ -23,7 +23,7 @@ SERVE = ["httpd", "-f", "-p", "8000", "-h", "/srv"]
 
 @pytest.fixture
 def release(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)  # Celery imports from the working folder first, which is today's checkout.
+    monkeypatch.chdir(tmp_path)  # The release imports from the working folder first.
     return Installation(tmp_path / "installed")
 
 
