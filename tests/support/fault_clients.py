@@ -310,7 +310,8 @@ class Builds(Client):
         if version["state"] == "Failed" and not version["message"]:
             self._run.violations.append(f"the build of {self._name} failed with no reason")
         if self.surely("DELETE", f"{path}?project=builds").status_code != 409:
-            self._run.done[f"build {version['state']}"] += 1
+            why = version["message"].replace(self._name, "NAME") if version["state"] == "Failed" else ""
+            self._run.done[f"build {version['state']} {why[:120]}".strip()] += 1
             self._name = None
 
     def wind_up(self):
