@@ -312,6 +312,18 @@ def test_uploads_that_never_end_do_not_pile_up_in_the_store(node, running):
     assert list(Blob.objects.filter(pk__in=[superseded, reused])) == [Blob(pk=reused)]
 
 
+@pytest.mark.parametrize("is_deleted", [False, True])
+def test_a_part_that_arrives_after_its_sandbox_has_ended_is_not_kept(node, running, is_deleted):
+    sandbox = running()
+    pause_sandbox(CLUSTER, sandbox)
+    uploader = fresh(sandbox)
+    report(sandbox, "lost")
+    if is_deleted:
+        delete(sandbox)
+    stored_states.link_part(uploader, part := blob("late"))
+    assert blobs.unreferenced().filter(pk=part).exists()
+
+
 def test_a_node_hears_of_what_it_holds_and_is_not_deleted_while_it_can_upload_that(node, running):
     name = leave(idle(running(idle_after=5, on_idle="Pause")))
     assert as_node(node).post("/node/v1/heartbeat/", {"usage": {}, "snapshots": []}).json()["held"] == [name]

@@ -5,7 +5,7 @@ from collections.abc import Collection
 from django.db import transaction
 
 from apps.common import hints
-from apps.sandboxes.actions import blobs
+from apps.sandboxes.actions import blobs, changes
 from apps.sandboxes.models import Blob, Sandbox, Snapshot
 from apps.sandboxes.saved import Saved
 from cubespec.messages import StoredState
@@ -19,10 +19,19 @@ def link(sandbox: Sandbox, digests: Collection[str]) -> None:
 
 
 @transaction.atomic
+def link_upload(sandbox: Sandbox, digest: str) -> bool:
+    """False if the sandbox has ended during the upload, since nothing would then remove the link."""
+    now = changes.lock_one(pk=sandbox.pk)
+    if is_wanted := bool(now and (not now.ended_at or now.held_states.exists())):
+        link(sandbox, [digest])
+    return is_wanted
+
+
+@transaction.atomic
 def link_part(sandbox: Sandbox, digest: str) -> None:
     """No other pause can be counting on a new part, so from here on only its links keep it."""
-    link(sandbox, [digest])
-    Blob.objects.filter(pk=digest).update(used_at=blobs.LONG_AGO)
+    if link_upload(sandbox, digest):
+        Blob.objects.filter(pk=digest).update(used_at=blobs.LONG_AGO)
 
 
 def link_only(sandbox: Sandbox, digests: Collection[str]) -> None:

@@ -142,7 +142,7 @@ class ResultView(BlobView):
 
         def offer() -> Response:
             if (response := _offer(sandbox.pk, digest)).status_code == 200:
-                stored_states.link(sandbox, [digest])
+                stored_states.link_upload(sandbox, digest)
             return response
 
         return after(lambda: in_store(offer), lambda response: response)
