@@ -86,8 +86,10 @@ class Target:
         is_raw = isinstance(body, str) and not path.endswith("/exec/")
         content = body if isinstance(body, bytes | None) else (body if is_raw else json.dumps(body))
         content = content.encode(errors="surrogatepass") if isinstance(content, str) else content
-        answer = self.client.request(operation.method, url, content=content, headers=headers)
-        status = answer.status_code
+        with self.client.stream(operation.method, url, content=content, headers=headers) as answer:
+            status = answer.status_code
+            if not (status == 200 and "watch" in query):  # A watch never ends.
+                answer.read()
         # A query that the database chokes on can look like an outage.
         is_from_a_fake_node = status == 503 and "n1" in answer.json()["message"]
         if status >= 500 and not is_from_a_fake_node:
