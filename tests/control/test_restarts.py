@@ -42,6 +42,20 @@ def test_the_backoff_doubles_to_five_minutes_and_a_steady_run_resets_it(running)
     assert (fresh(sandbox).restarts, fresh(sandbox).generation) == (10, 11)
 
 
+@pytest.mark.parametrize("is_node_lost", [False, True])
+def test_a_restart_counts_also_if_the_sandbox_loses_its_place_first(node, running, schedule, is_node_lost):
+    sandbox = report(running(restart_policy="Always"), "exited", exit_code=1)
+    fake_node("n2")
+    change_node(node, taints=[{"key": "repair", "effect": "NoExecute"}])
+    if is_node_lost:
+        reports.give_up_on_node(locked(sandbox))
+    else:
+        enforce_taints()
+        report(sandbox, "stopped")
+    schedule()
+    assert (where(sandbox), fresh(sandbox).restarts) == (("Starting", "n2"), 1)
+
+
 def test_it_keeps_its_room_and_what_is_left_of_its_lifetime(running, schedule):
     sandbox, other = running(restart_policy="Always", lifetime=1000), submit()
     Sandbox.objects.filter(pk=sandbox.pk).update(expires_at=timezone.now() + restarts.STEADY_AFTER / 10)

@@ -148,6 +148,11 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
         common |= {"saved_state": {}} if any(it.saved_state for it in sandboxes) else {}
     if state in (State.RESTARTING, *FINISHED, State.DELETED):
         common |= drop_states(sandboxes)
+    if previous == State.RESTARTING and (
+        state == State.STARTING or State.PENDING in (state, each[0].get("state_after_teardown"))
+    ):
+        # The restart counts also if it has to wait for another node.
+        each = [fields | {"restarts": it.restarts + 1} for it, fields in zip(sandboxes, each, strict=True)]
     if state in FINISHED and sandboxes[0].keeps_results:
         each = [fields | {"expires_at": None} for fields in each]
     if (state == State.DELETED or previous in FINISHED) and any(

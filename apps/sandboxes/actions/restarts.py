@@ -50,8 +50,7 @@ def begin(sandbox: Sandbox, reason: str, message: str, exit_code: int | None) ->
 
 
 def start_again(sandbox: Sandbox) -> None:
-    fields = {"generation": sandbox.generation + 1, "restarts": sandbox.restarts + 1}
-    changes.move(sandbox, State.STARTING, Reason.RESTARTED, "", **fields)
+    changes.move(sandbox, State.STARTING, Reason.RESTARTED, "", generation=sandbox.generation + 1)
 
 
 def change_image(sandbox: Sandbox) -> None:
