@@ -14,4 +14,5 @@ build_wanted = Signal()
 moved = Signal()
 
 # Sent inside the transaction, with the last `readings` of sandboxes whose VMs are gone, by sandbox.
+# A receiver that knows better may correct them.
 runs_ended = Signal()

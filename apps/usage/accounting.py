@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import json
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from datetime import UTC, date, datetime, time, timedelta
 from typing import Any
@@ -50,6 +50,10 @@ class Payer(BaseModel):
         return hashlib.sha256(json.dumps([str(day), dict(self)], sort_keys=True).encode()).hexdigest()[:32]
 
 
+def _run_id(sandbox: Sandbox) -> str:
+    return f"{sandbox.pk}-{sandbox.generation}"
+
+
 class Run(BaseModel):
     id: str
     payer: Payer
@@ -68,10 +72,16 @@ class Run(BaseModel):
             labels=dict(labels[:MOST_LABELS]),
         )
         requests = {"cores": sandbox.cpu_request / 1000, "gibibytes": sandbox.memory_request / (1 << 30)}
-        return cls(id=f"{sandbox.pk}-{sandbox.generation}", payer=payer, reading=reading, **requests)
+        return cls(id=_run_id(sandbox), payer=payer, reading=reading, **requests)
 
 
-def record_ended(readings: Mapping[Sandbox, Reading], **_: object) -> None:
+def record_ended(readings: dict[Sandbox, Reading], **_: object) -> None:
+    """Corrects `readings` where a node has forgotten what it reported, as when it comes back empty."""
+    counted = CountedRun.objects.in_bulk([_run_id(it) for it in readings])
+    for sandbox, reading in readings.items():
+        if (mark := counted.get(_run_id(sandbox))) and sandbox.node:
+            seconds = 0 if is_count_awaited(sandbox, sandbox.node) else reading.seconds
+            readings[sandbox] = replace(reading, seconds=max(seconds, mark.seconds))
     bulk.insert(EndedRun, [{"run": Run.of(*it).model_dump(mode="json")} for it in readings.items()])
 
 

@@ -137,6 +137,21 @@ def test_a_worker_that_is_killed_neither_adds_time_nor_takes_any_back(api, runni
     assert usage(api)["total"]["run_seconds"] == ended.earlier_run_seconds == 9
 
 
+@pytest.mark.parametrize("hours_by_our_clock", [-1, 1])
+def test_a_node_that_forgets_a_sandbox_leaves_it_the_time_that_was_counted(
+    api, running, node, hours_by_our_clock
+):
+    sandbox = running(**SIZE)
+    age()
+    since = timezone.now() - timedelta(hours=hours_by_our_clock)
+    Sandbox.objects.update(agent_version=VERSION, running_since=since)
+    heartbeat(node, consumed={sandbox.pk: counted(sandbox, 9)})
+    accounting.count_running()
+    heartbeat(node, consumed={})
+    ended = report(sandbox, "lost")
+    assert usage(api)["total"]["run_seconds"] == ended.earlier_run_seconds == 9
+
+
 def test_a_node_cannot_claim_more_time_than_it_has_had_a_sandbox(api, running):
     sandbox = running(**SIZE)
     ended = report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, 10**9))
