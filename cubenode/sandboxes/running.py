@@ -2,8 +2,8 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
-from typing import TYPE_CHECKING
+from collections.abc import Callable, Coroutine
+from typing import TYPE_CHECKING, TypeVar
 
 from cubenode.control_plane.control import Interrupted, Unreachable
 from cubenode.errors import NodeError
@@ -23,6 +23,7 @@ from cubespec.streams import StreamError
 if TYPE_CHECKING:
     from cubenode.sandboxes.sandbox import Sandbox
 
+T = TypeVar("T")
 PAUSED = StreamError("paused", "The sandbox is being paused. Its commands go on when it resumes.")
 
 
@@ -74,6 +75,16 @@ class Runner:
         while not condition():
             self._goal_changed.clear()
             await self._goal_changed.wait()
+
+    async def unless_fenced(self, work: Coroutine[None, None, T]) -> T | None:
+        """None if the fence closes first, which cancels the work."""
+        results: list[T] = []
+
+        async def do() -> None:
+            results.append(await work)
+
+        await race(do(), self.until(lambda: self.is_fenced))
+        return results[0] if results else None
 
     async def run_until_saved(self) -> Report | None:
         """Returns how it ended, or None when it runs on after a save or a standstill."""

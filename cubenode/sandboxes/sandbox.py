@@ -297,7 +297,8 @@ class Sandbox:
 
     async def _set_up(self) -> Report | None:
         order, set_up = self.order, SetUp(self, self._services)
-        machine = await set_up.run()
+        if not (machine := await self._runner.unless_fenced(set_up.run())):
+            raise Unable("The node lost contact with the control plane during the start.")
         if set_up.cannot_run:
             status, message = set_up.cannot_run
             return self.report_of(Outcome.EXITED, reason=Reason.CANNOT_RUN, message=message, exit_code=status)
@@ -314,7 +315,7 @@ class Sandbox:
         report = self.report_of(
             Outcome.RUNNING, address=machine.domain.slot.address, ready=ready, is_from_pool=is_spare
         )
-        await together(self._runner.confine(machine), self.conclude(report))
+        await together(self._runner.confine(machine), self._runner.unless_fenced(self.conclude(report)))
         if is_spare:
             with contextlib.suppress(NodeError):  # It may have ended, which is noticed next.
                 await machine.mark_as(order.id, order.generation)

@@ -211,6 +211,19 @@ def test_a_node_that_is_cut_off_stops_what_starts_elsewhere(fleet):
 
 
 @pytest.mark.long
+def test_a_start_does_not_go_on_after_its_node_is_cut_off(fleet):
+    brief = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]
+    slow = {"postStart": {"exec": {"command": ["sleep", "80"]}}}
+    sandbox = fleet.reaches(fleet.submit(lifecycle=slow, tolerations=brief), "Starting")
+    machine = fleet.machines[sandbox["node"]]
+    until(lambda: machine.running_vms() == [sandbox["id"]])
+    with machine.cut_off():
+        until(lambda: fleet.get(sandbox)["generation"] > sandbox["generation"])
+        assert machine.running_vms() == []
+    until(lambda: fleet.call("GET", f"nodes/{machine.name}/")["ready"])
+
+
+@pytest.mark.long
 def test_a_checkpoint_outlives_a_node_that_is_wiped_and_joins_again(fleet):
     sandbox = fleet.create(checkpoint_every=2)
     fleet.shell(sandbox, "echo kept >/dev/shm/mark")
