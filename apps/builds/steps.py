@@ -9,14 +9,16 @@ from typing import IO, Annotated, Any, Literal
 
 from pydantic import BaseModel, Field
 
-from apps.builds.errors import BuildError
+from apps.builds.errors import BuildError, Interrupted
 from apps.builds.plan import Mount, Run
 from apps.builds.root import ATTRIBUTE, KEPT_ATTRIBUTES, MAX_BYTES, Changes, Entry, Listing, Root
 from apps.builds.secrets import Redaction
 from apps.builds.workspace import Workspace
+from apps.common.database import in_database
 from apps.sandboxes.for_guests import guest
 from apps.sandboxes.for_guests.guest import RawText
 from apps.sandboxes.models import Sandbox
+from apps.sandboxes.states import State
 from cubespec.streams import Event, Kind, StreamError, decode_event
 
 STEP_SECONDS = 4 * 3600
@@ -88,6 +90,10 @@ class Vm:
             )
             async for event in guest.exec_events(stream, b""):
                 self._workspace.write(redacted(event.get("data", ""), is_last="exit_code" in event))
+            # An eviction begins with SIGTERM, after which no status says how the command would have ended.
+            await in_database(self._sandbox.refresh_from_db, fields=["state", "message"])
+            if self._sandbox.state != State.RUNNING:
+                raise Interrupted(self._sandbox.message)
             if event["exit_code"]:
                 how = "timed out" if event["timed_out"] else f"ended with status {event['exit_code']}"
                 how = "ran out of memory" if event.get("out_of_memory") else how

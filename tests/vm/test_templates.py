@@ -187,3 +187,17 @@ def test_a_build_outlasts_a_vm_that_dies_while_it_boots(cluster):
     until(lambda: cluster.call("GET", "templates/unlucky/versions/1/")["state"] != "Building", 600)
     version = cluster.call("GET", "templates/unlucky/versions/1/")
     assert version["state"] == "Ready", version["message"]
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("status", [0, 143])
+def test_a_step_whose_sandbox_is_evicted_is_run_again(cluster, status):
+    step = f"trap 'exit {status}' TERM; echo $((6 * 7)); sleep 15 & wait; echo whole >/result"
+    path = f"templates/evicted-{status}/versions/1/"
+    cluster.call("POST", "templates/", {"name": f"evicted-{status}", "commands": [step]})
+    until(lambda: "\n42\n" in cluster.api.get(f"{path}log/").text, 600)
+    (builder,) = cluster.call("GET", "sandboxes/", state="Running")["results"]
+    cluster.said("drain", builder["node"])
+    cluster.said("uncordon", builder["node"])
+    until(lambda: cluster.call("GET", path)["state"] != "Building", 600)
+    assert cluster.shell(cluster.create(template=f"evicted-{status}"), "cat /result").strip() == "whole"
