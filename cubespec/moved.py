@@ -91,7 +91,6 @@ RENAMED = {
         "DETACH_SECONDS": "cubenode.sandboxes.watching:DETACH_SECONDS",
         "PAUSED": "cubenode.sandboxes.running:PAUSED",
     },
-    "cubespec.requests": {it: f"cubespec.fields:{it}" for it in ("MAX_ANNOTATION_BYTES", "MAX_SECONDS")},
 }
 
 # By module, the actions whose arguments were renamed, and the old names of those, in order.

@@ -10,6 +10,8 @@ from pydantic import (
     model_validator,
 )
 
+from cubespec.fields import MAX_ANNOTATION_BYTES as MAX_ANNOTATION_BYTES
+from cubespec.fields import MAX_SECONDS as MAX_SECONDS
 from cubespec.fields import (
     AbsolutePath,
     Annotations,
