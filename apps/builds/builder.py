@@ -22,7 +22,7 @@ from apps.builds.working_root import WorkingRoot
 from apps.builds.workspace import Workspace
 from apps.common import scratch
 from apps.common.database import in_database
-from apps.common.errors import Refusal
+from apps.common.errors import DATABASE_TROUBLE, Refusal
 from apps.sandboxes import sources
 from apps.sandboxes.actions import templates
 from apps.sandboxes.models import Build, RegistryLogin, Sandbox, TemplateVersion
@@ -76,7 +76,9 @@ def _conclude(build: Build, work: "asyncio.Task[Image]") -> None:
     elif isinstance(error, MustWait):
         actions.put_off(build, interrupted=False)
         return
-    elif isinstance(error, Interrupted) or (isinstance(error, StreamError) and error.code in LOST_SANDBOX):
+    elif isinstance(error, (Interrupted, *DATABASE_TROUBLE)) or (
+        isinstance(error, StreamError) and error.code in LOST_SANDBOX
+    ):
         actions.append_log(build, f"==> Interrupted: {error}\n")
         actions.put_off(build, interrupted=True)
     else:

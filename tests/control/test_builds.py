@@ -7,6 +7,7 @@ from datetime import timedelta
 
 import httpx
 import pytest
+from django.db import OperationalError
 from django.utils import timezone
 
 from apps.accounts.models import Project
@@ -214,3 +215,13 @@ def test_a_layer_that_fails_is_fetched_again(api, registry, tmp_path, monkeypatc
         finally:
             server.shutdown()
     assert (refusals, files_of(version)) == ([], {"file0": b"whole"})
+
+
+@pytest.mark.django_db(transaction=True)
+def test_a_build_that_loses_the_database_is_retried(api, monkeypatch):
+    async def cut_off(*_, **__):
+        raise OperationalError("server closed the connection unexpectedly")
+
+    monkeypatch.setattr(pulling, "pull", cut_off)
+    version = built(api, "app", image="127.0.0.1:9/app:1")
+    assert (version.state, Build.objects.get(version=version).interruptions) == ("Building", 1)
