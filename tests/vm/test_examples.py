@@ -98,7 +98,7 @@ def test_preemption(cluster):
         with applied(cluster, "preemption-2"):
             cluster.reaches({"id": "urgent"}, "Running")
             cluster.reaches({"id": "batch"}, "Pending", reason="Unschedulable")
-            assert b"on no node, so it has no log to read. 0/2 nodes" in cluster.cli("logs", "batch").stderr
+            assert cluster.cli("logs", "batch").stdout.startswith(b"1\n")  # Its log was saved with it.
         cluster.reaches({"id": "batch"}, "Running", generation=2, restarts=0)
         after = until(lambda: len(now := counted()) > len(before) + 3 and now)
         assert after == [str(it + 1) for it in range(len(after))]
