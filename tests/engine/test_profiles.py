@@ -49,6 +49,8 @@ def test_a_cached_template_scores_by_its_size_and_how_many_have_it():
     assert locality() == [48, 0]
     cluster.set_node(node("b", templates={"base": 1000 * MI}))
     assert locality() == [100, 100]
+    cluster.set_node(node("b", templates={"base": 980 * MI}))
+    assert locality() == [100, 100]
 
 
 def test_spread_and_binpack():

@@ -22,8 +22,11 @@ def _points(nodes: NodeTable, templates: tuple[str, ...]) -> Floats | None:
     saved = np.zeros(len(nodes))
     for template in templates:
         sizes = limits(node.templates.get(template, -1) for node in nodes.all)
+        has_it = sizes >= 0
+        # Each node boots its own snapshot, so their sizes differ by chance, and one stands for all.
+        size = sizes.max(initial=0)
         # A template that few nodes have counts for less, or those few would get all its work.
-        saved += np.floor(np.maximum(sizes, 0) * (np.count_nonzero(sizes >= 0) / len(nodes)))
+        saved += has_it * np.floor(size * (np.count_nonzero(has_it) / len(nodes)))
     largest = _LARGEST_COUNTED * len(templates)
     points: Floats = np.floor(
         MAX_SCORE * (np.clip(saved, _NEGLIGIBLE, largest) - _NEGLIGIBLE) / (largest - _NEGLIGIBLE)
