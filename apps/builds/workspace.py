@@ -8,6 +8,7 @@ import shutil
 import subprocess
 import tarfile
 from collections import deque
+from collections.abc import Callable
 from pathlib import Path
 
 from django.core.files import File
@@ -15,12 +16,14 @@ from django.core.files import File
 from apps.builds import actions
 from apps.builds.errors import BuildError
 from apps.builds.root import MAX_BYTES, Member, Root
-from apps.common.database import in_database
+from apps.common.database import in_database, in_store
+from apps.common.errors import Refusal
 from apps.sandboxes.actions import blobs
 from apps.sandboxes.models import Blob, Build
 
 MAX_UNSAVED_LOG = 256 << 10
 KEPT_OUTPUT = 2000
+STORE_RETRY_SECONDS = (1, 2, 4, 8, 15, 30)
 
 
 class Workspace:
@@ -91,22 +94,35 @@ class Workspace:
                 shutil.copyfileobj(stored, file, 1 << 20)
 
         path = self.new_path()
-        await asyncio.to_thread(copy)
+        await self._with_retries(copy)
         if await asyncio.to_thread(_digest, path) != digest:
             raise BuildError(f"The stored file {digest[:12]} is damaged.")
         return path
 
     async def store(self, path: Path, *, is_built_in: bool = False) -> str:
         def save() -> None:
-            if not is_built_in:
-                actions.charge(self.build, digest, path.stat().st_size)
             with blobs.failures_explained("take it"), path.open("rb") as file:
                 if not blobs.keep_if_stored(digest):
                     blobs.store(digest, File(file))
 
         digest = await asyncio.to_thread(_digest, path)
-        await in_database(save)
+        if not is_built_in:
+            await in_database(actions.charge, self.build, digest, path.stat().st_size)
+        await self._with_retries(save)
         return digest
+
+    async def _with_retries(self, use_store: Callable[[], None]) -> None:
+        """A step may have taken hours, which a short outage of the store must not cost."""
+        for seconds in STORE_RETRY_SECONDS:
+            try:
+                await in_store(use_store)
+                return
+            except Refusal as refusal:
+                if refusal.code != "store_failed":
+                    raise
+                self.announce(f"{refusal}. Retrying in {seconds} s")
+            await asyncio.sleep(seconds)
+        await in_store(use_store)
 
 
 def _digest(path: Path) -> str:

@@ -1,5 +1,6 @@
 """The cache of steps, the queue of builds, their quota, and registries."""
 
+import errno
 import http.server
 import os
 import threading
@@ -11,7 +12,7 @@ from django.db import OperationalError
 from django.utils import timezone
 
 from apps.accounts.models import Project
-from apps.builds import actions, cache, pulling
+from apps.builds import actions, cache, pulling, workspace
 from apps.builds.errors import BuildError
 from apps.builds.plan import Image
 from apps.common.errors import Forbidden
@@ -225,3 +226,27 @@ def test_a_build_that_loses_the_database_is_retried(api, monkeypatch):
     monkeypatch.setattr(pulling, "pull", cut_off)
     version = built(api, "app", image="127.0.0.1:9/app:1")
     assert (version.state, Build.objects.get(version=version).interruptions) == ("Building", 1)
+
+
+@pytest.mark.parametrize("use", ["write_stored", "open_stored"])
+def test_a_build_waits_for_the_store(api, monkeypatch, use):
+    built(api, "app", dockerfile=TWO_STEPS, context=context())
+    real, failures = getattr(blobs, use), []
+
+    def flaky(*arguments):
+        if failures:
+            raise failures.pop()
+        return real(*arguments)
+
+    def built_despite(count):
+        changed = context(last=b"%d" % (10 * count))
+        failures.extend([OSError(errno.EIO, "It is not mounted")] * count)
+        return built(api, f"despite-{count}", dockerfile=TWO_STEPS, context=changed)
+
+    monkeypatch.setattr(workspace, "STORE_RETRY_SECONDS", (0, 0))
+    monkeypatch.setattr(blobs, use, flaky)
+    version = built_despite(2)
+    assert files_of(version) == {"first": b"1", "last": b"20"}
+    assert version.build.log.count("It is not mounted. Retrying") == 2
+    failed = built_despite(3)
+    assert (failed.state, "It is not mounted" in failed.message) == ("Failed", True)

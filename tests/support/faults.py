@@ -175,6 +175,7 @@ class Run:
                 with contextlib.suppress(psutil.Error):
                     name = f"{process.pid} {' '.join(process.cmdline())[-90:]}"
                     samples[name].append((process.memory_info().rss >> 20, process.num_fds()))
+        assert samples or not seconds, "No process was sampled."
         for name, taken in samples.items():
             if third := len(taken) // 3 * (len(taken) > seconds / 20):
                 middle, last = (
