@@ -19,9 +19,17 @@ def free_ports(count):
         return [it.getsockname()[1] for it in listeners]
 
 
+@contextlib.contextmanager
+def _namespaces(*unshare):
+    """Yields the id of a process that keeps them alive."""
+    with subprocess.Popen([*unshare, "cat"], stdin=subprocess.PIPE) as holder:
+        until(lambda: psutil.Process(holder.pid).name() == "cat")
+        yield holder.pid
+
+
 class Host:
     def __init__(self, pid):
-        self.pid = pid
+        self.pid, self._back_to_user = pid, []
 
     @classmethod
     @contextlib.contextmanager
@@ -30,9 +38,14 @@ class Host:
         unshare = (
             [*beside.as_root, "unshare"] if beside else ["unshare", *([] if IS_ROOT else ["--map-root-user"])]
         )
-        with subprocess.Popen([*unshare, "--net", "--mount", "cat"], stdin=subprocess.PIPE) as holder:
-            until(lambda: psutil.Process(holder.pid).name() == "cat")
-            (host := cls(holder.pid)).ip("link set lo up")
+        with contextlib.ExitStack() as held:
+            host = cls(held.enter_context(_namespaces(*unshare, "--net", "--mount")))
+            host.ip("link set lo up")
+            if not IS_ROOT:
+                # One for all of the user's processes, or a later one could not enter an earlier one's node.
+                ids = f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"
+                pid = held.enter_context(_namespaces(*host.as_root, "unshare", *ids))
+                host._back_to_user = ["nsenter", f"--user=/proc/{pid}/ns/user", "--preserve-credentials"]
             yield host
 
     @property
@@ -53,8 +66,7 @@ class Host:
     @property
     def as_user(self):
         """Enters it as whoever runs the tests."""
-        back = [] if IS_ROOT else ["unshare", f"--map-user={os.geteuid()}", f"--map-group={os.getegid()}"]
-        return [*self.as_root, *back]
+        return [*self.as_root, *self._back_to_user]
 
     def run(self, *command, stdin=""):
         return subprocess.run(

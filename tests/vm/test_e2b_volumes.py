@@ -17,8 +17,17 @@ pytestmark = pytest.mark.usefixtures("sdk")
 
 def test_files_with_no_sandbox_and_then_beside_one(cluster):
     volume, data = Volume.create("of-the-sdk"), os.urandom(1 << 20)
+
+    def write(name):
+        """A node boots its first sandbox of this size, which on a busy machine outlasts a call."""
+        try:
+            return volume.write_file(f"/d/{name}", io.BytesIO(data))
+        except e2b.ServiceBusyException as busy:
+            if "The sandbox is Starting" not in str(busy):
+                raise
+
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda name: volume.write_file(f"/d/{name}", io.BytesIO(data)), "abc"))
+        list(pool.map(lambda name: until(lambda: write(name), 300), "abc"))
     assert (len(cluster.call("GET", "sandboxes/")["results"]), Sandbox.list().next_items()) == (1, [])
     assert Volume.connect(volume.volume_id).read_file("d/../d/b", format="bytes") == data
 

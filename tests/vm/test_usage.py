@@ -12,6 +12,14 @@ from tests.vm.counter import change
 BURN = "import time; data = bytearray(b'x') * (64 << 20)\nwhile time.process_time() < 2: pass"
 
 
+def burn_two_seconds(cluster, sandbox):
+    """Of the host's CPU. A guest also counts the time for which a busy host did not run it."""
+    qemu = cluster.qemu(sandbox)
+    end = sum(qemu.cpu_times()[:2]) + 2
+    while sum(qemu.cpu_times()[:2]) < end:
+        assert cluster.execute(sandbox, "python3", "-c", BURN)["exit_code"] == 0
+
+
 def test_usage_and_deliveries_go_on_across_a_pause_and_a_restart(cluster):
     def total():
         return json.loads(cluster.said("usage", "-l", "test=metered", "-o", "json"))["total"]
@@ -25,7 +33,7 @@ def test_usage_and_deliveries_go_on_across_a_pause_and_a_restart(cluster):
         sandbox = cluster.create(name="metered", labels={"test": "metered"}, requests={"cpu": "500m"})
         watch = cluster.spawn_cli("get", "sandbox", "metered", "-w", "--no-headers")
         assert b"Running" in watch.stdout.readline()
-        assert cluster.execute(sandbox, "python3", "-c", BURN)["exit_code"] == 0
+        burn_two_seconds(cluster, sandbox)
         first = change(cluster, sandbox, "pause")["run_seconds"]
         paused_at = time.monotonic()
         until(lambda: receiver.received)
