@@ -1,4 +1,5 @@
 import asyncio
+import gc
 import threading
 
 from celery import shared_task
@@ -31,6 +32,7 @@ def _build_one(has_steps: bool) -> bool:
         if claimed := actions.claim(has_steps=has_steps):
             actions.wake()  # Another thread may find another.
             asyncio.run(carry_out(claimed))
+            gc.collect()  # Cycles keep the listing of its files, and full collections are rare.
         return bool(claimed)
     finally:
         _places[has_steps].release()

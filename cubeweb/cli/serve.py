@@ -4,7 +4,7 @@ import os
 from cubeweb.cli.arguments import add_listening_options, node_port_of
 from cubeweb.cli.errors import CommandError
 from cubeweb.local import broker, claims, services
-from cubeweb.local.environment import export_addresses, faults_explained
+from cubeweb.local.environment import export_addresses, faults_explained, limit_malloc_arenas
 from cubeweb.local.foreground import allow_open_files
 
 
@@ -21,6 +21,7 @@ def run(args: argparse.Namespace) -> int:
     with faults_explained():
         broker.refuse_cluster_mode()
     allow_open_files()
+    limit_malloc_arenas()
     if args.role == "web":
         node_host = args.node_host or args.host
         listener = claims.listen(args.host, args.port, "--port", shared=True)

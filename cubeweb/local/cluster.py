@@ -54,6 +54,7 @@ class LocalCluster(Foreground):
 
         self._terminal.progress("Preparing the database")
         environment.export_addresses(options.host, options.node_host, for_nodes.getsockname()[1])
+        environment.limit_malloc_arenas()
         environment.set_up_django(home)
         from cubeweb.local import database, shutdown
 

@@ -27,6 +27,11 @@ def export_addresses(host: str, node_host: str, node_port: int) -> None:
     os.environ.setdefault("CUBEWEB_NODE_URL", url_of("https", for_nodes, node_port))
 
 
+def limit_malloc_arenas() -> None:
+    """For the processes that inherit this environment. glibc would keep freed memory for each thread."""
+    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
+
+
 def set_up_django(home: Home) -> None:
     os.environ["CUBEWEB_HOME"] = str(home.path)
     os.environ["DJANGO_SETTINGS_MODULE"] = "cubeweb.settings"

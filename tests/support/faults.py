@@ -174,7 +174,8 @@ class Run:
             for process in (*self.cluster.processes("python"), *workers):
                 with contextlib.suppress(psutil.Error):
                     name = f"{process.pid} {' '.join(process.cmdline())[-90:]}"
-                    samples[name].append((process.memory_info().rss >> 20, process.num_fds()))
+                    memory = process.memory_info()  # Mapped files come and go with the machine's cache.
+                    samples[name].append(((memory.rss - memory.shared) >> 20, process.num_fds()))
         assert samples or not seconds, "No process was sampled."
         for name, taken in samples.items():
             if third := len(taken) // 3 * (len(taken) > seconds / 20):
@@ -183,7 +184,7 @@ class Run:
                     for part in (taken[third : 2 * third], taken[2 * third :])
                 )
                 say(line := f"{name}: MiB and descriptors went from {middle} to {last}")
-                if last[0] > 1.05 * middle[0] + 2 or last[1] > middle[1] + 10:
+                if last[0] > 1.02 * middle[0] + 2 or last[1] > middle[1] + 10:
                     self.violations.append(line)
 
     def upgrade(self, installation):
