@@ -137,7 +137,8 @@ class Cluster:
         assert self.call("DELETE", f"sandboxes/{sandbox['id']}/", wait=True) is None
 
     def delete_all(self):
-        for kind in ("deployments", "jobs"):
+        has_jobs = self.api.get("jobs/").status_code != 404  # The last release has none.
+        for kind in ("deployments", "jobs") if has_jobs else ("deployments",):
             for owner in self.call("GET", f"{kind}/")["results"]:
                 self.call("DELETE", f"{kind}/{owner['name']}/")
         for wait in (False, True):
