@@ -13,7 +13,9 @@ from pathlib import Path
 
 FINISHING_SECONDS = 5.0  # Of silence, from a helper whose input has ended.
 BUSY_SECONDS = 2.0  # For one that may only be passing on what it has.
+WAKING_SECONDS = 0.15  # For any that runs, since it may be in the middle of opening a named pipe.
 MOST_PROCESSES = 64
+MOST_ARGUMENTS = 16
 MOST_DESCRIPTORS = 16
 _HAS_NOT_EXECUTED = 0x40  # PF_FORKNOEXEC
 
@@ -44,6 +46,15 @@ class _Survivor:
     writes: set[Pipe]
 
 
+def _pipes_among_arguments(pid: int) -> set[Pipe]:
+    pipes = set()
+    for argument in Path(f"/proc/{pid}/cmdline").read_bytes().split(b"\0")[1 : 1 + MOST_ARGUMENTS]:
+        with contextlib.suppress(OSError):
+            if stat.S_ISFIFO((status := os.stat(os.path.join(b"/proc/%d/cwd" % pid, argument))).st_mode):
+                pipes.add(identify(status))
+    return pipes
+
+
 def _inspect(pid: int) -> _Survivor:
     fields = Path(f"/proc/{pid}/stat").read_bytes().rpartition(b")")[2].split()
     is_new, is_in_background = int(fields[6]) & _HAS_NOT_EXECUTED, int(fields[30]) & 1 << signal.SIGINT - 1
@@ -55,6 +66,8 @@ def _inspect(pid: int) -> _Survivor:
             if stat.S_ISFIFO((status := os.stat(link := f"/proc/{pid}/fd/{name}")).st_mode):
                 is_written = os.lstat(link).st_mode & stat.S_IWUSR
                 (survivor.writes if is_written else survivor.reads).add(identify(status))
+    if survivor.is_busy:  # `sort fifo` has no descriptor while it opens the pipe, nor while it sorts.
+        survivor.reads |= _pipes_among_arguments(pid) - survivor.writes
     return survivor
 
 
@@ -76,4 +89,4 @@ def patience(pids: list[int], own_input: Pipe, last_output: float) -> float:
         return last_output + FINISHING_SECONDS
     if any(it.is_busy and (it.is_new or it.reads - it.writes - {own_input}) for it in survivors):
         return BUSY_SECONDS
-    return 0
+    return WAKING_SECONDS if any(it.is_busy for it in survivors) else 0

@@ -303,7 +303,10 @@ class Process:
             if is_last_round:
                 return
             began = time.monotonic()
-            wait_until = pipelines.patience(self._cgroup.pids(), self._input_pipe, last_output)
+            # It looks at the processes' files, which may be on a mount that hangs.
+            wait_until = await asyncio.to_thread(
+                pipelines.patience, self._cgroup.pids(), self._input_pipe, last_output
+            )
             is_last_round = waited >= min(wait_until, HELPER_SECONDS)
             if not is_last_round:
                 with contextlib.suppress(TimeoutError):

@@ -114,6 +114,7 @@ def test_a_kill_or_a_timeout_ends_every_descendant_and_nothing_else(cluster, box
         "exec > >(sort | while read -r line; do sleep 0.3; echo $line; done); echo b; echo a",
         "exec > >(tee /tmp/log); sleep 600 & echo a; echo b",
         "rm -f p; mkfifo p; cat p & exec > p; echo a; echo b",
+        "rm -f p; mkfifo p; sort -u p & exec > p; echo b; yes a | head -30000",
     ],
 )
 def test_output_that_passes_through_a_helper_arrives(cluster, box, sandbox, script):
@@ -134,6 +135,11 @@ def test_a_slow_helper_is_waited_for_as_long_as_it_writes(cluster, box):
 
 def test_a_background_job_whose_input_has_ended_is_not_waited_for(cluster, box):
     assert cluster.shell(box, "echo | { sleep 4; echo late; } & sleep 1; echo early") == "early"
+
+
+def test_a_reader_that_waits_for_a_named_pipe_to_open_is_left_running(cluster, box):
+    assert cluster.shell(box, "mkfifo idle; cat idle & echo started") == "started"
+    assert alive(cluster, box, "cat idle")
 
 
 def test_a_daemon_outlasts_the_terminal_that_started_it(cluster, box):
