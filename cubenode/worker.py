@@ -14,7 +14,7 @@ from cubenode.config import NodeConfig
 from cubenode.errors import NodeError
 from cubenode.guest import linux
 from cubenode.node import Node
-from cubespec import logs
+from cubespec import logs, memory
 
 BLOCKING_THREADS = 32
 
@@ -24,10 +24,12 @@ log = logging.getLogger("cubenode")
 async def _serve(config: NodeConfig) -> None:
     loop = asyncio.get_running_loop()
     loop.set_default_executor(ThreadPoolExecutor(BLOCKING_THREADS))
+    releasing = asyncio.create_task(memory.keep_releasing_unused())
     running = asyncio.create_task(Node(config).run())
     loop.add_signal_handler(signal.SIGTERM, running.cancel)
     with contextlib.suppress(asyncio.CancelledError):
         await running
+    releasing.cancel()
 
 
 def main() -> None:

@@ -20,6 +20,7 @@ from apps.common import callers, scratch
 from apps.common.database import in_pool
 from apps.nodes.joining import cluster_identity
 from apps.sandboxes.for_nodes import partial_uploads
+from cubespec import memory
 from cubespec.tls import Identity
 
 
@@ -68,6 +69,7 @@ class Web(uvicorn.Server):
         await secure.startup(self._for_nodes)
         self.servers += secure.servers
         self._upkeep = asyncio.create_task(self._keep_up())
+        self._releasing = asyncio.create_task(memory.keep_releasing_unused())
 
     async def _keep_up(self) -> None:
         """The work that each web process has to do for itself."""

@@ -1,5 +1,4 @@
 import asyncio
-import gc
 import threading
 
 from celery import shared_task
@@ -9,6 +8,7 @@ from django.conf import settings
 from apps.builds import actions, cache
 from apps.builds.builder import carry_out, stopping
 from apps.common import scratch
+from cubespec import memory
 
 # Builds without steps have places of their own, so that a sandbox's image does not wait for long builds.
 _places = {has_steps: threading.Semaphore(settings.CONCURRENT_BUILDS) for has_steps in (False, True)}
@@ -32,7 +32,7 @@ def _build_one(has_steps: bool) -> bool:
         if claimed := actions.claim(has_steps=has_steps):
             actions.wake()  # Another thread may find another.
             asyncio.run(carry_out(claimed))
-            gc.collect()  # Cycles keep the listing of its files, and full collections are rare.
+            memory.release_unused()  # Cycles keep the listing of its files.
         return bool(claimed)
     finally:
         _places[has_steps].release()

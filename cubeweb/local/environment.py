@@ -10,6 +10,7 @@ from django.core.exceptions import ImproperlyConfigured
 from django.db import DatabaseError
 
 from cubenode.errors import NodeError
+from cubespec import memory
 from cubeweb.cli.errors import CommandError
 from cubeweb.home import Home
 
@@ -28,8 +29,9 @@ def export_addresses(host: str, node_host: str, node_port: int) -> None:
 
 
 def limit_malloc_arenas() -> None:
-    """For the processes that inherit this environment. glibc would keep freed memory for each thread."""
-    os.environ.setdefault("MALLOC_ARENA_MAX", "1")
+    """For the processes that inherit this environment."""
+    for name, value in memory.MALLOC_VARIABLES.items():
+        os.environ.setdefault(name, value)
 
 
 def set_up_django(home: Home) -> None:

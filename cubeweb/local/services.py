@@ -12,7 +12,7 @@ from cubenode import enclosure, layout
 from cubenode.config import NodeConfig
 from cubenode.host import programs
 from cubenode.images import BuiltImages
-from cubespec import logs
+from cubespec import logs, memory
 from cubeweb.home import BROKER_SOCKET, CONTROL_SOCKET, Home, cache_folder, write_private
 from cubeweb.local.options import NodeOptions
 from cubeweb.local.supervisor import Child
@@ -131,6 +131,7 @@ def write_config(config: NodeConfig) -> Path:
 def node_environment() -> dict[str, str]:
     """A node gets none of the user's, which may hold secrets. libvirt wants a home."""
     env = {"PATH": programs.search_path(), "LANG": "C.UTF-8", "HOME": str(layout.LIBVIRT)}
+    env |= memory.MALLOC_VARIABLES
     return env | {"LIBVIRT_DEBUG": "4"}  # Errors only: it warns of every VM's own QEMU arguments.
 
 
