@@ -24,6 +24,8 @@ from cubeweb.settings import DATABASES  # noqa: E402
 if "CUBEWEB_DATABASE_URL" not in os.environ:
     # A file, since threads that share a database in memory do not lock as processes do.
     DATABASES["default"]["TEST"] = {"NAME": f"{home}/test.sqlite3"}
+    # On a busy machine, the last of a hundred threads waits longer for the lock than a request would.
+    DATABASES["default"]["OPTIONS"]["timeout"] = 300
 NODE_URL = "https://127.0.0.1:9"
 PASSWORD_HASHERS = ["django.contrib.auth.hashers.MD5PasswordHasher"]
 

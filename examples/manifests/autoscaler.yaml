@@ -16,7 +16,7 @@ spec:
           image: base
           command: [bash, -c, 'while :; do [ -e busy ] || sleep 5; done']
           resources:
-            requests: {cpu: 400m}
+            requests: {cpu: 150m}
 ---
 apiVersion: autoscaling/v2
 kind: HorizontalPodAutoscaler
