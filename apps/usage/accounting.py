@@ -11,7 +11,7 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count
+from django.db.models import Count, F
 from django.utils import timezone
 from pydantic import BaseModel
 
@@ -153,11 +153,20 @@ def _alone() -> Iterator[None]:
         yield
 
 
+def _correct_run_time(run: Run, seconds: float) -> None:
+    """A newer heartbeat may have been counted while the run's end was being written."""
+    if missed := seconds - run.reading.seconds:
+        sandbox = Sandbox.objects.filter(pk=run.id.rpartition("-")[0])
+        sandbox.update(earlier_run_seconds=F("earlier_run_seconds") + missed)
+
+
 def count_ended() -> None:
     while EndedRun.objects.exists():
         with _alone():
             ended = list(EndedRun.objects.all()[:BATCH])
-            _count(runs := [Run.model_validate(it.run) for it in ended])
+            runs = [Run.model_validate(it.run) for it in ended]
+            for run, mark in zip(runs, _count(runs), strict=True):
+                _correct_run_time(run, mark["seconds"])
             CountedRun.objects.filter(bulk.among("pk", [it.id for it in runs])).delete()
             EndedRun.objects.filter(bulk.among("pk", [it.pk for it in ended])).delete()
 

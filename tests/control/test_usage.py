@@ -13,6 +13,7 @@ from apps.jobs.actions import controller
 from apps.nodes.models import Node
 from apps.sandboxes.actions import pausing, reports, requests
 from apps.sandboxes.models import Event, Sandbox
+from apps.sandboxes.signals import runs_ended
 from apps.usage import accounting
 from apps.usage.models import CountedRun, DailyUsage
 from cubespec.requests import NewSandbox
@@ -54,6 +55,22 @@ def run_by(client, name, seconds, schedule, **fields):
     start_all()
     age()
     return report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, seconds))
+
+
+def test_a_sandbox_shows_what_was_counted_while_its_run_was_ending(api, node, running):
+    sandbox = running(**SIZE)
+    age()
+
+    def count_meanwhile(**_):
+        heartbeat(node, consumed={sandbox.pk: counted(sandbox, 101)})
+        accounting.count_running()
+
+    runs_ended.connect(count_meanwhile)
+    try:
+        report(sandbox, "exited", exit_code=0, consumed=counted(sandbox, 100))
+    finally:
+        runs_ended.disconnect(count_meanwhile)
+    assert [usage(api)["total"]["run_seconds"], fresh(sandbox).earlier_run_seconds] == [101, 101]
 
 
 def test_each_second_that_it_ran_counts_once_and_outlives_it(api, node, running, schedule):
