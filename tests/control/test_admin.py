@@ -3,6 +3,7 @@ import re
 from django.apps import apps
 from django.contrib import admin
 from django.test import Client
+from django.utils import timezone
 
 from apps.accounts.actions import use_token
 from apps.accounts.actors import CLUSTER
@@ -68,6 +69,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     schedule()
     take_snapshot(CLUSTER, report(sandbox, "running"))
     save(sandbox)
+    Node.objects.update(heartbeat_at=timezone.now())  # Time is counted only up to the last heartbeat.
     accounting.count_running()
     project, blob = Project.objects.get(), Blob.objects.first()
     CachedStep.objects.create(project=project, key="k")
@@ -93,6 +95,7 @@ def test_every_model_has_pages_that_render(api, browser, schedule):
     EndedRun.objects.create(run={})
     for model in (model for model in apps.get_models() if model.__module__.startswith("apps.")):
         assert admin.site.is_registered(model)
+        assert model.objects.exists(), model
         url = f"/admin/{model._meta.app_label}/{model._meta.model_name}/"
         for page in (url, f"{url}?q=x", f"{url}{model.objects.first().pk}/change/"):
             response = browser.get(page)
