@@ -11,13 +11,14 @@ from typing import Any
 
 from django.conf import settings
 from django.db import transaction
-from django.db.models import Count, F
+from django.db.models import Count
 from django.utils import timezone
 from pydantic import BaseModel
 
 from apps.accounts.models import Project
 from apps.common import bulk, live
 from apps.nodes.models import Node
+from apps.sandboxes.actions import changes
 from apps.sandboxes.models import Sandbox
 from apps.sandboxes.owners import JOB
 from apps.sandboxes.runs import Reading, is_count_awaited, reading_of
@@ -155,9 +156,9 @@ def _alone() -> Iterator[None]:
 
 def _correct_run_time(run: Run, seconds: float) -> None:
     """A newer heartbeat may have been counted while the run's end was being written."""
-    if missed := seconds - run.reading.seconds:
-        sandbox = Sandbox.objects.filter(pk=run.id.rpartition("-")[0])
-        sandbox.update(earlier_run_seconds=F("earlier_run_seconds") + missed)
+    missed = seconds - run.reading.seconds
+    if missed and (sandbox := changes.lock_one(pk=run.id.rpartition("-")[0])):
+        changes.write([sandbox], [{"earlier_run_seconds": sandbox.earlier_run_seconds + missed}])
 
 
 def count_ended() -> None:
