@@ -89,7 +89,8 @@ class Shell:
 
 @pytest.mark.parametrize("page", sorted(PAGES.keys() - ELSEWHERE))
 def test_a_pages_examples_work_on_a_new_cluster(page, tmp_path):
-    size = ("--nodes=2", "--node-cpu=4", f"--node-memory={1 if page == 'sharing-a-cluster' else 4}Gi")
+    memory = "1Gi" if page == "sharing-a-cluster" else "4Gi"
+    size = ("--nodes=2", "--node-cpu=4", f"--node-memory={memory}", "--node-disk=200Gi")
     with Host.new() as host, Cluster(tmp_path / "home", *size, inside=host.as_user) as cluster:
         script = "".join(PAGES[page])
         if page == "sharing-a-cluster":  # A reader takes long enough for the first team to fill the cluster.
