@@ -1,5 +1,6 @@
 """What people do in the console is not lost, in Chromium and on a real cluster."""
 
+import contextlib
 import re
 
 import pytest
@@ -167,3 +168,23 @@ def test_logs_signals_errors_menus_and_ports_say_what_is_so(cluster, page):
         cluster.call("POST", "sandboxes/box/pause/?wait=true")
         tab.reload()
         expect(tab.locator("h1")).to_have_text("The sandbox is paused")
+
+
+def test_what_is_done_before_the_scripts_have_loaded_takes_effect(cluster, page):
+    @contextlib.contextmanager
+    def still_loading(path):
+        held = []
+        page.route("**/htmx.min*.js", lambda it: held.append(it), times=1)
+        page.goto(path, wait_until="commit")
+        yield
+        held[0].continue_()
+
+    sandbox = cluster.create(name="early", command=["sleep", "600"])
+    with still_loading(f"/sandboxes/{sandbox['id']}/terminal/"):
+        page.get_by_text("Running commands").click()
+    expect(page.locator("#processes")).to_contain_text("sleep 600")
+
+    with still_loading("/sandboxes/"):
+        expect(page.locator("#results")).to_contain_text("early")
+        page.locator("#filters [name=q]").fill("another")
+    expect(page.locator("#results")).not_to_contain_text("early")
