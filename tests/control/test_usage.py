@@ -73,6 +73,20 @@ def test_a_sandbox_shows_what_was_counted_while_its_run_was_ending(api, node, ru
     assert [usage(api)["total"]["run_seconds"], fresh(sandbox).earlier_run_seconds] == [101, 101]
 
 
+@pytest.mark.parametrize("has_started", [True, False])
+def test_a_run_counts_once_if_its_sandbox_is_deleted_before_it_restarts(api, schedule, has_started):
+    sandbox = submit(restart_policy="Always", **SIZE)
+    schedule()
+    if has_started:
+        start_all()
+    age()
+    ran = counted(sandbox, 36)
+    assert report(sandbox, "exited", exit_code=1, consumed=ran).state == "Restarting"
+    delete(sandbox)
+    assert report(sandbox, "stopped", consumed=ran).state == "Deleted"
+    assert [usage(api)["total"]["run_seconds"], fresh(sandbox).earlier_run_seconds] == [36, 36]
+
+
 def test_each_second_that_it_ran_counts_once_and_outlives_it(api, node, running, schedule):
     sandbox = running(**SIZE)
     first = fresh(sandbox).started_at

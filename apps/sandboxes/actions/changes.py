@@ -182,7 +182,10 @@ def move_all(sandboxes: Sequence[Sandbox], state: State, each: Sequence[dict[str
 def _end_runs(sandboxes: Sequence[Sandbox]) -> list[dict[str, Any]]:
     """The fields to write for each. One may have started and ended between two of its node's reports."""
     readings = {
-        it: runs.reading_of(it, it.node) for it in sandboxes if it.node and (it.running_since or it.reported)
+        it: runs.reading_of(it, it.node)
+        for it in sandboxes
+        # A sandbox that is torn down while it waits to restart is reported twice.
+        if it.node and (it.running_since or it.reported) and it.counted_generation != it.generation
     }
     if readings:
         runs_ended.send(Sandbox, readings=readings)
@@ -191,7 +194,9 @@ def _end_runs(sandboxes: Sequence[Sandbox]) -> list[dict[str, Any]]:
         seconds, reading = sandbox.earlier_run_seconds, readings.get(sandbox)
         first = sandbox.first_started_at or (reading and reading.at - timedelta(seconds=reading.seconds))
         seconds += reading.seconds if reading else 0
-        fields.append({"running_since": None, "earlier_run_seconds": seconds, "first_started_at": first})
+        counted = sandbox.generation if reading else sandbox.counted_generation
+        totals = {"earlier_run_seconds": seconds, "counted_generation": counted}
+        fields.append({"running_since": None, "first_started_at": first, **totals})
         sandbox.reported = None
     return fields
 

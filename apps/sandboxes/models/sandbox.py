@@ -184,6 +184,9 @@ class Sandbox(models.Model):
     started_at = models.DateTimeField(null=True)
     running_since = models.DateTimeField(null=True, help_text="Set while it has a VM that has started.")
     earlier_run_seconds = models.FloatField(default=0, help_text="In all its placements that have ended.")
+    counted_generation = models.PositiveIntegerField(
+        default=0, editable=False, help_text="The last placement that those seconds include."
+    )
     ended_at = models.DateTimeField(null=True)
     expires_at = models.DateTimeField(null=True)
     deadline = models.DateTimeField(null=True, db_index=True)  # `deadline_kind` says what for.
