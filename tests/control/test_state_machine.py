@@ -24,7 +24,7 @@ from apps.nodes.actions import drain_node
 from apps.sandboxes.actions import pausing, snapshots
 from apps.sandboxes.actions.blobs import prune_blobs
 from apps.sandboxes.actions.deadlines import enforce_deadlines
-from apps.sandboxes.models import Event, Sandbox, Snapshot
+from apps.sandboxes.models import Event, Sandbox
 from apps.sandboxes.states import FINISHED, HOLDING_ROOM
 from apps.scheduling import engine, passes
 from apps.scheduling.actions.drains import advance_drains
@@ -226,8 +226,8 @@ class Cluster(RuleBasedStateMachine):
     @rule(pick=picks, which=picks, then=aftermaths)
     def roll_back(self, pick, which, then):
         with self.asking(then):
-            for snapshot in one_of(Snapshot.objects.filter(state="Ready"), which):
-                for sandbox in self.sandbox(pick, *TRANSIENT):
+            for sandbox in self.sandbox(pick, *TRANSIENT):
+                for snapshot in one_of(sandbox.project.snapshots.filter(state="Ready"), which):
                     snapshots.roll_back(CLUSTER, sandbox, snapshot.name)
                     self.note_rollback(sandbox, snapshot)
 
