@@ -46,8 +46,10 @@ class Scheduler:
             if self._cluster is not self._view.cluster:  # The view was read anew, after an error.
                 self._waiting, self._cluster = Waiting(), self._view.cluster
             waiting, epoch = self._waiting, self._view.epoch
-            waiting.catch_up()
-            has_shares = bool(self._cluster.ledger.shares)
+            has_learned, has_shares = waiting.catch_up(), bool(self._cluster.ledger.shares)
+            if has_shares and (has_learned or reviews):
+                # Schedulers that counted different positions would rewrite each other's messages.
+                waiting.drop_departed()
             most = self._pass_size if has_shares else 2 * self._pass_size
             for place in (new := (untried_of_each if has_shares else untried)(most)):
                 waiting.remove(place.pk)

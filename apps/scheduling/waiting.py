@@ -93,19 +93,28 @@ class Waiting:
         self._commits = -1
         self._counted = 0
 
-    def catch_up(self) -> None:
-        """Learn of those that another scheduler, or an earlier run of this one, has tried."""
+    def catch_up(self) -> bool:
+        """Learn of those that another scheduler, or an earlier run of this one, has tried. True if any."""
         commits = BindingLock.objects.values_list("commits", flat=True).first() or 0
+        has_learned = False
         if commits != self._commits:
             seen = self._commits if commits > self._commits else -1  # A restore takes it back.
             for pk, *place, tried_in in _pending().filter(tried_in__gt=seen).values_list(*PLACE, "tried_in"):
                 if pk not in self._entries or self._entries[pk].tried_in != tried_in:
                     self._single_out(Place.of(pk, *place), tried_in)
+                    has_learned = True
             self._commits = commits
-        if len(self._entries) > 2 * self._counted + SLACK:  # Nothing tells us of those that were deleted.
-            for pk in self._entries.keys() - set(_pending().values_list("pk", flat=True)):
+        if len(self._entries) > 2 * self._counted + SLACK:
+            self.drop_departed()
+        return has_learned
+
+    def drop_departed(self) -> None:
+        """Nothing tells us of those that were deleted, or that another scheduler has bound."""
+        tried = _pending().exclude(tried_in=None)
+        if len(self._entries) > tried.count():
+            for pk in self._entries.keys() - set(tried.values_list("pk", flat=True)):
                 self.remove(pk)
-            self._counted = len(self._entries)
+        self._counted = len(self._entries)
 
     def wake(self, changes: Collection[Change]) -> None:
         if Change(Kind.NODE) in changes:

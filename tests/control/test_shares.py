@@ -13,7 +13,9 @@ from apps.nodes.actions import note_occupancy_changed
 from apps.nodes.models import Node
 from apps.sandboxes.models import Quota, Sandbox
 from apps.scheduling.models import ShareSample
+from apps.scheduling.passes import Scheduler
 from apps.scheduling.shares import sample_shares
+from apps.scheduling.view import ClusterView
 from cubespec.export import as_manifest
 from tests.support import fairness
 from tests.support.fakes import (
@@ -85,6 +87,37 @@ def test_a_wait_says_by_how_much_and_how_many_are_ahead(share, rest, scheduler):
         scheduler.run_pass(reviews=True)
     assert "; 13 are ahead of it" in fresh(queued[-1]).message
     assert "; none is ahead of it" in fresh(queued[9]).message
+
+
+@pytest.fixture
+def two_waiting(share, rest):
+    fake_node("n1", cpu=2)
+    share("research", cpu=1)
+    several("research", 2)
+    rest()
+    (first,), (second,) = several("research", 1), several("research", 1, cpu=2)
+    rest()
+    assert "; 1 is ahead of it" in fresh(second).message
+    return first, second
+
+
+def test_two_schedulers_agree_on_a_position_when_the_one_ahead_is_gone(two_waiting, scheduler):
+    first, second = two_waiting
+    delete(first)
+    (other := Scheduler(ClusterView())).run_pass()
+    told = fresh(second)
+    assert "; none is ahead of it" in told.message
+    for each in (scheduler, other):
+        each.run_pass()
+        assert (fresh(second).message, fresh(second).version) == (told.message, told.version)
+
+
+def test_a_sweep_stops_counting_a_sandbox_that_was_deleted_while_it_waited(two_waiting, scheduler):
+    delete(two_waiting[0])
+    scheduler.run_pass(reviews=True)
+    (third,) = several("research", 1, cpu=2)
+    scheduler.run_pass()
+    assert "; 1 is ahead of it" in fresh(third).message
 
 
 def test_room_that_frees_goes_to_the_project_that_has_least_for_its_weight(share, rest):
