@@ -2,9 +2,14 @@
 
 import asyncio
 import contextlib
+import errno
+import gc
 import hashlib
+import http.client
 import os
 import sys
+import threading
+import weakref
 from types import SimpleNamespace
 
 import httpx
@@ -12,12 +17,15 @@ import pytest
 from django.core.files.storage import storages
 
 from apps.accounts.actors import CLUSTER
-from apps.sandboxes.actions import pausing
+from apps.common.cleanup import when_request_ends
+from apps.sandboxes.actions import blobs, pausing
+from apps.sandboxes.for_nodes import partial_uploads
 from apps.sandboxes.models import Blob, Sandbox
 from cubenode import layout
 from cubenode.control_plane import store
 from cubenode.control_plane.control import ControlPlane, Interrupted
 from tests.support.fakes import fake_node, fresh, report
+from tests.support.waiting import until
 
 DATA = os.urandom(8 << 20)
 DIGEST = hashlib.sha256(DATA).hexdigest()
@@ -86,6 +94,30 @@ def test_an_upload_that_is_wrong_leaves_nothing(wire, server, running, settings,
         assert node.put(url, params={"offset": offset}, content=b"other").status_code == status
         assert node.post(url).headers["CubeWeb-Offset"] == "0"
     assert not Blob.objects.exists()
+
+
+def test_a_store_that_fails_after_the_node_hung_up_logs_no_crash(wire, server, running, monkeypatch, caplog):
+    sandbox, receive = pausing.pause_sandbox(CLUSTER, running()), blobs.receive
+    has_arrived, tasks = threading.Event(), []
+
+    async def outlast_the_node(*arguments):
+        await receive(*arguments)
+        tasks.append(asyncio.current_task())
+        when_request_ends((has_left := asyncio.Event()).set)
+        has_arrived.set()
+        await has_left.wait()
+        raise OSError(errno.EIO, "It is not mounted")
+
+    monkeypatch.setattr(blobs, "receive", outlast_the_node)
+    with contextlib.closing(http.client.HTTPConnection(server)) as node:
+        path = f"/node/v1/sandboxes/{sandbox.pk}/blobs/{DIGEST}/"
+        node.request("PUT", path, DATA, {"Authorization": f"Bearer {wire._node.token}"})
+        until(has_arrived.is_set)
+    until(tasks[0].done)
+    gone = weakref.ref(tasks.pop())  # asyncio logs a task's unread error when it frees the task.
+    until(lambda: gc.collect() >= 0 and gone() is None)
+    assert [it.message for it in caplog.records if it.name == "asyncio"] == []
+    assert partial_uploads.arrived(sandbox.pk, DIGEST) == 0
 
 
 def test_a_victim_is_not_spared_for_the_control_planes_fault(running):

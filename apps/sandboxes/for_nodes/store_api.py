@@ -14,7 +14,7 @@ from apps.common.bodies import Upload, UploadBroken
 from apps.common.cleanup import when_request_ends
 from apps.common.database import in_store
 from apps.common.errors import Conflict, Missing, Refusal
-from apps.common.later import Later
+from apps.common.later import Later, Outcome, outcome_of
 from apps.common.rest import after, body, query
 from apps.nodes.node_api import NodeView, answer
 from apps.sandboxes.actions import blobs, held_states, pools, stored_states
@@ -118,8 +118,14 @@ class BlobView(SavingView):
 
     def put(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
         work = partial(_receive, self._saving(sandbox_id), digest, query(Part, request), Upload.of(request))
-        # The file stays locked until it is stored, also if the node hangs up meanwhile.
-        return after(lambda: asyncio.shield(work()), lambda _: Response(status=201))
+
+        def respond(outcome: Outcome) -> Response:
+            outcome()
+            return Response(status=201)
+
+        # The file stays locked until it is stored, also if the node hangs up meanwhile. Nobody reads an
+        # error then, so it is returned rather than raised, which asyncio would log as a crash.
+        return after(lambda: asyncio.shield(outcome_of(work)), respond)
 
     def get(self, request: Request, sandbox_id: str = "", digest: str = "", held: str = "") -> Later:
         sandbox = self._sandbox(sandbox_id, State.STARTING)
