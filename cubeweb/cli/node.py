@@ -4,20 +4,23 @@ import socket
 import sys
 import time
 
+from cubenode import images
 from cubenode.errors import NodeError
 from cubespec.labels import validate_name
 from cubeweb.cli.arguments import number_between, seconds
 from cubeweb.cli.client import Client, path_of
 from cubeweb.cli.errors import CommandError
 from cubeweb.cli.node_options import add_node_options, read_node_options
-from cubeweb.home import Home
+from cubeweb.home import Home, cache_folder
 from cubeweb.local import checks, claims, membership
 from cubeweb.local.joined import JoinedNode, Stopping
 from cubeweb.local.membership import Membership
 from cubeweb.local.options import NodeOptions
+from cubeweb.local.terminal import Terminal
 
 VERBS = """
 token        print the command that makes another machine a node
+prepare      build the guests' kernel and base image now, which a first start would wait for
 join URL     make this machine a node, and run it
 run          run this machine's node; stopping it leaves its VMs running
 stop         end the VMs that a stopped `run` has left
@@ -29,7 +32,7 @@ replace-certificate
 
 def configure(parser: argparse.ArgumentParser) -> None:
     parser.formatter_class, parser.epilog = argparse.RawDescriptionHelpFormatter, VERBS
-    parser.add_argument("verb", choices=["token", "join", "run", "stop", "revoke", "replace-certificate"])
+    parser.add_argument("verb", choices=list(ACTIONS))
     parser.add_argument("target", nargs="?", metavar="URL|NAME")
     parser.add_argument("--token", help="the join token; - reads it from standard input")
     parser.add_argument("--name", help="the node's name (default: its host name)")
@@ -47,8 +50,7 @@ def run(args: argparse.Namespace) -> int:
     if (args.target is None) == (args.verb in ("join", "revoke")):
         raise CommandError(f"Write one of:{VERBS.rstrip()}")
     try:
-        verbs = {"token": _token, "join": _join, "run": _run, "stop": _stop, "revoke": _revoke}
-        verbs.get(args.verb, _replace_certificate)(args)
+        ACTIONS[args.verb](args)
     except (NodeError, OSError) as error:
         raise CommandError(str(error)) from error
     return 0
@@ -85,6 +87,16 @@ def _replace_certificate(args: argparse.Namespace) -> None:
     print(f"The cluster's certificate is now {status['fingerprint']}.")
     if left_behind:
         print(f"These must join again: {', '.join(left_behind)}.", file=sys.stderr)
+
+
+def _prepare(_: argparse.Namespace) -> None:
+    """It touches no home, so the service of an earlier release can keep running meanwhile."""
+    terminal = Terminal()
+    try:
+        images.build_all(cache_folder(), terminal.progress)
+    finally:
+        terminal.end_progress()
+    print(f"The images are ready in {cache_folder()}.")
 
 
 def _updated(joined: Membership, args: argparse.Namespace) -> Membership:
@@ -127,3 +139,14 @@ def _run(args: argparse.Namespace) -> None:
 
 def _stop(_: argparse.Namespace) -> None:
     Stopping(home := Home.current(), Membership.load(home)).run()
+
+
+ACTIONS = {
+    "token": _token,
+    "prepare": _prepare,
+    "join": _join,
+    "run": _run,
+    "stop": _stop,
+    "revoke": _revoke,
+    "replace-certificate": _replace_certificate,
+}

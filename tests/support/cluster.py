@@ -34,7 +34,7 @@ def clean_environment(**variables):
 
 
 @functools.cache
-def _build_images(python):
+def build_images(python):
     """For a cluster in a network namespace, which reaches no mirror. Each version has images of its own."""
     script = "import pathlib, sys, cubenode.images as it; it.build_all(pathlib.Path(sys.argv[1]), print)"
     subprocess.run([python, "-P", "-c", script, cache_folder()], check=True)
@@ -68,7 +68,8 @@ class Cluster:
 
     def start(self):
         if self._inside:
-            _build_images(self._program[0])
+            build_images(self._program[0])
+            build_images(sys.executable)  # A release may be upgraded later.
         self.home.parent.mkdir(parents=True, exist_ok=True)
         new_nodes = [] if self.home.exists() else self._seeded_nodes
         for node in new_nodes:

@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 from cubeweb.home import cache_folder
-from tests.support.cluster import CHECKOUT, Cluster, clean_environment
+from tests.support.cluster import CHECKOUT, Cluster, build_images, clean_environment
 from tests.support.hosts import Host
 from tests.support.waiting import until
 
@@ -103,6 +103,7 @@ def test_a_pages_examples_work_on_a_new_cluster(page, tmp_path):
 
 def test_the_guide_to_servers(tmp_path):
     up, invite, join, *rest = PAGES["servers"]
+    build_images(sys.executable)
     with Host.new() as first, Host.new(beside=first) as second, contextlib.ExitStack() as held:
         first.ip(f"link add wire type veth peer name wire netns {second.pid}")
         for host, address in ((first, "192.0.2.10"), (second, "192.0.2.11")):

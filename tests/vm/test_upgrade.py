@@ -1,14 +1,18 @@
 """What the last release made, with its own code, opens with today's."""
 
 import json
+import subprocess
+import sys
 
 import httpx
 import pytest
 
 from cubespec.version import FIRST_RELEASE, VERSION
+from cubeweb.home import cache_folder
 from tests.support import images
-from tests.support.cluster import Cluster
+from tests.support.cluster import CUBEWEB, Cluster, build_images, clean_environment
 from tests.support.fleet import fleet
+from tests.support.hosts import Host
 from tests.support.manifests import deployment, pod
 from tests.support.release import Installation
 from tests.support.waiting import until
@@ -129,6 +133,9 @@ def test_a_joined_node_is_upgraded_under_its_running_vms(release, tmp_path):
         sleeper = Counter(cluster)
         assert change(cluster, sleeper.sandbox, "pause")["state"] == "Paused"
 
+        prepared = machine.cubeweb("node", "prepare")
+        assert prepared.returncode == 0, prepared
+        assert answers()
         machine.stop()
         machine.start()
         until(lambda: cluster.call("GET", "nodes/a/")["software_version"] == VERSION and answers(), 600)
@@ -143,3 +150,28 @@ def test_a_joined_node_is_upgraded_under_its_running_vms(release, tmp_path):
             assert cluster.shell(it.sandbox, HAS_AVX2) == "0"
         assert cluster.shell(cluster.create(), HAS_AVX2) == "1"
         cluster.delete_all()
+
+
+@pytest.mark.long
+def test_a_node_builds_its_images_ahead_of_a_start(tmp_path):
+    build_images(sys.executable)
+    cache = tmp_path / "cache/cubeweb"
+    env = clean_environment(XDG_CACHE_HOME=cache.parent, CUBEWEB_HOME=tmp_path / "home")
+    with Host.new() as offline:
+
+        def prepare():
+            command = [*offline.as_user, *CUBEWEB, "node", "prepare"]
+            return subprocess.run(command, env=env, capture_output=True, text=True)
+
+        refused = prepare()
+        assert refused.returncode == 1
+        assert "It needs a Debian mirror" in refused.stderr
+
+        for fetched in (*cache_folder().glob("packages-*"), *cache_folder().glob("base-*")):
+            (cache / fetched.name).symlink_to(fetched)
+        first, second = prepare(), prepare()
+    assert first.returncode == 0, first
+    assert "Packing the guest agent" in first.stdout
+    assert [it.parent.name.partition("-")[0] for it in cache.glob("*/initramfs")] == ["runtime"]
+    assert second.stdout == f"The images are ready in {cache}.\n"
+    assert not (tmp_path / "home").exists()
