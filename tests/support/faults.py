@@ -40,6 +40,17 @@ END $$;
 CREATE CONSTRAINT TRIGGER overselling AFTER UPDATE ON sandboxes_sandbox DEFERRABLE INITIALLY DEFERRED
 FOR EACH ROW WHEN (NEW.node_id IS NOT NULL) EXECUTE FUNCTION note_overselling();
 """
+# The database's own record of when each sandbox had room. Its clock is never stepped.
+ROOM_HISTORY = """
+CREATE TABLE room_history (sandbox text, has_room boolean, at timestamptz DEFAULT clock_timestamp());
+CREATE FUNCTION note_room() RETURNS trigger LANGUAGE plpgsql AS $$ BEGIN
+    INSERT INTO room_history SELECT NEW.id,
+    NEW.state IN ('Starting', 'Running', 'Restarting', 'Pausing', 'Terminating')
+    WHERE NEW.state IS DISTINCT FROM OLD.state;
+    RETURN NULL;
+END $$;
+CREATE TRIGGER room AFTER INSERT OR UPDATE ON sandboxes_sandbox FOR EACH ROW EXECUTE FUNCTION note_room();
+"""
 
 
 class Run:
@@ -249,6 +260,21 @@ class Run:
         self.done["seconds run"] = round(ran)
         return round(ran - (counted or 0))
 
+    def _overcharged(self):
+        """A run that is counted twice, for its sandbox and in the usage, would still add up."""
+        charges = self.sql("""
+            SELECT id, earlier_run_seconds, extract(epoch FROM sum(ended - at) FILTER (WHERE has_room))::float
+            FROM sandboxes_sandbox JOIN (
+                SELECT *, lead(at, 1, now()) OVER (PARTITION BY sandbox ORDER BY at) AS ended
+                FROM room_history
+            ) AS history ON sandbox = id GROUP BY id
+        """)
+        assert charges, "No sandbox has a history."
+        self.done["seconds with room"] = round(sum(had or 0 for *_, had in charges))
+        return [
+            f"{it} ran {ran} s, with room for {had} s" for it, ran, had in charges if ran > (had or 0) + 0.1
+        ]
+
     def _places_of_the_secret(self):
         dump = subprocess.check_output([postgres.program("pg_dump"), self.cluster.postgres.url()], text=True)
         texts = {"the database": dump, "the control plane's log": self.cluster.log}
@@ -269,7 +295,7 @@ class Run:
     @contextlib.contextmanager
     def in_use(self):
         """Clients work during the block. Afterwards every promise is checked."""
-        self.sql(OVERSELLING_TRAP)
+        self.sql(OVERSELLING_TRAP + ROOM_HISTORY)
         (states := self.cluster.home / "control/states").mkdir(exist_ok=True)
         states.symlink_to(states.rename(states.with_name("stored")))
         self.cluster.set_pool(1, 2)
@@ -305,6 +331,7 @@ class Run:
         self._eventually(
             lambda: not self._unaccounted_seconds(), lambda: f"usage lacks {self._unaccounted_seconds()} s"
         )
+        self.violations += self._overcharged()
         self.violations += [f"oversold: {it}" for it in self.sql("SELECT * FROM oversold")]
         self.violations += [f"the secret is in {it}" for it in self._places_of_the_secret()]
         reasons = dict(self.sql("SELECT reason, count(*) FROM sandboxes_event GROUP BY reason"))
