@@ -54,22 +54,48 @@ class Runner:
         """Connect to its agent again, with no time limit: a guest that is slow to answer still runs."""
         self.reachable.clear()
         self._was_stopped = False
+        while True:
+            await self._wait_while_fenced(machine)
+            self._sandbox.set_metering(True)
+            if self._sandbox.record.saved:
+                self._sandbox.record.saved = None
+                self._sandbox.record.save_if_possible()
+            self._saver.let_go()
+            await self._saver.map_saved_memory(machine)
+            if not self.is_fenced and await self.unless_fenced(self._wake(machine)):
+                break
+        self.reachable.set()
+        await self.confine(machine)
+
+    async def _wake(self, machine: Machine) -> bool:
+        order = self._sandbox.order
+        async with machine.starting(None):
+            await machine.take_over()
+            await wake(machine, order.id, order.spec, lease_seconds=order.lease_seconds)
+        return True
+
+    async def _wait_while_fenced(self, machine: Machine) -> None:
         if self.is_fenced:
             self._sandbox.set_metering(False)
             await machine.stand_still()
             await self.until(lambda: not self.is_fenced)
-        self._sandbox.set_metering(True)
-        if self._sandbox.record.saved:
-            self._sandbox.record.saved = None
-            self._sandbox.record.save_if_possible()
-        self._saver.let_go()
-        await self._saver.map_saved_memory(machine)
-        async with machine.starting(None):
-            await machine.take_over()
-            order = self._sandbox.order
-            await wake(machine, order.id, order.spec, lease_seconds=order.lease_seconds)
-        self.reachable.set()
-        await self.confine(machine)
+
+    async def after_its_end(self, collect: Callable[[], Coroutine[None, None, Report]]) -> Report:
+        """Other processes outlive the main command, so the fence still stops the VM.
+
+        Reading from a VM that stands still would time out, so `collect` is cancelled and later begun again.
+        """
+        while True:
+            if (machine := self._sandbox.machine) and (self.is_fenced or self._was_stopped):
+                self._was_stopped = False
+                with contextlib.suppress(NodeError):  # The VM may have ended too.
+                    await self._wait_while_fenced(machine)
+                    await machine.carry_on()
+                    self._sandbox.set_metering(True)
+                    continue
+                machine = None
+            if report := await (self.unless_fenced(collect()) if machine else collect()):
+                return report
 
     async def until(self, condition: Callable[[], bool]) -> None:
         while not condition():
@@ -100,14 +126,16 @@ class Runner:
             if not self._was_stopped:
                 self._services.confinement.relax(sandbox.name)
                 self.monitor.note_save(is_over=False)
-                await detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
+                detaching = detach(machine, watch, keeps_streams=not leaves, has_log=bool(main_log))
+                await race(detaching, self._stop_when_fenced(machine))
             if watch.done() and (ending := watch.result()):
                 return sandbox.report_of(**ending)
         except probes.Unhealthy as fault:
             with contextlib.suppress(StreamError, TimeoutError):
-                await asyncio.wait_for(
-                    terminate(machine.channel, sandbox.order.spec), sandbox.order.spec.grace_period
-                )
+                async with asyncio.timeout(sandbox.order.spec.grace_period):
+                    await race(
+                        terminate(machine.channel, sandbox.order.spec), self._stop_when_fenced(machine)
+                    )
             return sandbox.report_of(Outcome.EXITED, reason=Reason.UNHEALTHY, message=str(fault))
         finally:
             watch.cancel()

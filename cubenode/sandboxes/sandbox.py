@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import dataclasses
+import functools
 import logging
 import shutil
 from collections.abc import Awaitable, Callable
@@ -247,10 +248,9 @@ class Sandbox:
             outcome = Outcome.LOST if self.record.report else not_started
             ending = self.report_of(outcome, reason=Reason.NODE_ERROR, message=str(error))
         if ending.outcome in (Outcome.EXITED, Outcome.LOST):
-            self._has_exited, is_unasked = True, self._winding_down is None
-            ending = await self._prepare_for_restart(ending)
-            results = await self.results.save(has_failed=ending.exit_code != 0)
-            ending = ending.model_copy(update={"results": results, "is_unasked": is_unasked})
+            self._has_exited = True
+            ending = ending.model_copy(update={"is_unasked": self._winding_down is None})
+            ending = await self._runner.after_its_end(functools.partial(self._collect, ending))
         while True:  # Its room is held until this has worked.
             try:
                 await self._tear_down()
@@ -259,6 +259,11 @@ class Sandbox:
                 log.warning("Cannot remove sandbox %s yet: %s", self.order.id, error)
                 await asyncio.sleep(TEARDOWN_RETRY_SECONDS)
         await self.conclude(ending)
+
+    async def _collect(self, ending: Report) -> Report:
+        ending = await self._prepare_for_restart(ending)
+        results = await self.results.save(has_failed=ending.exit_code != 0)
+        return ending.model_copy(update={"results": results})
 
     async def _prepare_for_restart(self, ending: Report) -> Report:
         policy = self.order.spec.restart_policy

@@ -19,7 +19,7 @@ import psycopg
 
 from tests.support import postgres
 from tests.support.fault_clients import SECRET, SETTLE_SECONDS, Batches, Builds, Services, User
-from tests.support.fleet import GRACE_SECONDS
+from tests.support.fleet import GRACE_SECONDS, store_down
 from tests.support.waiting import until
 
 PASSING = ("Starting", "Restarting", "Pausing", "Terminating")
@@ -94,19 +94,6 @@ class Run:
         return True
 
     @contextlib.contextmanager
-    def _store_down(self):
-        """As when its file system is not mounted: every path in it gives an error."""
-
-        def point_at(name):
-            (link := control / "next-states").symlink_to(name)
-            link.replace(control / "states")
-
-        control = self.cluster.home / "control"
-        point_at("states")
-        yield
-        point_at("stored")
-
-    @contextlib.contextmanager
     def _node_destroyed(self, machine):
         """It never returns. Later an empty machine joins under its name."""
         self._end("cut", "full")
@@ -139,7 +126,7 @@ class Run:
             "restart PostgreSQL": lambda: self._restart(cluster.postgres),
             "cut a node off": lambda: self._begin("cut", machine.cut_off(), grace / 2, 2 * grace),
             "fill a disk": lambda: self._begin("full", machine.disk_full(), 2, 10),
-            "take the store down": lambda: self._begin("store", self._store_down(), 2, 15),
+            "take the store down": lambda: self._begin("store", store_down(cluster), 2, 15),
             "destroy a node": lambda: self._begin(
                 "gone", self._node_destroyed(machine), grace / 2, 2 * grace
             ),
@@ -296,8 +283,6 @@ class Run:
     def in_use(self):
         """Clients work during the block. Afterwards every promise is checked."""
         self.sql(OVERSELLING_TRAP + ROOM_HISTORY)
-        (states := self.cluster.home / "control/states").mkdir(exist_ok=True)
-        states.symlink_to(states.rename(states.with_name("stored")))
         self.cluster.set_pool(1, 2)
         for name, value in (("low", 0), ("high", 10)):
             self.cluster.call("POST", "priority-classes/", {"name": name, "value": value})

@@ -212,6 +212,22 @@ def _holds(process, words):
 
 
 @contextlib.contextmanager
+def store_down(cluster):
+    """As when its file system is not mounted: every path in it gives an error."""
+
+    def point_at(name):
+        (link := control / "next-states").symlink_to(name)
+        link.replace(control / "states")
+
+    control = cluster.home / "control"
+    point_at("states")
+    try:
+        yield
+    finally:
+        point_at("stored")
+
+
+@contextlib.contextmanager
 def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
     """A cluster, with `machines`, `postgres`, `redis`, `clock` and its own `host`."""
     with contextlib.ExitStack() as held:
@@ -242,6 +258,8 @@ def fleet(folder, names=("a", "b", "c"), program=CUBEWEB):
         )
         cluster.host, cluster.postgres, cluster.redis, cluster.machines = host, postgres, redis, {}
         cluster.clock = clock
+        (states := cluster.home / "control/states").mkdir(exist_ok=True)
+        states.symlink_to(states.rename(states.with_name("stored")))  # For `store_down`.
         cluster.set_pool(0, 0)
         for number, name in enumerate(names, 2):
             own, address = held.enter_context(Host.new(beside=host)), f"203.0.113.{number}"

@@ -1,5 +1,6 @@
 """Nodes on other hosts, with a control plane of several processes on PostgreSQL."""
 
+import contextlib
 import json
 import os
 import shlex
@@ -221,6 +222,25 @@ def test_a_start_does_not_go_on_after_its_node_is_cut_off(fleet):
         until(lambda: fleet.get(sandbox)["generation"] > sandbox["generation"])
         assert machine.running_vms() == []
     until(lambda: fleet.call("GET", f"nodes/{machine.name}/")["ready"])
+
+
+@pytest.mark.long
+def test_a_sandbox_that_waits_to_store_its_outputs_stands_still_too(fleet, tmp_path):
+    """Its main command has exited, but other processes may still run in it."""
+    brief = [{"operator": "Exists", "effect": "NoExecute", "tolerationSeconds": 1}]
+    task = {"command": ["sh", "-c", "echo kept >/tmp/out"], "outputs": ["/tmp/out"]}
+    with contextlib.ExitStack() as outage:
+        with fleets.store_down(fleet):
+            sandbox = fleet.create(restart_policy="OnFailure", tolerations=brief, **task)
+            machine = fleet.machines[sandbox["node"]]
+            fleet.shell(sandbox, "until test -s /tmp/out; do sleep 0.1; done")
+            fleet.stop()  # Unlike a cut, this never has the sandbox given up.
+            outage.callback(fleet.start)
+        until(lambda: machine.running_vms() == [])
+        assert len(machine.processes("qemu-system")) == 1
+    assert fleet.reaches(sandbox, "Succeeded")["generation"] == sandbox["generation"]
+    fleet.said("cp", f"{sandbox['id']}:/tmp/out", str(tmp_path))
+    assert (tmp_path / "out").read_text() == "kept\n"
 
 
 @pytest.mark.long
