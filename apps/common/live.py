@@ -12,6 +12,7 @@ from typing import Any
 
 from channels.layers import get_channel_layer
 from django.db import transaction
+from redis import ConnectionError as RedisConnectionError
 from redis import RedisError
 
 KINDS = "kinds"
@@ -39,11 +40,18 @@ def _outbox() -> "queue.Queue[tuple[str, Change]]":
     outbox: queue.Queue[tuple[str, Change]] = queue.Queue(BACKLOG)
 
     def deliver() -> None:
+        # Commands such as `migrate` run on a stopped cluster, where there is no Redis and nobody listens.
+        was_delivered = False
         with asyncio.Runner() as runner:
             while True:
                 group, change = outbox.get()
                 try:
                     runner.run(get_channel_layer().group_send(group, change))
+                    was_delivered = True
+                except (RedisConnectionError, OSError) as error:
+                    if was_delivered:
+                        log.warning("Live updates are dropped until Redis is back: %s", error)
+                    was_delivered = False
                 except Exception as error:
                     log.warning("A live update was dropped: %s", error)
 
